@@ -1,0 +1,82 @@
+cmake_minimum_required(VERSION 3.24)
+file(STRINGS include/nearfield.h version_line REGEX "define NF_VERSION ")
+string(REGEX MATCH "[0-9.]+" version "${version_line}")
+project(nearfield VERSION ${version} LANGUAGES C)
+
+option(NF_CUDA "Build the CUDA plug-in if nvcc is found" ON)
+option(NF_TESTS "Build the C tests" OFF)
+option(NF_WERROR "Treat warnings as errors" OFF)
+set(NF_SANITIZE "" CACHE STRING "Sanitizers for the C code, such as address,undefined")
+set(NF_CUDA_ARCHITECTURES "80;90a-real" CACHE STRING "GPUs to compile the portable kernels for")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${NF_WERROR})
+find_package(Threads REQUIRED)
+
+# Without contraction, a loop gives the same bits in its vector body and its remainder, wherever threads cut it.
+add_library(nf_settings INTERFACE)
+target_include_directories(nf_settings INTERFACE include src)
+target_compile_definitions(nf_settings INTERFACE $<$<COMPILE_LANGUAGE:C>:_GNU_SOURCE>)
+target_compile_options(nf_settings INTERFACE
+  "$<$<COMPILE_LANGUAGE:C>:-Wall;-Wextra;-Wshadow;-Wconversion;-Wno-sign-conversion;-Wvla;-Wstrict-prototypes>"
+  "$<$<COMPILE_LANGUAGE:C>:-Wmissing-prototypes;-ffp-contract=off;-fno-math-errno>")
+target_link_libraries(nf_settings INTERFACE Threads::Threads ${CMAKE_DL_LIBS} m)
+if(NF_SANITIZE)
+  target_compile_options(nf_settings INTERFACE
+    "$<$<COMPILE_LANGUAGE:C>:-g;-fsanitize=${NF_SANITIZE};-fno-sanitize-recover=all;-fno-omit-frame-pointer>")
+  target_link_options(nf_settings INTERFACE -fsanitize=${NF_SANITIZE})
+endif()
+
+# A file named *_avx2.c, *_avx512.c or *_neon.c is compiled for that instruction set, on its own architecture only.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(FILTER sources EXCLUDE REGEX "_avx(2|512)\\.c$")
+endif()
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  list(FILTER sources EXCLUDE REGEX "_neon\\.c$")
+endif()
+set(avx2 -mavx2 -mfma -mf16c)
+set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni)
+foreach(source ${sources})
+  if(source MATCHES "_(avx2|avx512)\\.c$")
+    set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS "${${CMAKE_MATCH_1}}")
+  endif()
+endforeach()
+
+# The C tests link these objects, to reach what the library hides.
+add_library(nf_objects OBJECT ${sources})
+target_link_libraries(nf_objects PUBLIC nf_settings)
+
+add_library(nearfield SHARED)
+target_link_libraries(nearfield PRIVATE nf_objects)
+target_link_options(nearfield PRIVATE LINKER:--no-undefined)
+set(libraries nearfield)
+
+if(NF_CUDA)
+  include(CheckLanguage)
+  check_language(CUDA)
+endif()
+if(NF_CUDA AND CMAKE_CUDA_COMPILER)
+  add_subdirectory(src/cuda)
+  list(APPEND libraries nearfield_cuda)
+endif()
+
+if(SKBUILD)
+  install(TARGETS ${libraries} LIBRARY DESTINATION nearfield)
+else()
+  include(GNUInstallDirs)
+  install(TARGETS ${libraries} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+  install(FILES include/nearfield.h TYPE INCLUDE)
+endif()
+
+if(NF_TESTS)
+  enable_testing()
+  add_subdirectory(tests/c)
+endif()

@@ -1,0 +1,243 @@
+/* nearfield: cluster, link and map large sets of vectors, on CPUs and GPUs.
+ *
+ * Every function may be called from several threads at once. None prints, exits, or changes its input. The
+ * caller owns every matrix, results included; results are complete when a call returns NF_OK and unspecified
+ * otherwise. Structs that begin with `size` only ever grow at the end: start them from their NF_*_INIT macro.
+ */
+#ifndef NEARFIELD_H
+#define NEARFIELD_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define NF_VERSION "0.1.0"
+
+#if defined(__GNUC__)
+#define NF_API __attribute__((visibility("default")))
+#define NF_CHECKED __attribute__((warn_unused_result))
+#else
+#define NF_API
+#define NF_CHECKED
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Errors ---- */
+
+typedef enum nf_status {
+    NF_OK = 0,
+    NF_INVALID = 1,      /* a bad argument or bad data */
+    NF_NO_MEMORY = 2,    /* the device or `memory_limit` is too small */
+    NF_IO_ERROR = 3,     /* a file is damaged, or cannot be read or written */
+    NF_DEVICE_ERROR = 4, /* the device asked for is absent, or failed */
+    NF_CANCELLED = 5     /* the callback asked to stop */
+} nf_status;
+
+/* Names the argument, its value and the rule that it broke. Pass NULL to go without. */
+typedef struct nf_error {
+    char message[512];
+} nf_error;
+
+/* ---- Matrices ---- */
+
+typedef enum nf_type {
+    NF_FLOAT32 = 0,
+    NF_FLOAT16 = 1,
+    NF_BFLOAT16 = 2,
+    NF_UINT8 = 3,
+    NF_INT8 = 4,
+    NF_FLOAT64 = 5,
+    NF_INT64 = 6 /* ids and labels only */
+} nf_type;
+
+#define NF_HOST (-1)
+
+/* A view of row-major values in native byte order. A vector is a matrix of one column. */
+typedef struct nf_matrix {
+    void *data;
+    nf_type type;
+    int32_t device; /* where `data` lives: NF_HOST, or a CUDA device's number */
+    int64_t rows, columns;
+    int64_t stride; /* values from one row to the next; 0 means `columns` */
+} nf_matrix;
+
+/* Smaller is always nearer, and ties go to the lower id. */
+typedef enum nf_metric {
+    NF_EUCLIDEAN = 0, /* not squared */
+    NF_COSINE = 1,    /* 1 - cos; a zero row is at 1 from everything */
+    NF_DOT = 2        /* -x.y; for neighbours only */
+} nf_metric;
+
+/* ---- Where and how a call runs ---- */
+
+typedef enum nf_event_kind {
+    NF_PROGRESS = 0, /* `text` names the stage; `fraction` is 0 as it starts and 1 as it ends */
+    NF_NOTE = 1,     /* `text` tells of a choice that the library made */
+    NF_WARNING = 2   /* `text` tells how the result falls short of the request */
+} nf_event_kind;
+
+/* Runs on the calling thread only, about ten times a second. Returning non-zero cancels the call. */
+typedef int (*nf_callback)(void *user, nf_event_kind kind, const char *text, double fraction);
+
+/* NULL stands for the defaults. Only the kind of device can change a result's bits. */
+typedef struct nf_context {
+    size_t size;
+    const char *device;   /* "cpu", "cuda", "cuda:1", or "auto" (also NULL): a GPU if one can be used */
+    int64_t memory_limit; /* bytes of working memory per device; 0 means what is free */
+    int64_t threads;      /* 0 means every core that the process may use */
+    void *stream;         /* the cudaStream_t that orders work on matrices in GPU memory */
+    nf_callback callback;
+    void *user;
+    const void *reserved; /* leave NULL */
+} nf_context;
+
+#define NF_CONTEXT_INIT                                                                                      \
+    { sizeof(nf_context), NULL, 0, 0, NULL, NULL, NULL, NULL }
+
+typedef struct nf_device_info {
+    size_t size;
+    char device[16];    /* as nf_context spells it: "cpu", "cuda:0" */
+    char model[256];    /* the GPU's name, or the CPU's instruction set */
+    int64_t memory;     /* bytes in all */
+    int64_t processors; /* usable cores, or multiprocessors */
+} nf_device_info;
+
+#define NF_DEVICE_INFO_INIT                                                                                  \
+    { sizeof(nf_device_info), "", "", 0, 0 }
+
+/* The version of the library that is loaded. */
+NF_API const char *nf_version(void);
+
+/* Describes the device that a call given this name would use. For a GPU that cannot be used, says why. */
+NF_API NF_CHECKED nf_status nf_describe_device(const char *device, nf_device_info *info, nf_error *error);
+
+/* ---- k-means ---- */
+
+typedef enum nf_kmeans_init { NF_KMEANS_PLUS_PLUS = 0, NF_KMEANS_RANDOM = 1 } nf_kmeans_init;
+
+typedef struct nf_kmeans_options {
+    size_t size;
+    nf_metric metric; /* cosine normalises rows and centres */
+    nf_kmeans_init init;
+    const nf_matrix *start;   /* the first centres, shaped like `centers`; overrides `init` */
+    const nf_matrix *weights; /* rows x 1, none negative */
+    int64_t n_problems;       /* `data` and `centers` hold this many problems of equal size, end to end */
+    int64_t n_init;           /* the best of this many seedings is kept */
+    int64_t max_iter;
+    double tol; /* stop when the centres' squared shifts sum to at most tol x the mean variance */
+    uint64_t seed;
+    int64_t balanced; /* non-zero: hierarchical, with clusters of similar size */
+} nf_kmeans_options;
+
+#define NF_KMEANS_OPTIONS_INIT                                                                               \
+    { sizeof(nf_kmeans_options), NF_EUCLIDEAN, NF_KMEANS_PLUS_PLUS, NULL, NULL, 1, 1, 300, 1e-4, 0, 0 }
+
+/* Lloyd's algorithm with exact assignments. `centers` has a row per cluster: float64 for float64 data,
+ * float32 otherwise. `labels` is rows x 1, int64. `inertia` (the weighted sum of squared Euclidean distances,
+ * or of cosine distances) and `n_iter` are host arrays with an entry per problem. All but `centers` may be
+ * NULL. */
+NF_API NF_CHECKED nf_status nf_kmeans(const nf_context *context, const nf_matrix *data,
+                                      const nf_kmeans_options *options, const nf_matrix *centers,
+                                      const nf_matrix *labels, double *inertia, int64_t *n_iter,
+                                      nf_error *error);
+
+/* Labels rows with their nearest centres. Of `options`, only metric, weights and n_problems count. */
+NF_API NF_CHECKED nf_status nf_kmeans_predict(const nf_context *context, const nf_matrix *data,
+                                              const nf_kmeans_options *options, const nf_matrix *centers,
+                                              const nf_matrix *labels, double *inertia, nf_error *error);
+
+/* ---- Neighbours ----
+ *
+ * `distances` (float32) and `indices` (int64) have a row per query and k columns, nearest first. A missing
+ * neighbour is id -1 at distance infinity. */
+
+/* The exact k nearest rows of `data` to each query. */
+NF_API NF_CHECKED nf_status nf_knn(const nf_context *context, const nf_matrix *data, const nf_matrix *queries,
+                                   nf_metric metric, const nf_matrix *distances, const nf_matrix *indices,
+                                   nf_error *error);
+
+/* The distance from each query to every row of `data`, in order: queries x rows, float32. */
+NF_API NF_CHECKED nf_status nf_distances(const nf_context *context, const nf_matrix *data,
+                                         const nf_matrix *queries, nf_metric metric,
+                                         const nf_matrix *distances, nf_error *error);
+
+typedef struct nf_graph_options {
+    size_t size;
+    nf_metric metric;
+    int32_t include_self; /* non-zero: each row is its own first neighbour, and counts towards k */
+    double recall;        /* the share of true neighbours to find; 1 is exact */
+    int64_t n_cells;      /* 0 lets the library choose */
+    int64_t overlap;      /* cells per row; 0 lets the library choose */
+    uint64_t seed;
+} nf_graph_options;
+
+#define NF_GRAPH_OPTIONS_INIT                                                                                \
+    { sizeof(nf_graph_options), NF_EUCLIDEAN, 0, 0.98, 0, 0, 0 }
+
+typedef struct nf_graph_report {
+    size_t size;
+    double recall;            /* measured on rows that played no part in choosing the settings */
+    int64_t n_cells, overlap; /* both 1 where the search was exact */
+} nf_graph_report;
+
+#define NF_GRAPH_REPORT_INIT                                                                                 \
+    { sizeof(nf_graph_report), 0, 0, 0 }
+
+/* Each row's k nearest other rows. `options` and `report` may be NULL. */
+NF_API NF_CHECKED nf_status nf_knn_graph(const nf_context *context, const nf_matrix *data,
+                                         const nf_graph_options *options, const nf_matrix *distances,
+                                         const nf_matrix *indices, nf_graph_report *report, nf_error *error);
+
+/* ---- UMAP ---- */
+
+typedef enum nf_umap_init { NF_UMAP_SPECTRAL = 0, NF_UMAP_PCA = 1, NF_UMAP_RANDOM = 2 } nf_umap_init;
+
+/* Fields named as in umap-learn mean what they mean there. */
+typedef struct nf_umap_options {
+    size_t size;
+    nf_metric metric;
+    nf_umap_init init;
+    const nf_matrix *start; /* the first positions, shaped like `embedding`; overrides `init` */
+    int64_t n_neighbors;    /* counts the row itself */
+    int64_t n_epochs;       /* -1 means 500 up to 10,000 rows, and 200 above */
+    int64_t negative_sample_rate;
+    double min_dist, spread;
+    double a, b; /* 0 fits them to min_dist and spread */
+    double learning_rate, repulsion_strength, set_op_mix_ratio, local_connectivity;
+    uint64_t seed;
+    double recall; /* these three as in nf_graph_options */
+    int64_t n_cells, overlap;
+    /* Neighbours found earlier, with or without each row itself: at least n_neighbors - 1 others a row. */
+    const nf_matrix *knn_distances, *knn_indices;
+} nf_umap_options;
+
+#define NF_UMAP_OPTIONS_INIT                                                                                 \
+    {                                                                                                        \
+        sizeof(nf_umap_options), NF_EUCLIDEAN, NF_UMAP_SPECTRAL, NULL, 15, -1, 5, 0.1, 1, 0, 0, 1, 1, 1, 1,  \
+            0, 0.98, 0, 0, NULL, NULL                                                                        \
+    }
+
+typedef struct nf_umap_report {
+    size_t size;
+    double recall; /* these three as in nf_graph_report; 0 where the neighbours were given */
+    int64_t n_cells, overlap;
+    int64_t n_epochs;
+    double a, b;
+    nf_umap_init init; /* the start that was used */
+} nf_umap_report;
+
+#define NF_UMAP_REPORT_INIT                                                                                  \
+    { sizeof(nf_umap_report), 0, 0, 0, 0, 0, 0, NF_UMAP_SPECTRAL }
+
+/* Lays the rows out in `embedding`: float32, with a column per component. `options` and `report` may be NULL.
+ */
+NF_API NF_CHECKED nf_status nf_umap(const nf_context *context, const nf_matrix *data,
+                                    const nf_umap_options *options, const nf_matrix *embedding,
+                                    nf_umap_report *report, nf_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

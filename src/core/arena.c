@@ -1,0 +1,51 @@
+/* A device's working memory: a stack of separate allocations, so that sanitizers see the edge of each. */
+#include "core/device.h"
+
+#include <stdlib.h>
+
+static double megabytes(int64_t bytes) {
+    return (double)bytes / 1e6;
+}
+
+nf_status nf_need(nf_device *device, int64_t bytes, const char *purpose) {
+    if (bytes <= nf_spare(device)) return NF_OK;
+    bool chosen = device->limit == device->call->context.memory_limit;
+    return NF_FAIL(device->call, NF_NO_MEMORY, "%s needs at least %.3f MB of working memory, but %s %.3f MB",
+                   purpose, megabytes(device->used + bytes),
+                   chosen ? "memory_limit is" : "the device has only", megabytes(device->limit));
+}
+
+static bool make_room_for_block(nf_device *device) {
+    if (device->depth < device->capacity) return true;
+    int64_t capacity = nf_max(64, 2 * device->capacity);
+    nf_block *blocks = realloc(device->blocks, (size_t)capacity * sizeof *blocks);
+    if (!blocks) return false;
+    device->blocks = blocks;
+    device->capacity = capacity;
+    return true;
+}
+
+void *nf_allocate(nf_device *device, int64_t bytes) {
+    nf_call *call = device->call;
+    if (nf_need(device, bytes, "this call") != NF_OK) return NULL;
+    bool sabotaged = nf_atomic_add(&call->allocations, 1) + 1 == call->internal.fail_allocation;
+    void *memory = NULL;
+    if (!sabotaged && make_room_for_block(device)) memory = device->table->allocate(device, nf_max(bytes, 1));
+    if (!memory) {
+        nf_record_failure(call, NF_NO_MEMORY, "the %s is out of memory: this call needs at least %.3f MB",
+                          device->number == NF_HOST ? "host" : "GPU", megabytes(device->used + bytes));
+        return NULL;
+    }
+    device->blocks[device->depth++] = (nf_block){memory, bytes};
+    device->used += bytes;
+    device->peak = nf_max(device->peak, device->used);
+    return memory;
+}
+
+void nf_release(nf_device *device, int64_t mark) {
+    while (device->depth > mark) {
+        nf_block block = device->blocks[--device->depth];
+        device->table->release(device, block.memory);
+        device->used -= block.bytes;
+    }
+}

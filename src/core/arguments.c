@@ -1,0 +1,113 @@
+/* Checks on the caller's structs and matrices, and the way results get back into them. */
+#include "core/entry.h"
+
+static const char *type_name(nf_type type) {
+    static const char *const names[] = {"float32", "float16", "bfloat16", "uint8",
+                                        "int8",    "float64", "int64"};
+    return (unsigned)type <= NF_INT64 ? names[type] : "of no known type";
+}
+
+static size_t size_of(const void *sized) {
+    return *(const size_t *)sized;
+}
+
+/* Copies the fields after `size` that both structs have. */
+static void copy_common_fields(void *to, const void *from) {
+    size_t common = size_of(to) < size_of(from) ? size_of(to) : size_of(from);
+    if (common > sizeof(size_t)) memcpy((size_t *)to + 1, (const size_t *)from + 1, common - sizeof(size_t));
+}
+
+nf_status nf_read_options(nf_call *call, const char *name, const void *given, void *options) {
+    if (!given) return NF_OK;
+    NF_REQUIRE(call, size_of(given) > sizeof(size_t) && size_of(given) <= size_of(options),
+               "%s.size is %zu, but nearfield " NF_VERSION
+               " expects %zu: start the struct from its NF_*_INIT macro, "
+               "with a header no newer than the library",
+               name, size_of(given), size_of(options));
+    copy_common_fields(options, given);
+    return NF_OK;
+}
+
+void nf_write_report(void *given, const void *report) {
+    if (given) copy_common_fields(given, report);
+}
+
+nf_status nf_check_metric(nf_call *call, nf_metric metric, bool dot_allowed) {
+    NF_REQUIRE(call, (unsigned)metric <= NF_DOT, "metric is %d, which is no nf_metric", (int)metric);
+    NF_REQUIRE(call, dot_allowed || metric != NF_DOT,
+               "metric is \"dot\", which is for neighbours only: use \"euclidean\" or \"cosine\"");
+    return NF_OK;
+}
+
+static int64_t pitch_of(const nf_matrix *matrix) {
+    return (matrix->stride ? matrix->stride : matrix->columns) * nf_type_size(matrix->type);
+}
+
+static nf_status check_view(nf_call *call, const char *name, const nf_matrix *matrix) {
+    NF_REQUIRE(call, matrix, "%s is NULL", name);
+    long long rows = matrix->rows, columns = matrix->columns, stride = matrix->stride;
+    NF_REQUIRE(call, (unsigned)matrix->type <= NF_INT64, "%s has type %d, which is no nf_type", name,
+               (int)matrix->type);
+    NF_REQUIRE(call, rows >= 1 && columns >= 1,
+               "%s has shape (%lld, %lld), but needs at least one row and column", name, rows, columns);
+    NF_REQUIRE(call, rows <= NF_MAX_ROWS, "%s has %lld rows, but the limit is %lld", name, rows,
+               (long long)NF_MAX_ROWS);
+    NF_REQUIRE(call, matrix->data, "%s.data is NULL", name);
+    NF_REQUIRE(call, (uintptr_t)matrix->data % (uintptr_t)nf_type_size(matrix->type) == 0,
+               "%s.data is not aligned for %s", name, type_name(matrix->type));
+    NF_REQUIRE(call, stride == 0 || stride >= columns, "%s has stride %lld, less than its %lld columns", name,
+               stride, columns);
+    NF_REQUIRE(call, matrix->device >= NF_HOST, "%s is on device %d, but must be on NF_HOST or a GPU", name,
+               matrix->device);
+    return NF_OK;
+}
+
+nf_status nf_open_source(nf_call *call, const char *name, const nf_matrix *matrix, nf_source *source) {
+    NF_TRY(check_view(call, name, matrix));
+    NF_REQUIRE(call, matrix->columns <= NF_MAX_WIDTH, "%s has %lld columns, but the limit is %lld", name,
+               (long long)matrix->columns, (long long)NF_MAX_WIDTH);
+    nf_rows rows = {matrix->data, matrix->type, matrix->rows, matrix->columns, pitch_of(matrix), NULL};
+    *source = (nf_source){name, rows, matrix->device == call->device->number ? call->device : call->host};
+    if (matrix->device == source->home->number) return NF_OK;
+
+    nf_device *courier;
+    char *copy;
+    NF_TRY(nf_device_reaching(call, matrix->device, &courier));
+    NF_NEW(call->host, copy, rows.count * nf_row_bytes(&rows));
+    NF_DO(courier, copy, copy, nf_row_bytes(&rows), &rows);
+    source->rows = nf_dense_rows(copy, rows.type, rows.count, rows.width);
+    if (call->device->number == NF_HOST) source->home = call->device;
+    return NF_OK;
+}
+
+nf_status nf_check_result(nf_call *call, const char *name, const nf_matrix *result, nf_type type,
+                          int64_t rows, int64_t columns) {
+    NF_TRY(check_view(call, name, result));
+    NF_REQUIRE(call, result->type == type, "%s is %s, but must be %s", name, type_name(result->type),
+               type_name(type));
+    NF_REQUIRE(call, result->rows == rows && result->columns == columns,
+               "%s has shape (%lld, %lld), but must have shape (%lld, %lld)", name, (long long)result->rows,
+               (long long)result->columns, (long long)rows, (long long)columns);
+    return NF_OK;
+}
+
+static char *result_row(const nf_matrix *result, int64_t row) {
+    return (char *)result->data + row * pitch_of(result);
+}
+
+nf_status nf_result_room(nf_call *call, const nf_matrix *result, int64_t first, int64_t count, void **room) {
+    int64_t row_bytes = result->columns * nf_type_size(result->type);
+    bool in_place = result->device == call->device->number && pitch_of(result) == row_bytes;
+    *room = in_place ? result_row(result, first) : nf_allocate(call->device, count * row_bytes);
+    return *room ? NF_OK : NF_NO_MEMORY;
+}
+
+nf_status nf_deliver(nf_call *call, const nf_matrix *result, int64_t first, int64_t count,
+                     const void *values) {
+    if (values == result_row(result, first)) return NF_OK;
+    nf_device *courier;
+    nf_rows rows = nf_dense_rows(values, result->type, count, result->columns);
+    NF_TRY(nf_device_reaching(call, result->device, &courier));
+    NF_DO(courier, copy, result_row(result, first), pitch_of(result), &rows);
+    return courier == call->device ? NF_OK : courier->table->wait(courier);
+}

@@ -1,0 +1,80 @@
+/* The error bound that makes a rounded shortlist exact. All lengths are in the frame's units.
+ *
+ * A back end rounds row x to x', keeps the residual |x - x'|, and ranks candidates c by
+ *     score = x'.c' - |c'|^2 / 2 = (|x'|^2 - |x' - c'|^2) / 2,
+ * computed to within gamma (|x'| |c'| + |c'|^2 / 2). By the triangle inequality the true distance is within
+ * the two residuals of |x' - c'|, so the margin shrinks with the distance, and near neighbours are told apart
+ * best. A candidate within distance d has |c'| <= |x'| + d, so a far outlier widens nobody else's margin.
+ *
+ * Cosine is the Euclidean case on unit rows. A zero row acts as a unit row along an axis of its own: it is
+ * stored as zero, and the squared length of a unit row is added to its squared norm. Dot scores are x'.c'
+ * alone. */
+#ifndef NF_CORE_BOUND_H
+#define NF_CORE_BOUND_H
+
+#include "core/jobs.h"
+
+/* What is known of all the candidates. Residuals and norms are rounded up. */
+typedef struct nf_bound {
+    nf_metric metric;
+    float gamma;
+    float norm, residual;     /* the greatest |c'| and |c - c'| */
+    float relative, absolute; /* each residual is also at most relative |c'| + absolute; relative < 1/2 */
+} nf_bound;
+
+/* Covers this file's own float32 arithmetic, and direct distances that tie once rounded to float32. */
+#define NF_BOUND_SLACK 0x1p-20f
+
+/* The largest error of the score of a candidate that is within `distance` of the query, both rounded. */
+NF_SCALAR float nf_score_error(const nf_bound *bound, float norm, float distance) {
+    float other = fminf(bound->norm, norm + distance);
+    return (bound->gamma + NF_BOUND_SLACK) * (norm * other + other * other / 2) +
+           NF_BOUND_SLACK * norm * norm / 2 + 0x1p-120f;
+}
+
+/* The largest residual of a candidate that is within `distance` of the query, either of them rounded or not.
+ */
+NF_SCALAR float nf_candidate_residual(const nf_bound *bound, float norm, float residual, float distance) {
+    float other = (norm + residual + distance + bound->absolute) * (1 + 2 * bound->relative);
+    return fminf(bound->residual, bound->relative * other + bound->absolute);
+}
+
+NF_SCALAR float nf_dot_error(const nf_bound *bound, float norm, float residual) {
+    float rounding = residual * (bound->norm + bound->residual) + norm * bound->residual;
+    return rounding * (1 + NF_BOUND_SLACK) + (bound->gamma + NF_BOUND_SLACK) * norm * bound->norm + 0x1p-120f;
+}
+
+/* The least score that a candidate within the true `distance` can have. The query has |x'|^2 = `square`. */
+NF_SCALAR float nf_score_within(const nf_bound *bound, float square, float residual, float distance) {
+    float norm = sqrtf(square);
+    if (bound->metric == NF_DOT) return -distance - nf_dot_error(bound, norm, residual);
+    float rounded =
+        (distance + residual + nf_candidate_residual(bound, norm, residual, distance)) * (1 + NF_BOUND_SLACK);
+    return (square - rounded * rounded) / 2 - nf_score_error(bound, norm, rounded);
+}
+
+/* The greatest true distance that a candidate with at least this score can have. */
+NF_SCALAR float nf_distance_scoring(const nf_bound *bound, float square, float residual, float score) {
+    float norm = sqrtf(square);
+    if (bound->metric == NF_DOT) return nf_dot_error(bound, norm, residual) - score;
+    /* The error depends on the distance, so start from the worst error and tighten once. */
+    float apparent = fmaxf(square - 2 * score, 0);
+    float rounded = sqrtf(apparent + 2 * nf_score_error(bound, norm, INFINITY));
+    rounded = sqrtf(apparent + 2 * nf_score_error(bound, norm, rounded));
+    return (rounded + residual + nf_candidate_residual(bound, norm, residual, rounded)) *
+           (1 + NF_BOUND_SLACK);
+}
+
+/* Given the k-th best score, the least score that one of the true k nearest can have. */
+NF_SCALAR float nf_score_limit(const nf_bound *bound, float square, float residual, float kth_score) {
+    return nf_score_within(bound, square, residual, nf_distance_scoring(bound, square, residual, kth_score));
+}
+
+/* A direct distance in the units of a frame, whose rows were multiplied by `scale` in all; rounded up. */
+NF_SCALAR float nf_frame_distance(nf_metric metric, double scale, float distance) {
+    double above = (double)distance + fabs((double)distance) * 0x1p-22 + 0x1p-149;
+    if (metric == NF_DOT) return (float)(above * scale * scale);
+    return (float)((metric == NF_COSINE ? sqrt(2 * above) : above) * scale);
+}
+
+#endif

@@ -1,0 +1,97 @@
+/* One call into the library: its error, its progress and its threads. Nothing here outlives the call. */
+#ifndef NF_CORE_CALL_H
+#define NF_CORE_CALL_H
+
+#include <pthread.h>
+#include <stdbool.h>
+
+#include "nearfield.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Lets tests and benchmarks force a component, through nf_context.reserved. Not public: zero is the default.
+ */
+typedef struct nf_internal_options {
+    const char *isa;         /* CPU kernels by name; overrides the environment's NEARFIELD_ISA */
+    int64_t portable;        /* the sm_80 kernels, even on Hopper */
+    int64_t tile_variant;    /* this variant of the tile kernel, counted from 1, instead of the rule's */
+    int64_t direct;          /* skip the shortlist: direct differences for every pair */
+    int64_t resum;           /* k-means sorts and sums every row in every iteration */
+    int64_t fail_allocation; /* this allocation of the call, counted from 1, fails */
+} nf_internal_options;
+
+typedef struct nf_device nf_device;
+typedef struct nf_pool nf_pool;
+
+typedef struct nf_call {
+    nf_context context;
+    nf_internal_options internal;
+    nf_device *device;  /* computes, within the memory limit */
+    nf_device *host;    /* holds what must be on the host; outside the limit */
+    nf_device *courier; /* reaches GPU matrices when `device` is the CPU; opened on demand */
+    int64_t allocations;
+
+    pthread_t caller;
+    int64_t status; /* atomic: the first failure on any thread */
+    nf_error error;
+
+    const char *stage;
+    int64_t progress; /* atomic: the stage's finished share, in units of 2^-40 */
+    double polled;    /* when the callback last ran, in seconds */
+} nf_call;
+
+/* ---- Errors ---- */
+
+/* Passes a failure up. The arenas free everything at the end of the call, so there is nothing to clean. */
+#define NF_TRY(expression)                                                                                   \
+    do {                                                                                                     \
+        nf_status nf_tried = (expression);                                                                   \
+        if (nf_tried != NF_OK) return nf_tried;                                                              \
+    } while (0)
+
+/* Records the call's first failure, and evaluates to `status`. */
+#define NF_FAIL(call, status, ...) (nf_record_failure(call, status, __VA_ARGS__), (status))
+
+/* Refuses the call unless `condition` holds. The message names the argument, its value and the rule. */
+#define NF_REQUIRE(call, condition, ...)                                                                     \
+    do {                                                                                                     \
+        if (!(condition)) return NF_FAIL(call, NF_INVALID, __VA_ARGS__);                                     \
+    } while (0)
+
+#define NF_PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+
+NF_PRINTF(3) void nf_record_failure(nf_call *call, nf_status status, const char *format, ...);
+
+/* ---- Progress ---- */
+
+/* Ends the stage under way, once the device has caught up, and starts the next; NULL starts none. */
+NF_CHECKED nf_status nf_stage(nf_call *call, const char *name);
+
+/* Adds a finished share of the stage. Any thread may call it. */
+void nf_advance(nf_call *call, double share);
+
+/* Fails once the call is cancelled or has failed elsewhere. Any thread may call it, and it is cheap: no
+ * stretch of work may go for more than about 0.2 s without. */
+NF_CHECKED nf_status nf_poll(nf_call *call);
+
+/* Sends the user a note or a warning. */
+NF_PRINTF(3) NF_CHECKED nf_status nf_tell(nf_call *call, nf_event_kind kind, const char *format, ...);
+
+/* ---- Threads ---- */
+
+/* `worker`, below the device's `threads`, is for indexing scratch memory. It must not affect a result. */
+typedef void (*nf_task)(void *argument, int64_t task, int worker);
+
+/* Runs tasks [0, count), started in order, on the device's host threads, and polls between them. Tasks
+ * neither allocate nor nest. The threads start on first use and end with the call, so a forked child inherits
+ * none. */
+NF_CHECKED nf_status nf_parallel(nf_device *device, int64_t count, nf_task task, void *argument);
+
+void nf_pool_stop(nf_pool *pool);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,136 @@
+/* The device table, which is all that algorithms know of the hardware, and the arena that holds a call's
+ * memory.
+ *
+ * Operations on a device run in the order given, and may return before they have run. An operation takes its
+ * scratch from the device's arena, fits it to what is spare, and gives it back. */
+#ifndef NF_CORE_DEVICE_H
+#define NF_CORE_DEVICE_H
+
+#include "core/call.h"
+#include "core/jobs.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+struct nf_spmm_job;
+struct nf_gram_job;
+struct nf_layout_job;
+
+/* An upload runs beside the computation, into one of this many buffers that take turns. */
+enum { NF_UPLOAD_SLOTS = 2 };
+
+typedef struct nf_device_table {
+    const char *version; /* NF_VERSION and the size of this table, checked when the plug-in loads */
+    size_t size;
+
+    /* `open` sets the device's `state`, and its `limit` to the memory that is free. */
+    nf_status (*open)(nf_device *device);
+    void (*close)(nf_device *device);
+    nf_status (*describe)(nf_device *device, nf_device_info *info);
+
+    /* Memory is aligned to 64 bytes. `allocate` returns NULL when there is none. */
+    void *(*allocate)(nf_device *device, int64_t bytes);
+    void (*release)(nf_device *device, void *memory);
+    nf_status (*fill)(nf_device *device, void *memory, int byte, int64_t bytes);
+
+    /* Copies rows to, from or within the device; `from` has no picks. A host source may be reused at once,
+     * and a host destination is complete on return. */
+    nf_status (*copy)(nf_device *device, void *to, int64_t to_pitch, const nf_rows *from);
+    /* Gathers host rows into dense device memory, beside the operations given since `vacate` of that slot.
+     * Operations given after `arrive` see the rows. A device that reads host memory itself has none of the
+     * three. */
+    nf_status (*vacate)(nf_device *device, int slot);
+    nf_status (*upload)(nf_device *device, int slot, void *to, const nf_rows *from);
+    nf_status (*arrive)(nf_device *device, int slot);
+    nf_status (*wait)(nf_device *device);
+
+    /* Runs a step (steps/steps.h) for every i in [0, count), in any order. */
+    nf_status (*each)(nf_device *device, int step, int64_t count, const void *arguments);
+    /* Stable, ascending by bits [first_bit, end_bit); the other bits carry a payload. */
+    nf_status (*sort)(nf_device *device, uint64_t *keys, int64_t count, int first_bit, int end_bit);
+    /* Exclusive prefix sums in place. The total goes to values[count]. */
+    nf_status (*scan)(nf_device *device, int64_t *values, int64_t count);
+
+    nf_status (*survey)(nf_device *device, const nf_survey_job *job);
+    int64_t (*packed_bytes)(int64_t count, int64_t width);
+    /* Fills `inverse_norms` and `packed`, each unless it is NULL. */
+    nf_status (*pack)(nf_device *device, const nf_points *points);
+    nf_status (*assign)(nf_device *device, const nf_assign_job *job);
+    nf_status (*nearest)(nf_device *device, const nf_nearest_job *job);
+    nf_status (*distances)(nf_device *device, const nf_distances_job *job);
+    nf_status (*centre_sums)(nf_device *device, const nf_sums_job *job);
+
+    nf_status (*spmm)(nf_device *device, const struct nf_spmm_job *job);
+    nf_status (*gram)(nf_device *device, const struct nf_gram_job *job);
+    nf_status (*layout_epoch)(nf_device *device, const struct nf_layout_job *job);
+} nf_device_table;
+
+typedef struct nf_block {
+    void *memory;
+    int64_t bytes;
+} nf_block;
+
+/* One logical device in one call. Only one thread drives it. */
+struct nf_device {
+    const nf_device_table *table;
+    nf_call *call;
+    int32_t number; /* as in nf_matrix.device */
+    void *state;    /* the back end's own */
+    int threads;
+    nf_pool *pool;
+
+    nf_block *blocks; /* the arena: a stack of allocations */
+    int64_t depth, capacity;
+    int64_t used, peak, limit;
+};
+
+/* Calls an operation of the table. */
+#define NF_DO(device, operation, ...) NF_TRY((device)->table->operation(device, __VA_ARGS__))
+
+/* ---- The arena ---- */
+
+/* Points `pointer` at `count` uninitialised values, which last until a release or the end of the call. */
+#define NF_NEW(device, pointer, count)                                                                       \
+    do {                                                                                                     \
+        (pointer) = (__typeof__(pointer))nf_allocate(device, (count) * (int64_t)sizeof *(pointer));          \
+        if (!(pointer)) return NF_NO_MEMORY;                                                                 \
+    } while (0)
+
+/* The same, with every byte set to `byte`. */
+#define NF_NEW_FILLED(device, pointer, count, byte)                                                          \
+    do {                                                                                                     \
+        NF_NEW(device, pointer, count);                                                                      \
+        NF_DO(device, fill, pointer, byte, (count) * (int64_t)sizeof *(pointer));                            \
+    } while (0)
+
+/* Returns NULL after recording the failure. */
+void *nf_allocate(nf_device *device, int64_t bytes);
+
+/* Fails, naming `purpose` and the bytes, unless that many are spare. */
+NF_CHECKED nf_status nf_need(nf_device *device, int64_t bytes, const char *purpose);
+
+static inline int64_t nf_spare(const nf_device *device) {
+    return device->limit - device->used;
+}
+
+/* nf_release frees everything allocated since nf_mark. */
+static inline int64_t nf_mark(const nf_device *device) {
+    return device->depth;
+}
+
+void nf_release(nf_device *device, int64_t mark);
+
+/* Copies `count` values to, from or within the device. */
+#define NF_COPY(device, to, from, count)                                                                     \
+    NF_TRY(nf_copy_bytes(device, to, from, (count) * (int64_t)sizeof *(to)))
+
+static inline nf_status nf_copy_bytes(nf_device *device, void *to, const void *from, int64_t bytes) {
+    nf_rows row = nf_dense_rows(from, NF_UINT8, 1, bytes);
+    return bytes ? device->table->copy(device, to, bytes, &row) : NF_OK;
+}
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,163 @@
+/* Choosing, opening and closing a call's devices, and loading the CUDA plug-in. */
+#include "core/entry.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+extern const nf_device_table nf_cpu_table;
+
+enum { MAX_THREADS = 1024 };
+
+/* ---- The plug-in: the library's only global state ---- */
+
+static struct {
+    pthread_once_t once;
+    const nf_device_table *table;
+    pid_t process; /* that loaded it */
+    char problem[400];
+} plugin = {.once = PTHREAD_ONCE_INIT};
+
+static void load_plugin(void) {
+    Dl_info self;
+    char path[PATH_MAX];
+    const char *slash = dladdr(&plugin, &self) ? strrchr(self.dli_fname, '/') : NULL;
+    (void)snprintf(path, sizeof path, "%.*slibnearfield_cuda.so",
+                   slash ? (int)(slash + 1 - self.dli_fname) : 0, slash ? self.dli_fname : "");
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    const nf_device_table *table = library ? dlsym(library, "nf_cuda_table") : NULL;
+    plugin.process = getpid();
+    if (!table)
+        (void)snprintf(plugin.problem, sizeof plugin.problem,
+                       "the CUDA plug-in, which is built where nvcc is found, did not load (%s)", dlerror());
+    else if (strcmp(table->version, NF_VERSION) != 0 || table->size != sizeof *table)
+        (void)snprintf(plugin.problem, sizeof plugin.problem,
+                       "the CUDA plug-in (version %s) is not from this build of the library (%s)",
+                       table->version, NF_VERSION);
+    else
+        plugin.table = table;
+}
+
+static nf_status cuda_table(nf_call *call, const nf_device_table **table) {
+    pthread_once(&plugin.once, load_plugin);
+    if (!plugin.table) return NF_FAIL(call, NF_DEVICE_ERROR, "%s", plugin.problem);
+    if (plugin.process != getpid())
+        return NF_FAIL(call, NF_DEVICE_ERROR, "CUDA does not work in a child forked after its first use");
+    *table = plugin.table;
+    return NF_OK;
+}
+
+/* ---- Devices ---- */
+
+static int usable_cores(void) {
+    cpu_set_t allowed;
+    return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed)
+                                                               : (int)sysconf(_SC_NPROCESSORS_ONLN);
+}
+
+static nf_status open_device(nf_call *call, int32_t number, nf_device **opened) {
+    nf_device device = {.table = &nf_cpu_table, .call = call, .number = number};
+    device.threads =
+        (int)nf_clamp(call->context.threads ? call->context.threads : usable_cores(), 1, MAX_THREADS);
+    if (number != NF_HOST) NF_TRY(cuda_table(call, &device.table));
+    NF_TRY(device.table->open(&device));
+    *opened = malloc(sizeof device);
+    if (!*opened) {
+        device.table->close(&device);
+        return NF_FAIL(call, NF_NO_MEMORY, "the host is out of memory");
+    }
+    **opened = device;
+    return NF_OK;
+}
+
+static void close_device(nf_device *device) {
+    if (!device) return;
+    nf_pool_stop(device->pool);
+    nf_release(device, 0);
+    device->table->close(device);
+    free(device->blocks);
+    free(device);
+}
+
+static nf_status open_gpu_or_cpu(nf_call *call, int32_t number, bool data_on_gpu) {
+    nf_status status = open_device(call, number, &call->device);
+    if (status != NF_DEVICE_ERROR || data_on_gpu) return status;
+    call->status = NF_OK;
+    nf_error reason = call->error;
+    NF_TRY(nf_tell(call, NF_NOTE, "using the CPU: %s", reason.message));
+    return open_device(call, NF_HOST, &call->device);
+}
+
+static nf_status open_named(nf_call *call, const char *name, const nf_matrix *data) {
+    bool data_on_gpu = data && data->device >= 0;
+    int32_t nearest_gpu = data_on_gpu ? data->device : 0;
+    if (!name || strcmp(name, "auto") == 0) return open_gpu_or_cpu(call, nearest_gpu, data_on_gpu);
+    if (strcmp(name, "cpu") == 0) return open_device(call, NF_HOST, &call->device);
+    if (strcmp(name, "cuda") == 0) return open_device(call, nearest_gpu, &call->device);
+    size_t digits = strncmp(name, "cuda:", 5) == 0 ? strspn(name + 5, "0123456789") : 0;
+    NF_REQUIRE(call, digits >= 1 && digits <= 4 && name[5 + digits] == '\0',
+               "device is \"%.64s\", but must be \"auto\", \"cpu\", \"cuda\" or like \"cuda:1\"", name);
+    return open_device(call, (int32_t)strtol(name + 5, NULL, 10), &call->device);
+}
+
+nf_status nf_device_reaching(nf_call *call, int32_t number, nf_device **device) {
+    bool reaches = number == NF_HOST || call->device->number != NF_HOST;
+    if (!reaches && !call->courier) NF_TRY(open_device(call, number, &call->courier));
+    *device = reaches ? call->device : call->courier;
+    return NF_OK;
+}
+
+/* ---- Calls ---- */
+
+nf_status nf_begin(nf_call *call, const nf_context *context, const nf_matrix *data) {
+    *call = (nf_call){.context = NF_CONTEXT_INIT, .caller = pthread_self()};
+    NF_TRY(nf_read_options(call, "context", context, &call->context));
+    if (call->context.reserved) call->internal = *(const nf_internal_options *)call->context.reserved;
+    int64_t limit = call->context.memory_limit, threads = call->context.threads;
+    NF_REQUIRE(call, limit >= 0, "memory_limit is %lld, but must not be negative", (long long)limit);
+    NF_REQUIRE(call, threads >= 0, "threads is %lld, but must not be negative", (long long)threads);
+
+    NF_TRY(open_device(call, NF_HOST, &call->host));
+    NF_TRY(open_named(call, call->context.device, data));
+    if (limit) call->device->limit = nf_min(call->device->limit, limit);
+    return NF_OK;
+}
+
+nf_status nf_end(nf_call *call, nf_status status, nf_error *error) {
+    if (status == NF_OK) status = nf_stage(call, NULL);
+    /* Even after a failure, nothing may still be reading the caller's memory or the host's arena. */
+    nf_status waited = call->device ? call->device->table->wait(call->device) : NF_OK;
+    if (status == NF_OK) status = waited;
+    close_device(call->device);
+    close_device(call->courier);
+    close_device(call->host);
+    if (error) *error = status == NF_OK ? (nf_error){""} : call->error;
+    return status;
+}
+
+const char *nf_version(void) {
+    return NF_VERSION;
+}
+
+static nf_status describe(nf_call *call, nf_device_info *given) {
+    NF_REQUIRE(call, given, "info is NULL");
+    nf_device *device = call->device;
+    nf_device_info info = NF_DEVICE_INFO_INIT;
+    NF_DO(device, describe, &info);
+    (void)snprintf(info.device, sizeof info.device, device->number == NF_HOST ? "cpu" : "cuda:%d",
+                   device->number);
+    nf_write_report(given, &info);
+    return NF_OK;
+}
+
+nf_status nf_describe_device(const char *device, nf_device_info *info, nf_error *error) {
+    nf_call call;
+    nf_context context = NF_CONTEXT_INIT;
+    context.device = device;
+    nf_status status = nf_begin(&call, &context, NULL);
+    if (status == NF_OK) status = describe(&call, info);
+    return nf_end(&call, status, error);
+}

@@ -1,0 +1,48 @@
+/* What every public function does on the way in and out: opening devices, and checking and moving matrices.
+ */
+#ifndef NF_CORE_ENTRY_H
+#define NF_CORE_ENTRY_H
+
+#include "core/device.h"
+
+/* Opens the devices that `context` asks for. "auto" goes to the GPU that holds `data`, which may be NULL.
+ * nf_end must follow, whatever the result. */
+NF_CHECKED nf_status nf_begin(nf_call *call, const nf_context *context, const nf_matrix *data);
+
+/* Waits for the device, frees everything, hands over the message, and returns the call's status. */
+NF_CHECKED nf_status nf_end(nf_call *call, nf_status status, nf_error *error);
+
+/* A device that can copy to and from the memory of device `number`. */
+NF_CHECKED nf_status nf_device_reaching(nf_call *call, int32_t number, nf_device **device);
+
+/* Lays the caller's options, which may be NULL or from an older header, over the defaults in `options`. */
+NF_CHECKED nf_status nf_read_options(nf_call *call, const char *name, const void *given, void *options);
+
+/* Fills as much of the caller's report, which may be NULL, as its header knows. */
+void nf_write_report(void *given, const void *report);
+
+/* Input rows where the caller keeps them. */
+typedef struct nf_source {
+    const char *name; /* of the argument, for messages */
+    nf_rows rows;
+    nf_device *home; /* can read `rows`, picks included: the call's device or its host */
+} nf_source;
+
+/* Checks an input's shape and type, though not yet its values. Rows on a GPU that the call does not compute
+ * on are copied to the host. */
+NF_CHECKED nf_status nf_open_source(nf_call *call, const char *name, const nf_matrix *matrix,
+                                    nf_source *source);
+
+NF_CHECKED nf_status nf_check_metric(nf_call *call, nf_metric metric, bool dot_allowed);
+
+NF_CHECKED nf_status nf_check_result(nf_call *call, const char *name, const nf_matrix *result, nf_type type,
+                                     int64_t rows, int64_t columns);
+
+/* Room on the call's device for rows [first, first + count) of a result: the result itself, where that can be
+ * written densely in place, or else from the arena. nf_deliver then copies them if it has to. */
+NF_CHECKED nf_status nf_result_room(nf_call *call, const nf_matrix *result, int64_t first, int64_t count,
+                                    void **room);
+NF_CHECKED nf_status nf_deliver(nf_call *call, const nf_matrix *result, int64_t first, int64_t count,
+                                const void *values);
+
+#endif

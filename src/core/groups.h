@@ -1,0 +1,24 @@
+/* The inverse of a labelling: for each label, the rows that carry it. */
+#ifndef NF_CORE_GROUPS_H
+#define NF_CORE_GROUPS_H
+
+#include "core/device.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct nf_groups {
+    int64_t count;
+    int64_t *starts;  /* [count + 1] into members */
+    int32_t *members; /* ascending within a group */
+} nf_groups;
+
+/* Groups rows by the first `used` of their `per_row` labels, which are below `count`; -1 joins no group. */
+NF_CHECKED nf_status nf_group(nf_device *device, const int32_t *labels, int64_t rows, int64_t used,
+                              int64_t per_row, int64_t count, nf_groups *groups);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,52 @@
+/* From the caller's rows to points that a device can search: sampling, fetching, surveying and packing.
+ * Everything is allocated from the arenas of the call's device and host. */
+#ifndef NF_CORE_POINTS_H
+#define NF_CORE_POINTS_H
+
+#include "core/entry.h"
+
+/* Rows picks[0..count) of a source, still at its home. `picks` is on the call's device and must outlive them.
+ */
+NF_CHECKED nf_status nf_pick(nf_call *call, const nf_source *source, const int32_t *picks, int64_t count,
+                             nf_source *picked);
+
+/* `count` distinct rows at random, in random order. */
+NF_CHECKED nf_status nf_sample(nf_call *call, const nf_source *source, int64_t count, uint64_t seed,
+                               nf_source *sample);
+
+/* The bytes that a row of `source` takes on the call's device once it is fetched, and once it is also packed.
+ */
+int64_t nf_fetched_bytes(const nf_call *call, const nf_source *source);
+int64_t nf_point_bytes(const nf_call *call, const nf_source *source);
+
+/* Makes the call's device the home of `source`, by a copy unless it is so already. */
+NF_CHECKED nf_status nf_fetch(nf_call *call, nf_source *source);
+
+/* Passes a source through the device in chunks, each of which is copied while the one before is in use. */
+typedef nf_status (*nf_chunk_visitor)(void *argument, const nf_rows *chunk, int64_t first);
+NF_CHECKED nf_status nf_stream(nf_call *call, const nf_source *source, int64_t chunk_rows,
+                               nf_chunk_visitor visit, void *argument);
+
+/* Where a set of rows lies. The arrays are on the host. */
+typedef struct nf_extent {
+    int64_t width;
+    double *low, *high; /* [width] over all rows */
+    double *middle;     /* [width] a central value that outliers do not move, from a sample */
+    double *spread;     /* [width] the range of the bulk of that sample */
+} nf_extent;
+
+/* Reads every row once, and refuses NaN and infinity. `hashes` ([rows], on the call's device) may be NULL. */
+NF_CHECKED nf_status nf_survey(nf_call *call, const nf_source *source, uint64_t *hashes, nf_extent *extent);
+
+/* Widens `extent` to hold the rows of `other` too. */
+void nf_extent_cover(nf_extent *extent, const nf_extent *other);
+
+/* Refuses magnitudes whose distances float32 cannot hold. */
+NF_CHECKED nf_status nf_choose_frame(nf_call *call, const nf_extent *extent, nf_metric metric,
+                                     nf_frame *frame);
+
+/* Points over rows on the call's device. nf_measure leaves them unpacked, which is enough for `distances`. */
+NF_CHECKED nf_status nf_pack(nf_call *call, const nf_rows *rows, const nf_frame *frame, nf_points *points);
+NF_CHECKED nf_status nf_measure(nf_call *call, const nf_rows *rows, const nf_frame *frame, nf_points *points);
+
+#endif

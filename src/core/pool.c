@@ -1,0 +1,129 @@
+/* The thread pool. The thread that starts a round of tasks works on it too, as worker 0. */
+#include "core/device.h"
+
+#include <sched.h>
+#include <stdlib.h>
+
+/* Rounds often follow within microseconds, so a thread yields this many times before it sleeps. */
+enum { SPINS = 200 };
+
+typedef struct worker {
+    nf_pool *pool;
+    pthread_t thread;
+    int number;
+} worker;
+
+struct nf_pool {
+    nf_call *call;
+    pthread_mutex_t lock;
+    pthread_cond_t opened, drained;
+    int64_t round, busy; /* written under the lock, and peeked at without it */
+    bool open, stopping;
+
+    nf_task task;
+    void *argument;
+    int64_t count, next;
+
+    int started;
+    worker workers[];
+};
+
+static void take_tasks(nf_pool *pool, int number) {
+    for (int64_t task; nf_poll(pool->call) == NF_OK && (task = nf_atomic_add(&pool->next, 1)) < pool->count;)
+        pool->task(pool->argument, task, number);
+}
+
+/* A worker joins a round only while it is open, so a round never waits for a thread that is slow to wake. */
+static void *work(void *argument) {
+    const worker *self = argument;
+    nf_pool *pool = self->pool;
+    for (int64_t seen = 0;;) {
+        for (int spin = 0; spin < SPINS && nf_atomic_load(&pool->round) == seen; spin++)
+            sched_yield();
+        pthread_mutex_lock(&pool->lock);
+        while (pool->round == seen)
+            pthread_cond_wait(&pool->opened, &pool->lock);
+        seen = pool->round;
+        bool joined = pool->open, stopping = pool->stopping;
+        if (joined) nf_atomic_add(&pool->busy, 1);
+        pthread_mutex_unlock(&pool->lock);
+        if (stopping) return NULL;
+        if (!joined) continue;
+
+        take_tasks(pool, self->number);
+        pthread_mutex_lock(&pool->lock);
+        if (nf_atomic_add(&pool->busy, -1) == 1) pthread_cond_signal(&pool->drained);
+        pthread_mutex_unlock(&pool->lock);
+    }
+}
+
+static nf_pool *new_pool(nf_device *device) {
+    nf_pool *pool = calloc(1, sizeof *pool + (size_t)device->threads * sizeof(worker));
+    if (!pool) return NULL;
+    pool->call = device->call;
+    pthread_mutex_init(&pool->lock, NULL);
+    pthread_cond_init(&pool->opened, NULL);
+    pthread_cond_init(&pool->drained, NULL);
+    return pool;
+}
+
+/* Threads that the system refuses are done without: results do not depend on their number. */
+static void start_workers(nf_pool *pool, int64_t wanted) {
+    while (pool->started < wanted) {
+        worker *next = &pool->workers[pool->started];
+        *next = (worker){.pool = pool, .number = pool->started + 1};
+        if (pthread_create(&next->thread, NULL, work, next) != 0) return;
+        pool->started++;
+    }
+}
+
+static void announce(nf_pool *pool, bool *flag) {
+    pthread_mutex_lock(&pool->lock);
+    *flag = true;
+    nf_atomic_add(&pool->round, 1);
+    pthread_cond_broadcast(&pool->opened);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+static void close_round(nf_pool *pool) {
+    for (int spin = 0; spin < SPINS && nf_atomic_load(&pool->busy) > 0; spin++)
+        sched_yield();
+    pthread_mutex_lock(&pool->lock);
+    pool->open = false;
+    while (pool->busy > 0)
+        pthread_cond_wait(&pool->drained, &pool->lock);
+    pthread_mutex_unlock(&pool->lock);
+}
+
+nf_status nf_parallel(nf_device *device, int64_t count, nf_task task, void *argument) {
+    int64_t helpers = nf_min(device->threads, count) - 1;
+    if (helpers > 0 && !device->pool) device->pool = new_pool(device);
+    nf_pool *pool = device->pool;
+    if (helpers <= 0 || !pool) {
+        for (int64_t i = 0; i < count; i++) {
+            NF_TRY(nf_poll(device->call));
+            task(argument, i, 0);
+        }
+        return nf_poll(device->call);
+    }
+    start_workers(pool, helpers);
+    pool->task = task;
+    pool->argument = argument;
+    pool->count = count;
+    pool->next = 0;
+    announce(pool, &pool->open);
+    take_tasks(pool, 0);
+    close_round(pool);
+    return nf_poll(device->call);
+}
+
+void nf_pool_stop(nf_pool *pool) {
+    if (!pool) return;
+    announce(pool, &pool->stopping);
+    for (int i = 0; i < pool->started; i++)
+        pthread_join(pool->workers[i].thread, NULL);
+    pthread_cond_destroy(&pool->drained);
+    pthread_cond_destroy(&pool->opened);
+    pthread_mutex_destroy(&pool->lock);
+    free(pool);
+}

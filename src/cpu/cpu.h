@@ -1,0 +1,30 @@
+/* The operations that make up the CPU's device table. */
+#ifndef NF_CPU_CPU_H
+#define NF_CPU_CPU_H
+
+#include "core/device.h"
+
+/* Instruction sets with kernels of their own. AVX2 implies FMA and F16C; AVX-512 implies BW, DQ, VL and VNNI.
+ */
+typedef enum nf_isa { NF_ISA_SCALAR, NF_ISA_AVX2, NF_ISA_AVX512, NF_ISA_NEON } nf_isa;
+
+/* The instruction set chosen when the device was opened. */
+nf_isa nf_cpu_isa(const nf_device *device);
+
+nf_status nf_cpu_each(nf_device *device, int step, int64_t count, const void *arguments);
+nf_status nf_cpu_sort(nf_device *device, uint64_t *keys, int64_t count, int first_bit, int end_bit);
+nf_status nf_cpu_scan(nf_device *device, int64_t *values, int64_t count);
+
+nf_status nf_cpu_survey(nf_device *device, const nf_survey_job *job);
+int64_t nf_cpu_packed_bytes(int64_t count, int64_t width);
+nf_status nf_cpu_pack(nf_device *device, const nf_points *points);
+nf_status nf_cpu_assign(nf_device *device, const nf_assign_job *job);
+nf_status nf_cpu_nearest(nf_device *device, const nf_nearest_job *job);
+nf_status nf_cpu_distances(nf_device *device, const nf_distances_job *job);
+nf_status nf_cpu_centre_sums(nf_device *device, const nf_sums_job *job);
+
+nf_status nf_cpu_spmm(nf_device *device, const struct nf_spmm_job *job);
+nf_status nf_cpu_gram(nf_device *device, const struct nf_gram_job *job);
+nf_status nf_cpu_layout_epoch(nf_device *device, const struct nf_layout_job *job);
+
+#endif

@@ -1,0 +1,32 @@
+# The CUDA plug-in. It sits beside the core library, which loads it on first use.
+set(CMAKE_CUDA_ARCHITECTURES 80)
+enable_language(CUDA)
+
+# CMake before 3.26 cannot name sm_90a, so the targets are spelled out.
+set(targets "")
+foreach(architecture ${NF_CUDA_ARCHITECTURES})
+  string(REGEX MATCH "^[0-9]+a?" number ${architecture})
+  list(APPEND targets -gencode=arch=compute_${number},code=sm_${number})
+  if(NOT architecture MATCHES "-real$")
+    list(APPEND targets -gencode=arch=compute_${number},code=compute_${number})
+  endif()
+endforeach()
+
+file(GLOB portable CONFIGURE_DEPENDS *.cu)
+file(GLOB hopper CONFIGURE_DEPENDS sm90/*.cu)
+set_source_files_properties(${portable} PROPERTIES COMPILE_OPTIONS "${targets}")
+set_source_files_properties(${hopper} PROPERTIES COMPILE_OPTIONS -gencode=arch=compute_90a,code=sm_90a)
+
+# These files of the core keep no global state, so the plug-in carries a copy and imports nothing.
+set(runtime ../core/arena.c ../core/call.c ../core/groups.c ../core/pool.c)
+
+add_library(nearfield_cuda MODULE ${portable} ${hopper} ${runtime})
+target_link_libraries(nearfield_cuda PRIVATE nf_settings)
+target_compile_options(nearfield_cuda PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:-lineinfo;-Xcompiler=-Wall,-Wextra>")
+target_link_options(nearfield_cuda PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)
+set_target_properties(nearfield_cuda PROPERTIES
+  CUDA_STANDARD 17
+  CUDA_ARCHITECTURES OFF
+  CUDA_RUNTIME_LIBRARY Static
+  CUDA_VISIBILITY_PRESET hidden
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -1,0 +1,60 @@
+/* What the CUDA plug-in's files share: the device's state, error checks, and the operations of its table. */
+#ifndef NF_CUDA_CUDA_CUH
+#define NF_CUDA_CUDA_CUH
+
+#include <cuda_runtime.h>
+
+#include "core/device.h"
+
+#define NF_DEVICE static __device__ __forceinline__
+
+enum { WARP = 32 };
+static const unsigned ALL_LANES = 0xffffffffu;
+
+/* The card, as far as launches depend on it. */
+typedef struct nf_card {
+    int major, minor; /* compute capability */
+    int multiprocessors;
+    int shared_bytes; /* the most that one block may have */
+    int l2_bytes;
+} nf_card;
+
+const nf_card *nf_card_of(const nf_device *device);
+
+/* The stream that every operation is launched on. */
+cudaStream_t nf_stream_of(const nf_device *device);
+
+NF_CHECKED nf_status nf_cuda_check(nf_device *device, cudaError_t error, const char *what);
+
+#define NF_CUDA(device, expression) NF_TRY(nf_cuda_check(device, expression, #expression))
+
+/* Launches `kernel` on the device's stream, unless there are no blocks. Bracket a template's name. */
+#define NF_LAUNCH(device, kernel, blocks, threads, shared_bytes, ...)                                        \
+    do {                                                                                                     \
+        if ((blocks) > 0)                                                                                    \
+            kernel<<<(unsigned)(blocks), threads, shared_bytes, nf_stream_of(device)>>>(__VA_ARGS__);        \
+        NF_TRY(nf_cuda_check(device, cudaGetLastError(), #kernel));                                          \
+    } while (0)
+
+NF_DEVICE int64_t global_thread(void) {
+    return (int64_t)blockIdx.x * blockDim.x + threadIdx.x;
+}
+
+nf_status nf_cuda_wait(nf_device *device);
+nf_status nf_cuda_each(nf_device *device, int step, int64_t count, const void *arguments);
+nf_status nf_cuda_sort(nf_device *device, uint64_t *keys, int64_t count, int first_bit, int end_bit);
+nf_status nf_cuda_scan(nf_device *device, int64_t *values, int64_t count);
+
+nf_status nf_cuda_survey(nf_device *device, const nf_survey_job *job);
+int64_t nf_cuda_packed_bytes(int64_t count, int64_t width);
+nf_status nf_cuda_pack(nf_device *device, const nf_points *points);
+nf_status nf_cuda_assign(nf_device *device, const nf_assign_job *job);
+nf_status nf_cuda_nearest(nf_device *device, const nf_nearest_job *job);
+nf_status nf_cuda_distances(nf_device *device, const nf_distances_job *job);
+nf_status nf_cuda_centre_sums(nf_device *device, const nf_sums_job *job);
+
+nf_status nf_cuda_spmm(nf_device *device, const struct nf_spmm_job *job);
+nf_status nf_cuda_gram(nf_device *device, const struct nf_gram_job *job);
+nf_status nf_cuda_layout_epoch(nf_device *device, const struct nf_layout_job *job);
+
+#endif

@@ -1,0 +1,107 @@
+/* Steps that every algorithm uses: counting, sampling, gathering and grouping. */
+#ifndef NF_STEPS_BASIC_H
+#define NF_STEPS_BASIC_H
+
+#include "core/jobs.h"
+
+#define NF_BASIC_STEPS(X)                                                                                    \
+    X(iota, 65536)                                                                                           \
+    X(even_starts, 65536)                                                                                    \
+    X(draw_distinct, 2048)                                                                                   \
+    X(gather_ids, 16384)                                                                                     \
+    X(convert, 16384)                                                                                        \
+    X(label_keys, 16384)                                                                                     \
+    X(key_starts, 1024)                                                                                      \
+    X(key_payloads, 65536)
+
+typedef struct nf_iota_args {
+    int32_t *values;
+} nf_iota_args;
+
+NF_SCALAR void nf_iota(const nf_iota_args *a, int64_t i) {
+    a->values[i] = (int32_t)i;
+}
+
+/* Starts of segments of one length, as seen from the window of `count` positions that begins at `first`. */
+typedef struct nf_even_starts_args {
+    int64_t *starts;
+    int64_t length, first, count;
+} nf_even_starts_args;
+
+NF_SCALAR void nf_even_starts(const nf_even_starts_args *a, int64_t i) {
+    a->starts[i] = nf_clamp(i * a->length - a->first, 0, a->count);
+}
+
+/* `draws` distinct rows from each consecutive set of `population`. Every set gets the same positions. */
+typedef struct nf_draw_distinct_args {
+    int32_t *picks;
+    int64_t draws, population;
+    uint64_t seed;
+} nf_draw_distinct_args;
+
+NF_SCALAR void nf_draw_distinct(const nf_draw_distinct_args *a, int64_t i) {
+    a->picks[i] = (int32_t)(i / a->draws * a->population + nf_shuffled(a->seed, i % a->draws, a->population));
+}
+
+typedef struct nf_gather_ids_args {
+    int32_t *to;
+    const int32_t *from, *picks;
+} nf_gather_ids_args;
+
+NF_SCALAR void nf_gather_ids(const nf_gather_ids_args *a, int64_t i) {
+    a->to[i] = a->from[a->picks[i]];
+}
+
+/* Gathers rows into dense float32 or float64; i counts values. */
+typedef struct nf_convert_args {
+    void *to;
+    nf_type type;
+    nf_rows from;
+} nf_convert_args;
+
+NF_SCALAR void nf_convert(const nf_convert_args *a, int64_t i) {
+    int64_t row = i / a->from.width;
+    nf_store(a->to, a->type, i, nf_value(nf_row(&a->from, row), a->from.type, i - row * a->from.width));
+}
+
+/* (label, row) keys from the first `used` labels of rows that have `per_row` each. */
+typedef struct nf_label_keys_args {
+    uint64_t *keys;
+    const int32_t *labels;
+    int64_t used, per_row;
+} nf_label_keys_args;
+
+NF_SCALAR void nf_label_keys(const nf_label_keys_args *a, int64_t i) {
+    int64_t row = i / a->used;
+    a->keys[i] = nf_pair((uint32_t)a->labels[row * a->per_row + i % a->used], (uint32_t)row);
+}
+
+/* Where the sorted keys whose high half is at least i begin. */
+typedef struct nf_key_starts_args {
+    int64_t *starts;
+    const uint64_t *keys;
+    int64_t count;
+} nf_key_starts_args;
+
+NF_SCALAR void nf_key_starts(const nf_key_starts_args *a, int64_t i) {
+    int64_t low = 0, high = a->count;
+    while (low < high) {
+        int64_t middle = low + (high - low) / 2;
+        if ((int64_t)(a->keys[middle] >> 32) < i)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    a->starts[i] = low;
+}
+
+typedef struct nf_key_payloads_args {
+    int32_t *payloads;
+    const uint64_t *keys;
+} nf_key_payloads_args;
+
+NF_SCALAR void nf_key_payloads(const nf_key_payloads_args *a, int64_t i) {
+    a->payloads[i] = (int32_t)(uint32_t)a->keys[i];
+}
+
+#endif

@@ -1,0 +1,6 @@
+#ifndef NF_STEPS_NEIGHBORS_H
+#define NF_STEPS_NEIGHBORS_H
+
+#define NF_NEIGHBORS_STEPS(X)
+
+#endif

@@ -1,0 +1,24 @@
+/* Steps: the element-wise glue between hot operations, written once and compiled by every back end.
+ *
+ * Step `name` is a struct nf_name_args and a function nf_name(const nf_name_args *, int64_t i), entered in
+ * its header's list as X(name, grain). A CPU thread takes at least `grain` values of i at a time. The calls
+ * for different i run in any order, so they share memory only through the integer atomics. */
+#ifndef NF_STEPS_STEPS_H
+#define NF_STEPS_STEPS_H
+
+#include "core/device.h"
+#include "steps/basic.h"
+#include "steps/kmeans.h"
+#include "steps/neighbors.h"
+#include "steps/umap.h"
+
+#define NF_STEPS(X) NF_BASIC_STEPS(X) NF_KMEANS_STEPS(X) NF_NEIGHBORS_STEPS(X) NF_UMAP_STEPS(X)
+
+#define NF_STEP_NUMBER(name, grain) NF_STEP_##name,
+enum { NF_STEPS(NF_STEP_NUMBER) NF_STEP_COUNT };
+
+/* NF_EACH(device, iota, n, .values = ids) runs a step for i in [0, n). Fields left out are zero. */
+#define NF_EACH(device, name, count, ...)                                                                    \
+    NF_DO(device, each, NF_STEP_##name, count, (&(nf_##name##_args){__VA_ARGS__}))
+
+#endif
