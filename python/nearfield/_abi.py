@@ -1,0 +1,174 @@
+"""nearfield.h in ctypes. tests/python/test_abi.py holds every layout and constant against the compiler's."""
+
+import ctypes
+import functools
+import os
+from ctypes import POINTER, c_char, c_char_p, c_double, c_int, c_int32, c_int64, c_size_t, c_uint64, c_void_p
+from pathlib import Path
+
+OK, INVALID, NO_MEMORY, IO_ERROR, DEVICE_ERROR, CANCELLED = range(6)
+PROGRESS, NOTE, WARNING = range(3)
+HOST = -1
+TYPES = {"float32": 0, "float16": 1, "bfloat16": 2, "uint8": 3, "int8": 4, "float64": 5, "int64": 6}
+METRICS = {"euclidean": 0, "cosine": 1, "dot": 2}
+KMEANS_INITS = {"k-means++": 0, "random": 1}
+UMAP_INITS = {"spectral": 0, "pca": 1, "random": 2}
+
+EXCEPTIONS = {INVALID: ValueError, NO_MEMORY: MemoryError, IO_ERROR: OSError}
+
+Callback = ctypes.CFUNCTYPE(c_int, ctypes.py_object, c_int, c_char_p, c_double)
+
+
+class Error(ctypes.Structure):
+    _fields_ = (("message", c_char * 512),)
+
+    def exception(self, status: int) -> Exception:
+        return EXCEPTIONS.get(status, RuntimeError)(self.message.decode(errors="replace"))
+
+
+class Matrix(ctypes.Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("type", c_int),
+        ("device", c_int32),
+        ("rows", c_int64),
+        ("columns", c_int64),
+        ("stride", c_int64),
+    )
+
+
+class Context(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("device", c_char_p),
+        ("memory_limit", c_int64),
+        ("threads", c_int64),
+        ("stream", c_void_p),
+        ("callback", Callback),
+        ("user", ctypes.py_object),
+        ("reserved", c_void_p),
+    )
+
+
+class DeviceInfo(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("device", c_char * 16),
+        ("model", c_char * 256),
+        ("memory", c_int64),
+        ("processors", c_int64),
+    )
+
+
+class KMeansOptions(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("metric", c_int),
+        ("init", c_int),
+        ("start", POINTER(Matrix)),
+        ("weights", POINTER(Matrix)),
+        ("n_problems", c_int64),
+        ("n_init", c_int64),
+        ("max_iter", c_int64),
+        ("tol", c_double),
+        ("seed", c_uint64),
+        ("balanced", c_int64),
+    )
+
+
+class GraphOptions(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("metric", c_int),
+        ("include_self", c_int32),
+        ("recall", c_double),
+        ("n_cells", c_int64),
+        ("overlap", c_int64),
+        ("seed", c_uint64),
+    )
+
+
+class GraphReport(ctypes.Structure):
+    _fields_ = (("size", c_size_t), ("recall", c_double), ("n_cells", c_int64), ("overlap", c_int64))
+
+
+class UmapOptions(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("metric", c_int),
+        ("init", c_int),
+        ("start", POINTER(Matrix)),
+        ("n_neighbors", c_int64),
+        ("n_epochs", c_int64),
+        ("negative_sample_rate", c_int64),
+        ("min_dist", c_double),
+        ("spread", c_double),
+        ("a", c_double),
+        ("b", c_double),
+        ("learning_rate", c_double),
+        ("repulsion_strength", c_double),
+        ("set_op_mix_ratio", c_double),
+        ("local_connectivity", c_double),
+        ("seed", c_uint64),
+        ("recall", c_double),
+        ("n_cells", c_int64),
+        ("overlap", c_int64),
+        ("knn_distances", POINTER(Matrix)),
+        ("knn_indices", POINTER(Matrix)),
+    )
+
+
+class UmapReport(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("recall", c_double),
+        ("n_cells", c_int64),
+        ("overlap", c_int64),
+        ("n_epochs", c_int64),
+        ("a", c_double),
+        ("b", c_double),
+        ("init", c_int),
+    )
+
+
+_CONTEXT, _MATRIX = POINTER(Context), POINTER(Matrix)
+_KMEANS = (_CONTEXT, _MATRIX, POINTER(KMeansOptions), _MATRIX, _MATRIX, POINTER(c_double))
+
+# Each of these takes an nf_error last, and returns an nf_status.
+ARGUMENTS = {
+    "nf_describe_device": (c_char_p, POINTER(DeviceInfo)),
+    "nf_kmeans": (*_KMEANS, POINTER(c_int64)),
+    "nf_kmeans_predict": _KMEANS,
+    "nf_knn": (_CONTEXT, _MATRIX, _MATRIX, c_int, _MATRIX, _MATRIX),
+    "nf_distances": (_CONTEXT, _MATRIX, _MATRIX, c_int, _MATRIX),
+    "nf_knn_graph": (_CONTEXT, _MATRIX, POINTER(GraphOptions), _MATRIX, _MATRIX, POINTER(GraphReport)),
+    "nf_umap": (_CONTEXT, _MATRIX, POINTER(UmapOptions), _MATRIX, POINTER(UmapReport)),
+}
+
+
+@functools.cache
+def library() -> ctypes.CDLL:
+    path = Path(os.environ.get("NEARFIELD_LIBRARY") or Path(__file__).with_name("libnearfield.so"))
+    try:
+        loaded = ctypes.CDLL(str(path.absolute()))
+    except OSError as error:
+        raise OSError(
+            f"nearfield's C library did not load ({error}): install the package with pip, "
+            "or set NEARFIELD_LIBRARY to a build of libnearfield.so"
+        ) from None
+    loaded.nf_version.restype = c_char_p
+    return loaded
+
+
+@functools.cache
+def function(name: str) -> "ctypes._NamedFuncPointer":
+    found = library()[name]
+    found.argtypes = (*ARGUMENTS[name], POINTER(Error))
+    return found
+
+
+def check(name: str, *arguments: object) -> None:
+    """Calls a function that takes no context, and raises its failure."""
+    error = Error()
+    if status := function(name)(*arguments, error):
+        raise error.exception(status)

@@ -1,0 +1,74 @@
+"""Python's spellings of scalar arguments, turned into C's. The library checks their ranges."""
+
+import operator
+import os
+import re
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+
+RandomState: TypeAlias = "int | np.random.RandomState | np.random.Generator | None"
+
+_UNITS = "kmgt"
+
+
+def integer(name: str, value: Any, least: int = -(2**63)) -> int:
+    try:
+        whole = operator.index(value)
+    except TypeError:
+        raise ValueError(f"{name} is {value!r}, but must be an integer") from None
+    if whole < least:
+        raise ValueError(f"{name} is {whole}, but must be at least {least}")
+    if whole >= 2**63:
+        raise ValueError(f"{name} is {whole}, but must be below 2**63")
+    return whole
+
+
+def optional_count(name: str, value: Any) -> int:
+    """None, which leaves the choice to the library, is 0 in C."""
+    return 0 if value is None else integer(name, value, 1)
+
+
+def real(name: str, value: Any) -> float:
+    if not hasattr(value, "__float__"):
+        raise ValueError(f"{name} is {value!r}, but must be a number")
+    return float(value)
+
+
+def choice(name: str, value: Any, choices: Mapping[str, int]) -> int:
+    if isinstance(value, str) and value in choices:
+        return choices[value]
+    raise ValueError(f"{name} is {value!r}, but must be one of {', '.join(map(repr, choices))}")
+
+
+def seed(random_state: RandomState) -> int:
+    if isinstance(random_state, int | np.integer):
+        return integer("random_state", random_state, 0)
+    if random_state is None:
+        return int.from_bytes(os.urandom(8), "little")
+    if isinstance(random_state, np.random.RandomState | np.random.Generator):
+        return int.from_bytes(random_state.bytes(8), "little")
+    raise ValueError(f"random_state is {random_state!r}, but must be an integer, a NumPy generator or None")
+
+
+def memory_bytes(limit: float | str) -> int:
+    """Bytes from a number, or from text such as "8GB" (powers of 1,000) or "512 MiB" (powers of 1,024)."""
+    amount: Any = limit
+    if isinstance(limit, str):
+        parts = re.fullmatch(rf"(\d+(?:\.\d+)?) *(?:([{_UNITS}])(i?))?b?", limit.strip().lower())
+        if not parts:
+            raise ValueError(f'memory_limit is {limit!r}, but must be a number of bytes or like "8GB"')
+        number, unit, binary = parts.groups()
+        amount = float(number) * (1024 if binary else 1000) ** (_UNITS.index(unit) + 1 if unit else 0)
+    if not 1 <= real("memory_limit", amount) < 2**63:
+        raise ValueError(f"memory_limit is {limit!r}, but must be a positive number of bytes")
+    return int(amount)
+
+
+def threads(n_jobs: int) -> int:
+    """As in scikit-learn, -1 is every core and -2 all but one."""
+    count = integer("n_jobs", n_jobs)
+    if count == 0:
+        raise ValueError("n_jobs is 0, but must be positive, or -1 or None for every core")
+    return count if count > 0 else max(1, len(os.sched_getaffinity(0)) + 1 + count)

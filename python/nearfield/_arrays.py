@@ -1,0 +1,102 @@
+"""The caller's arrays as nf_matrix views, and results as the caller's kind of array."""
+
+from collections.abc import Mapping
+from math import prod
+from typing import Any, NamedTuple
+
+from nearfield._abi import TYPES, Matrix
+from nearfield._dlpack import Layout
+from nearfield._families import Array, Numpy, family_of
+
+# For each use of an array: the types that it may have, and the type in which the library then reads it.
+ROWS = {
+    **{name: name for name in ("float32", "float16", "bfloat16", "uint8", "int8", "float64")},
+    "bool": "uint8",
+    **dict.fromkeys(("int16", "uint16"), "float32"),
+    **dict.fromkeys(("int32", "uint32", "int64", "uint64", "float128"), "float64"),
+}
+REALS = dict.fromkeys(ROWS, "float32")
+WEIGHTS = {**dict.fromkeys(ROWS, "float64"), "float32": "float32"}
+IDS = {name: "int64" for name in ROWS if "int" in name}
+
+
+class Result(NamedTuple):
+    matrix: Matrix
+    room: Array
+
+
+class Operand(NamedTuple):
+    """An input, as the library reads it."""
+
+    matrix: Matrix
+    shape: tuple[int, ...]
+    type: str
+    family: Numpy
+    array: Array  # the caller's, which results take after
+    owner: object  # keeps the matrix's memory alive
+
+    def result(self, shape: tuple[int, ...], type_name: str, columns: int) -> Result:
+        room, address, device = self.family.empty(self.array, shape, type_name)
+        return Result(Matrix(address, TYPES[type_name], device, prod(shape) // columns, columns, 0), room)
+
+    def finish(self, result: Result) -> Array:
+        return self.family.finish(self.array, result.room)
+
+
+def _row_stride(shape: tuple[int, ...], strides: tuple[int, ...] | None) -> int | None:
+    """Values from one row to the next (0 for dense rows), or None where no nf_matrix describes the layout."""
+    if strides is None:
+        return 0
+    if shape[-1] > 1 and strides[-1] != 1:
+        return None
+    axes = [axis for axis in range(len(shape) - 1) if shape[axis] > 1]
+    if not axes:
+        return 0
+    stride = strides[axes[-1]]
+    evenly_spaced = len(axes) == 1 or strides[0] == shape[1] * stride
+    return stride if evenly_spaced and stride >= shape[-1] else None
+
+
+class Operands:
+    """The arrays of one call. Its stream is the current one of the first array that is on a GPU."""
+
+    stream: int | None = None
+
+    def view(
+        self,
+        name: str,
+        value: Any,
+        types: Mapping[str, str] = ROWS,
+        axes: tuple[int, ...] = (2,),
+        one_column: bool = False,
+    ) -> Operand:
+        """Copies only if the type or the layout needs it. The view is valid while the operand lives.
+
+        The last axis becomes the columns and the others the rows. With `one_column`, all become rows.
+        """
+        family = family_of(value)
+        array = family.adopt(name, value)
+        current = family.stream(name, array)
+        if self.stream is None:
+            self.stream = current
+        layout = family.layout(name, array, self.stream)
+
+        shape = tuple(layout.shape)
+        if len(shape) not in axes or 0 in shape:
+            rule = "must not be empty" if 0 in shape else f"must be {' or '.join(f'{n}-D' for n in axes)}"
+            raise ValueError(f"{name} has shape {shape}, but {rule}")
+        type_name = types.get(layout.type)
+        if type_name is None:
+            rule = "integers" if types is IDS else "real numbers"
+            raise ValueError(f"{name} has type {layout.type}, but must hold {rule}")
+
+        whole = (*shape, 1) if one_column else shape
+        stride = _row_stride(whole, layout.strides)
+        if stride is None or type_name != layout.type:
+            copy = family.dense(array, None if type_name == layout.type else type_name)
+            layout, stride = family_of(copy).layout(name, copy, self.stream), 0
+        if current is not None and current != self.stream:
+            family.wait(array)
+        rows, columns = prod(whole[:-1]), whole[-1]
+        matrix = Matrix(layout.address, TYPES[type_name], layout.device, rows, columns, stride)
+        return Operand(matrix, shape, type_name, family, array, layout.owner)

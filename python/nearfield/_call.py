@@ -1,0 +1,110 @@
+"""One call into the library: its context, its events, and its failure."""
+
+import ctypes
+import sys
+import threading
+import warnings
+from typing import Any
+
+from nearfield import _abi, _arguments, _internal
+from nearfield._arrays import Operands
+from nearfield._progress import Reporter, reporter
+
+_CONTEXT_SIZE = ctypes.sizeof(_abi.Context)
+
+
+class _Events:
+    """What the callback gathers during a call."""
+
+    def __init__(self, shown_by: Reporter | None) -> None:
+        self.reporter = shown_by
+        self.warnings: list[str] = []
+        self.failure: BaseException | None = None
+        self.outer_hook = sys.unraisablehook
+
+    def catch_unraisable(self, unraisable: "sys.UnraisableHookArgs") -> None:
+        """Python runs pending signal handlers as it enters a function, so Ctrl-C raises before the callback's
+        `try`, and ctypes passes the exception here. If that event does not stop the call, the next will."""
+        traceback = unraisable.exc_traceback
+        if traceback and traceback.tb_frame.f_code is _on_event.__code__:
+            self.failure = unraisable.exc_value
+        else:
+            self.outer_hook(unraisable)
+
+
+def _on_event(events: _Events, kind: int, text: bytes, fraction: float) -> bool:
+    try:
+        if kind == _abi.WARNING:
+            events.warnings.append(text.decode(errors="replace"))
+        elif events.reporter and kind == _abi.NOTE:
+            events.reporter.note(text.decode(errors="replace"))
+        elif events.reporter:
+            events.reporter.progress(text.decode(errors="replace"), fraction)
+    except BaseException as failure:
+        events.failure = failure
+    return events.failure is not None
+
+
+_CALLBACK = _abi.Callback(_on_event)
+
+
+def _warn_at_caller(message: str) -> None:
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith(("nearfield.", "sklearn.utils.")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
+
+
+class Call(Operands):
+    """Takes the arguments that every computation has. `verbose` may also be a reporter that outlives it."""
+
+    def __init__(
+        self, device: Any, memory_limit: float | str | None, n_jobs: int | None, verbose: bool | Reporter
+    ) -> None:
+        self.device = str(device).encode()
+        self.memory_limit = 0 if memory_limit is None else _arguments.memory_bytes(memory_limit)
+        self.threads = 0 if n_jobs is None else _arguments.threads(n_jobs)
+        self.verbose = verbose
+
+    def run(self, name: str, *arguments: object) -> None:
+        """Calls the C function, with a context before the arguments and an error after."""
+        function, error, forced = _abi.function(name), _abi.Error(), _internal.forced
+        events = _Events(reporter(self.verbose) if self.verbose else None)
+        context = _abi.Context(
+            _CONTEXT_SIZE,
+            self.device,
+            self.memory_limit,
+            self.threads,
+            self.stream,
+            _CALLBACK,
+            events,
+            ctypes.addressof(forced) if forced else None,
+        )
+        handles_signals = threading.current_thread() is threading.main_thread()
+        try:
+            if handles_signals:
+                sys.unraisablehook = events.catch_unraisable
+            status = function(context, *arguments, error)
+        finally:
+            if handles_signals:
+                sys.unraisablehook = events.outer_hook
+            if events.reporter:
+                events.reporter.pause()
+        if events.failure:
+            raise events.failure
+        for message in events.warnings:
+            _warn_at_caller(message)
+        if status:
+            raise error.exception(status)
+
+
+def describe_device(device: str) -> dict[str, Any]:
+    """The device that a call given this name would use. RuntimeError says why a GPU cannot be used."""
+    info = _abi.DeviceInfo(ctypes.sizeof(_abi.DeviceInfo))
+    _abi.check("nf_describe_device", device.encode(), info)
+    return {
+        "device": info.device.decode(),
+        "model": info.model.decode(),
+        "memory": info.memory,
+        "processors": info.processors,
+    }

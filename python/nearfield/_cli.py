@@ -1,0 +1,103 @@
+"""The command line's arguments, and its way of failing."""
+
+import signal
+import sys
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Sequence
+from pathlib import Path
+
+from nearfield import _commands
+from nearfield._arguments import memory_bytes
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
+    return int(text)
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"{text!r} is not a whole number of at least 0")
+    return int(text)
+
+
+def _recall(text: str) -> float:
+    try:
+        if 0 < float(text) <= 1:
+            return float(text)
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"{text!r} is not a share above 0 and at most 1, such as 0.98")
+
+
+def _memory(text: str) -> int:
+    try:
+        return memory_bytes(text)
+    except ValueError:
+        raise ArgumentTypeError(f"{text!r} is not a size such as 8GB or 512MiB") from None
+
+
+def _add_job_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", type=Path, metavar="FILE", help=".npy, .fvecs, .bvecs, .ivecs or IDX, gzipped or not")
+    add("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder for the results")
+    add = parser.add_argument_group("how to compute").add_argument
+    add("--metric", type=str.lower, choices=("euclidean", "cosine"), default="euclidean", help="(euclidean)")
+    add(
+        "--device",
+        type=str.lower,
+        default="auto",
+        help="cpu, cuda, cuda:1, or auto: a GPU if there is one (auto)",
+    )
+    add("--memory-limit", type=_memory, metavar="SIZE", help="working memory, such as 8GB (what is free)")
+    add("--threads", type=_count, metavar="N", help="(every core)")
+    add("--seed", type=_seed, default=0, metavar="N", help="the same seed gives the same results (0)")
+
+
+def _parser() -> ArgumentParser:
+    parser = ArgumentParser(prog="nearfield", description="Cluster, link and map large sets of vectors.")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, job: str) -> ArgumentParser:
+        return commands.add_parser(
+            name, help=job, description=f"{job[0].upper()}{job[1:]}.", allow_abbrev=False
+        )
+
+    mapper = command("map", "turn vectors into clusters, a neighbour graph and a 2-D map")
+    mapper.set_defaults(run=_commands.map_file)
+    _add_job_arguments(mapper)
+    add = mapper.add_argument
+    add("--labels", type=Path, metavar="FILE", help="colour by these: .npy, IDX, or .txt with one a line")
+    add("--clusters", type=_count, metavar="K", help=f"the number of clusters ({_commands.DEFAULT_CLUSTERS})")
+    add(
+        "--recall", type=_recall, default=0.98, help="the share of true neighbours to find; 1 is exact (0.98)"
+    )
+
+    describer = command("info", "describe this machine's devices, or a file")
+    describer.set_defaults(run=_commands.info)
+    describer.add_argument("file", type=Path, nargs="?", metavar="FILE")
+    return parser
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error) or "out of memory"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    # Being told to stop unwinds like Ctrl-C, so that no half-written results stay behind.
+    outer_handler = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    try:
+        arguments.run(arguments)
+    except (ValueError, OSError, MemoryError, RuntimeError) as error:
+        print(f"nearfield: error: {_cause(error)}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("nearfield: interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT
+    finally:
+        signal.signal(signal.SIGTERM, outer_handler)
+    return 0

@@ -1,0 +1,161 @@
+"""What each command does. _cli.py parses the arguments and reports failures."""
+
+import json
+import time
+import warnings
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import nearfield
+from nearfield import _umap
+from nearfield._call import Call, describe_device
+from nearfield._output import staged
+from nearfield._progress import reporter
+from nearfield._read import read, read_labels
+
+DEFAULT_CLUSTERS = 10
+_NEIGHBORS = 15
+_NEIGHBORS_FORMAT = 1
+
+
+class _Job:
+    """A command that turns a file of vectors into a folder of results, with a report."""
+
+    def __init__(self, arguments: Namespace) -> None:
+        self.started = time.perf_counter()
+        self.arguments = arguments
+        self.reporter = reporter()
+        self.common: dict[str, Any] = {
+            "device": arguments.device,
+            "memory_limit": arguments.memory_limit,
+            "n_jobs": arguments.threads,
+            "verbose": self.reporter,
+        }
+        self.report: dict[str, Any] = {"version": nearfield.__version__, "command": arguments.command}
+        self.warnings: list[str] = []
+        device = describe_device(arguments.device)
+        with self.reporter.stage("reading"):
+            self.vectors = read(arguments.file).vectors
+        rows, columns = self.vectors.shape
+        self.report |= {
+            "input": {
+                "path": str(arguments.file),
+                "rows": rows,
+                "columns": columns,
+                "type": self.vectors.dtype.name,
+            },
+            "device": device,
+            "settings": {
+                name: getattr(arguments, name) for name in ("metric", "seed", "threads", "memory_limit")
+            },
+        }
+
+    @contextmanager
+    def output(self) -> Iterator[Path]:
+        """Yields the folder to write in. The report joins the results at the end."""
+        with staged(self.arguments.output) as folder, warnings.catch_warnings():
+            warnings.simplefilter("always", UserWarning)
+            warnings.showwarning = self._show_warning
+            yield folder
+            seconds = self.reporter.seconds | {"total": time.perf_counter() - self.started}
+            self.report |= {
+                "seconds": {stage: round(taken, 4) for stage, taken in seconds.items()},
+                "notes": self.reporter.notes,
+                "warnings": self.warnings,
+            }
+            (folder / "report.json").write_text(json.dumps(self.report, indent=2) + "\n")
+
+    def _show_warning(self, message: Warning | str, *where: Any, **more: Any) -> None:
+        if str(message) not in self.warnings:
+            self.warnings.append(str(message))
+            self.reporter.write(f"warning: {message}")
+
+    def summary(self, verb: str) -> str:
+        rows, columns = self.vectors.shape
+        device, seconds = self.report["device"], self.report["seconds"]["total"]
+        return f"{verb} {rows:,} x {columns:,} on {device['device']} ({device['model']}) in {seconds:.1f} s"
+
+
+def map_file(arguments: Namespace) -> None:
+    job = _Job(arguments)
+    vectors, shared = job.vectors, {"metric": arguments.metric, "random_state": arguments.seed}
+    labels = read_labels(arguments.labels, len(vectors)) if arguments.labels else None
+    n_clusters = arguments.clusters or min(DEFAULT_CLUSTERS, len(vectors))
+
+    with job.output() as folder:
+        clusters = nearfield.kmeans(vectors, n_clusters, **shared, **job.common)
+        graph = nearfield.knn_graph(vectors, _NEIGHBORS, recall=arguments.recall, **shared, **job.common)
+        call = Call(**job.common)
+        layout, fitted = _umap.fit(
+            call, call.view("data", vectors), n_neighbors=_NEIGHBORS, precomputed_knn=graph, **shared
+        )
+        with job.reporter.stage("drawing"):
+            from nearfield._picture import draw_map
+
+            values, legend = (clusters.labels, "cluster") if labels is None else (labels, "label")
+            draw_map(folder / "map.png", layout, values, arguments.file.name, legend)
+        with job.reporter.stage("writing"):
+            np.save(folder / "map.npy", layout)
+            np.save(folder / "clusters.npy", clusters.labels)
+            _save_graph(folder / "neighbors.npz", graph)
+        job.report |= {
+            "clusters": {"n_clusters": n_clusters, "inertia": clusters.inertia, "n_iter": clusters.n_iter},
+            "neighbors": {
+                "k": _NEIGHBORS,
+                "recall_asked": arguments.recall,
+                "recall": graph.recall,
+                "n_cells": graph.n_cells,
+                "overlap": graph.overlap,
+            },
+            "map": {"n_neighbors": _NEIGHBORS, "n_epochs": fitted.n_epochs, "init": _umap.init_used(fitted)},
+        }
+    print(f"{job.summary('Mapped')}, with neighbour recall {graph.recall:.3f}.")
+    print(f"The picture is {arguments.output / 'map.png'}")
+
+
+def _save_graph(path: Path, graph: nearfield.NeighborGraph) -> None:
+    np.savez(
+        path,
+        indices=graph.indices,
+        distances=graph.distances,
+        metric=graph.metric,
+        recall=graph.recall,
+        format_version=_NEIGHBORS_FORMAT,
+    )
+
+
+def info(arguments: Namespace) -> None:
+    if arguments.file:
+        _describe_file(arguments.file)
+    else:
+        _describe_machine()
+
+
+def _size(n_bytes: float) -> str:
+    return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e6:.3g} MB"
+
+
+def _describe_file(path: Path) -> None:
+    vectors = read(path).vectors
+    rows, columns = vectors.shape
+    print(f"{path}: {rows:,} rows of {columns:,} {vectors.dtype.name} values, {_size(vectors.nbytes)}")
+
+
+def _describe_machine() -> None:
+    print(f"nearfield {nearfield.__version__}")
+    cpu = describe_device("cpu")
+    print(f"cpu: {cpu['model']}, {cpu['processors']} cores, {_size(cpu['memory'])}")
+    for number in count():
+        try:
+            gpu = describe_device(f"cuda:{number}")
+        except (RuntimeError, MemoryError) as reason:
+            if number == 0:
+                print(f"cuda: not usable: {reason}")
+            return
+        print(f"{gpu['device']}: {gpu['model']}, {gpu['processors']} multiprocessors, {_size(gpu['memory'])}")

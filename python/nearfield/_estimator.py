@@ -1,0 +1,41 @@
+"""What the scikit-learn estimators share."""
+
+from typing import Any
+
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils.validation import validate_data
+
+from nearfield._arrays import Operand
+from nearfield._call import Call
+from nearfield._families import Array
+
+
+class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    device: str
+    memory_limit: int | str | None
+    n_jobs: int | None
+    verbose: bool
+    n_features_in_: int
+
+    def _call(self) -> Call:
+        return Call(self.device, self.memory_limit, self.n_jobs, self.verbose)
+
+    def _remember_columns(self, X: Array, width: int) -> None:
+        """Comes after the work, so that a fit that fails leaves the estimator as it was."""
+        validate_data(self, X, skip_check_array=True)
+        self.n_features_in_ = width
+
+    def _view_like_fitted(self, call: Call, X: Array) -> Operand:
+        rows = call.view("X", X)
+        validate_data(self, X, skip_check_array=True, reset=False, ensure_2d=False)
+        if rows.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {rows.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input (X has shape {rows.shape})"
+            )
+        return rows
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float32"]
+        return tags

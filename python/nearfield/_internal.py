@@ -1,0 +1,37 @@
+"""Lets tests and benchmarks force a component. None of this is public interface."""
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class Options(ctypes.Structure):
+    """nf_internal_options of src/core/call.h, which describes the fields."""
+
+    _fields_ = (
+        ("isa", ctypes.c_char_p),
+        ("portable", ctypes.c_int64),
+        ("tile_variant", ctypes.c_int64),
+        ("direct", ctypes.c_int64),
+        ("resum", ctypes.c_int64),
+        ("fail_allocation", ctypes.c_int64),
+    )
+
+
+forced: Options | None = None
+
+
+@contextmanager
+def options(**fields: str | int | None) -> Iterator[None]:
+    """Sets these fields for calls from every thread, on top of any enclosing block's."""
+    global forced
+    names = [field[0] for field in Options._fields_]
+    if unknown := fields.keys() - names:
+        raise ValueError(f"{sorted(unknown)} are not among the internal options {names}")
+    outer = forced
+    values = {name: getattr(outer, name) for name in names if outer} | fields
+    forced = Options(**{name: v.encode() if isinstance(v, str) else v for name, v in values.items()})
+    try:
+        yield
+    finally:
+        forced = outer

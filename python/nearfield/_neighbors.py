@@ -1,0 +1,129 @@
+"""Exact neighbours, and the neighbour graph."""
+
+from ctypes import sizeof
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from nearfield import _abi
+from nearfield._arguments import RandomState, choice, integer, optional_count, real, seed
+from nearfield._arrays import Operand, Result
+from nearfield._call import Call
+from nearfield._families import Array, to_host
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
+
+
+class Neighbors(NamedTuple):
+    """A row per query, nearest first. A missing neighbour is id -1 at distance infinity."""
+
+    distances: Array
+    indices: Array
+
+
+@dataclass(frozen=True, eq=False)
+class NeighborGraph:
+    """Each row's neighbours, nearest first, with the measured recall and the settings that gave it."""
+
+    indices: Array = field(repr=False)
+    distances: Array = field(repr=False)
+    metric: str
+    recall: float
+    n_cells: int
+    overlap: int
+
+    def to_scipy(self, mode: str = "distance") -> "csr_matrix":
+        """An N x N matrix with an entry for each neighbour: its "distance", or 1 for "connectivity"."""
+        from scipy.sparse import csr_matrix
+
+        if mode not in ("distance", "connectivity"):
+            raise ValueError(f"mode is {mode!r}, but must be 'distance' or 'connectivity'")
+        indices = to_host(self.indices)
+        found = indices >= 0
+        offsets = np.concatenate([[0], np.cumsum(found.sum(axis=1))])
+        values = to_host(self.distances)[found] if mode == "distance" else np.ones(offsets[-1], np.float32)
+        return csr_matrix((values, indices[found], offsets), shape=(len(indices), len(indices)))
+
+
+def _room_for_neighbors(queries: Operand, data: Operand, k: int) -> tuple[Result, Result]:
+    if integer("k", k) < 1:
+        raise ValueError(f"k is {k}, but must be at least 1 (data has shape {data.shape})")
+    shape = (queries.shape[0], int(k))
+    return queries.result(shape, "float32", shape[1]), queries.result(shape, "int64", shape[1])
+
+
+def knn(
+    data: Array,
+    queries: Array,
+    k: int,
+    *,
+    metric: str = "euclidean",
+    device: str = "auto",
+    memory_limit: int | str | None = None,
+    n_jobs: int | None = None,
+    verbose: bool = False,
+) -> Neighbors:
+    """The exact `k` nearest rows of `data` to each query, as the queries' kind of array.
+
+    `metric` is "euclidean", "cosine" (1 - cos) or "dot" (-x.y). Ties go to the lower id.
+    """
+    call = Call(device, memory_limit, n_jobs, verbose)
+    base, asked = call.view("data", data), call.view("queries", queries)
+    if asked.shape[1] != base.shape[1]:
+        raise ValueError(
+            f"queries has shape {asked.shape}, but must be as wide as data, of shape {base.shape}"
+        )
+    code = choice("metric", metric, _abi.METRICS)
+    distances, indices = _room_for_neighbors(asked, base, k)
+    call.run("nf_knn", base.matrix, asked.matrix, code, distances.matrix, indices.matrix)
+    return Neighbors(asked.finish(distances), asked.finish(indices))
+
+
+def knn_graph(
+    data: Array,
+    k: int,
+    *,
+    metric: str = "euclidean",
+    recall: float = 0.98,
+    include_self: bool = False,
+    n_cells: int | None = None,
+    overlap: int | None = None,
+    random_state: RandomState = 0,
+    device: str = "auto",
+    memory_limit: int | str | None = None,
+    n_jobs: int | None = None,
+    verbose: bool = False,
+) -> NeighborGraph:
+    """Each row's `k` nearest other rows.
+
+    `recall` is the share of true neighbours to find, and 1 is exact. The library splits the rows into
+    `n_cells` cells and searches each row in `overlap` of them; giving either overrides `recall`. With
+    `include_self`, each row is its own first neighbour, and counts towards `k`.
+    """
+    call = Call(device, memory_limit, n_jobs, verbose)
+    rows = call.view("data", data)
+    options = _abi.GraphOptions(
+        sizeof(_abi.GraphOptions),
+        metric=choice("metric", metric, _abi.METRICS),
+        include_self=bool(include_self),
+        recall=real("recall", recall),
+        n_cells=optional_count("n_cells", n_cells),
+        overlap=optional_count("overlap", overlap),
+        seed=seed(random_state),
+    )
+    distances, indices = _room_for_neighbors(rows, rows, k)
+    report = _abi.GraphReport(sizeof(_abi.GraphReport))
+    call.run("nf_knn_graph", rows.matrix, options, distances.matrix, indices.matrix, report)
+    return NeighborGraph(
+        rows.finish(indices), rows.finish(distances), metric, report.recall, report.n_cells, report.overlap
+    )
+
+
+def all_distances(call: Call, data: Array, queries: Operand, metric: str) -> Array:
+    """The distance from each query to every row of `data`."""
+    base, code = call.view("data", data), choice("metric", metric, _abi.METRICS)
+    distances = queries.result((queries.shape[0], base.shape[0]), "float32", base.shape[0])
+    call.run("nf_distances", base.matrix, queries.matrix, code, distances.matrix)
+    return queries.finish(distances)

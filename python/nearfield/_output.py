@@ -1,0 +1,39 @@
+"""Writes a command's results into a folder, all or nothing."""
+
+import errno
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+
+@contextmanager
+def staged(folder: Path) -> Iterator[Path]:
+    """Yields a hidden folder whose files move into `folder` once the block has succeeded.
+
+    It is made before the work, so that a folder that cannot be written is reported at once.
+    """
+    if folder.exists() and not folder.is_dir():
+        raise NotADirectoryError(errno.ENOTDIR, "is a file, but the output must be a folder", str(folder))
+    made = [path for path in (folder, *folder.parents) if not path.exists()]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".nearfield-", dir=folder) as staging:
+            yield Path(staging)
+            _publish(sorted(Path(staging).iterdir()), folder)
+    except BaseException:
+        for path in made:
+            with suppress(OSError):
+                path.rmdir()
+        raise
+
+
+def _publish(files: list[Path], folder: Path) -> None:
+    for file in files:
+        if (folder / file.name).is_dir():
+            raise IsADirectoryError(errno.EISDIR, "is a folder, in a result's place", str(folder / file.name))
+        with file.open("rb") as written:
+            os.fsync(written.fileno())
+    for file in files:
+        file.replace(folder / file.name)

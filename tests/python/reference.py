@@ -1,0 +1,92 @@
+"""Inputs, and float64 answers that owe nothing to the library."""
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+METRICS = ["euclidean", "cosine", "dot"]
+
+
+def normal(rows, width, seed=0):
+    return np.random.default_rng(seed).standard_normal((rows, width), np.float32)
+
+
+def blobs(rows, width, count, apart=10.0, seed=0):
+    """Unit-variance blobs, and the blob of each row."""
+    rng = np.random.default_rng(seed)
+    which = rng.permutation(rows) % count
+    centres = apart * rng.standard_normal((count, width))
+    return (centres[which] + rng.standard_normal((rows, width))).astype(np.float32), which
+
+
+def sheet(rows, width, dimensions=6, seed=0):
+    """Rows near a curved sheet of a few dimensions, as embeddings tend to be."""
+    rng = np.random.default_rng(seed)
+    curved = np.sin(rng.standard_normal((rows, dimensions)) @ rng.standard_normal((dimensions, width)) / 3)
+    return (curved + 0.01 * rng.standard_normal((rows, width))).astype(np.float32)
+
+
+def unit(rows):
+    rows = np.asarray(rows, np.float64)
+    norms = np.linalg.norm(rows, axis=-1, keepdims=True)
+    return rows / np.where(norms > 0, norms, 1)
+
+
+def distances(data, queries, metric="euclidean"):
+    """From each query to every row."""
+    data, queries = np.asarray(data, np.float64), np.asarray(queries, np.float64)
+    if metric == "euclidean":
+        return cdist(queries, data)
+    return 1 - unit(queries) @ unit(data).T if metric == "cosine" else -queries @ data.T
+
+
+def slack(data, queries, true, metric):
+    """How far float32 sums of direct differences or products may be from the `true` distances."""
+    rounding = 2.0**-23 * (4 + np.sqrt(np.shape(data)[1]) / 2)
+    if metric == "euclidean":
+        return rounding * np.abs(true)
+    if metric == "cosine":
+        return rounding * np.ones_like(true)
+    data, queries = (np.linalg.norm(np.asarray(rows, np.float64), axis=1) for rows in (data, queries))
+    return rounding * data.max() * queries[:, None] * np.ones_like(true)
+
+
+def assert_distances_belong(data, queries, found_distances, found, metric="euclidean"):
+    """The ids are distinct, in order, and at the distances given. Returns all distances, and the ids'."""
+    assert (found_distances.dtype, found.dtype) == (np.float32, np.int64)
+    assert ((found >= 0) & (found < len(data))).all()
+    assert (np.diff(np.sort(found), axis=1) > 0).all(), "an id is listed twice"
+    assert (np.diff(found_distances, axis=1) >= 0).all(), "not nearest first"
+    every = distances(data, queries, metric)
+    true = np.take_along_axis(every, found, 1)
+    np.testing.assert_array_less(np.abs(found_distances - true), slack(data, queries, true, metric) + 1e-44)
+    return every, true
+
+
+def assert_exact(data, queries, found_distances, found, metric="euclidean", skip_self=False):
+    """The ids are the nearest, up to rows that float32 cannot tell apart. With `skip_self`, query i is row i."""
+    every, true = assert_distances_belong(data, queries, found_distances, found, metric)
+    if skip_self:
+        assert (found != np.arange(len(found))[:, None]).all(), "a row lists itself"
+        np.fill_diagonal(every, np.inf)
+    best = np.sort(every)[:, : found.shape[1]]
+    np.testing.assert_array_less(true - best, 2 * slack(data, queries, best, metric) + 1e-44)
+
+
+def graph_recall(data, indices, metric="euclidean", rows=None):
+    """The share of the neighbours of some `rows` that are distinct and as near as the true k-th."""
+    rows = np.arange(0, len(data), max(1, len(data) // 1000)) if rows is None else rows
+    every = distances(data, data[rows], metric)
+    every[np.arange(len(rows)), rows] = np.inf
+    k = indices.shape[1]
+    limit = np.partition(every, k - 1)[:, k - 1 : k]
+    found = np.sort(indices[rows])
+    near = np.take_along_axis(every, found, 1) <= limit + 1e-6 * np.abs(limit)
+    return (near & (np.diff(found, axis=1, prepend=-1) > 0)).mean()
+
+
+def assert_same_bits(first, second):
+    """For two sequences of arrays or numbers."""
+    for a, b in zip(first, second, strict=True):
+        a, b = np.asarray(a), np.asarray(b)
+        np.testing.assert_array_equal(a, b, strict=True)
+        assert a.tobytes() == b.tobytes()
