@@ -1,0 +1,69 @@
+"""The workloads at the chosen scale, each made once in a process."""
+
+from __future__ import annotations
+
+import functools
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bench import workloads
+from bench.harness import settings
+
+CACHE = Path(tempfile.gettempdir()) / "nearfield-bench"
+MILLION = 1 << 20
+
+
+def scaled(rows: int) -> int:
+    return min(rows, max(1024, round(rows * settings.scale)))
+
+
+@functools.cache
+def fashion_on_host() -> np.ndarray:
+    images = workloads.fashion()[0]
+    return images[: scaled(len(images))].astype(np.float32)
+
+
+def sift_file() -> Path:
+    """Describing a million patches takes half a minute of one core, so they are kept between runs."""
+    rows = scaled(1_010_000)
+    path = CACHE / f"sift-{rows}.npy"
+    if not path.exists():
+        CACHE.mkdir(exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=CACHE, delete=False) as partial:
+            np.save(partial, workloads.photo_sift(rows))
+        Path(partial.name).replace(path)
+    return path
+
+
+@functools.cache
+def fashion() -> Any:
+    import torch
+
+    return torch.from_numpy(fashion_on_host()).to(settings.device)
+
+
+@functools.cache
+def sift() -> Any:
+    import torch
+
+    return torch.from_numpy(np.load(sift_file())[: scaled(1_000_000)]).to(settings.device).float()
+
+
+@functools.cache
+def manifold(
+    rows: int, columns: int, dtype: str = "float32", *, problems: int = 1, pinned: bool = False
+) -> Any:
+    """On the device, or in pinned host memory. Several problems come as problems x rows x columns."""
+    import torch
+
+    place = {"pin_memory": settings.device != "cpu"} if pinned else {"device": settings.device}
+    out = torch.empty(problems * scaled(rows), columns, dtype=getattr(torch, dtype), **place)
+    workloads.manifold(len(out), columns, device=settings.device, out=out)
+    return out.view(problems, -1, columns).squeeze(0)
+
+
+def embeddings() -> Any:
+    return manifold(MILLION, 768)
