@@ -17,7 +17,7 @@
 /* What is known of all the candidates. Residuals and norms are rounded up. */
 typedef struct nf_bound {
     nf_metric metric;
-    float gamma;
+    float gamma;              /* below 1/3 */
     float norm, residual;     /* the greatest |c'| and |c - c'| */
     float relative, absolute; /* each residual is also at most relative |c'| + absolute; relative < 1/2 */
 } nf_bound;
@@ -25,9 +25,18 @@ typedef struct nf_bound {
 /* Covers this file's own float32 arithmetic, and direct distances that tie once rounded to float32. */
 #define NF_BOUND_SLACK 0x1p-20f
 
+/* These give `a` if `b` is NaN. On x86, fminf and fmaxf are library calls. */
+NF_SCALAR float nf_smaller(float a, float b) {
+    return b < a ? b : a;
+}
+
+NF_SCALAR float nf_larger(float a, float b) {
+    return b > a ? b : a;
+}
+
 /* The largest error of the score of a candidate that is within `distance` of the query, both rounded. */
 NF_SCALAR float nf_score_error(const nf_bound *bound, float norm, float distance) {
-    float other = fminf(bound->norm, norm + distance);
+    float other = nf_smaller(bound->norm, norm + distance);
     return (bound->gamma + NF_BOUND_SLACK) * (norm * other + other * other / 2) +
            NF_BOUND_SLACK * norm * norm / 2 + 0x1p-120f;
 }
@@ -36,7 +45,7 @@ NF_SCALAR float nf_score_error(const nf_bound *bound, float norm, float distance
  */
 NF_SCALAR float nf_candidate_residual(const nf_bound *bound, float norm, float residual, float distance) {
     float other = (norm + residual + distance + bound->absolute) * (1 + 2 * bound->relative);
-    return fminf(bound->residual, bound->relative * other + bound->absolute);
+    return nf_smaller(bound->residual, bound->relative * other + bound->absolute);
 }
 
 NF_SCALAR float nf_dot_error(const nf_bound *bound, float norm, float residual) {
@@ -57,9 +66,11 @@ NF_SCALAR float nf_score_within(const nf_bound *bound, float square, float resid
 NF_SCALAR float nf_distance_scoring(const nf_bound *bound, float square, float residual, float score) {
     float norm = sqrtf(square);
     if (bound->metric == NF_DOT) return nf_dot_error(bound, norm, residual) - score;
-    /* The error depends on the distance, so start from the worst error and tighten once. */
-    float apparent = fmaxf(square - 2 * score, 0);
-    float rounded = sqrtf(apparent + 2 * nf_score_error(bound, norm, INFINITY));
+    /* The error depends on the rounded distance r. Twice it is at most g (6 |x'|^2 + 3 r^2), which gives a
+     * first r that no outlier among the candidates can inflate; then tighten once. */
+    float apparent = nf_larger(0, square - 2 * score);
+    float g = bound->gamma + 2 * NF_BOUND_SLACK;
+    float rounded = sqrtf((apparent + 6 * g * square + 0x1p-119f) / (1 - 3 * g));
     rounded = sqrtf(apparent + 2 * nf_score_error(bound, norm, rounded));
     return (rounded + residual + nf_candidate_residual(bound, norm, residual, rounded)) *
            (1 + NF_BOUND_SLACK);
