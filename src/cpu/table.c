@@ -1,5 +1,5 @@
 /* The CPU's device table: choosing the instruction set, and plain memory. */
-#include "cpu/cpu.h"
+#include "cpu/kernels.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -57,6 +57,16 @@ static void close_cpu(nf_device *device) {
 
 nf_isa nf_cpu_isa(const nf_device *device) {
     return ((const named_isa *)device->state)->isa;
+}
+
+const nf_kernels *nf_cpu_kernels(const nf_device *device) {
+    switch (nf_cpu_isa(device)) {
+#if defined(__x86_64__)
+    case NF_ISA_AVX512:
+    case NF_ISA_AVX2: return &nf_avx2_kernels;
+#endif
+    default: return &nf_scalar_kernels;
+    }
 }
 
 static nf_status describe(nf_device *device, nf_device_info *info) {
@@ -140,4 +150,11 @@ const nf_device_table nf_cpu_table = {
     .each = nf_cpu_each,
     .sort = nf_cpu_sort,
     .scan = nf_cpu_scan,
+    .survey = nf_cpu_survey,
+    .packed_bytes = nf_cpu_packed_bytes,
+    .pack = nf_cpu_pack,
+    .assign = nf_cpu_assign,
+    .nearest = nf_cpu_nearest,
+    .distances = nf_cpu_distances,
+    .centre_sums = nf_cpu_centre_sums,
 };

@@ -1,0 +1,21 @@
+/* Direct distances from one row, which is widened to float64 once, to rows of another set. */
+#ifndef NF_CPU_DIRECT_H
+#define NF_CPU_DIRECT_H
+
+#include "cpu/kernels.h"
+#include "cpu/team.h"
+
+typedef struct nf_ruler {
+    const nf_kernels *kernels;
+    const nf_points *rows, *others;
+    double *values; /* [width] of row `held`, normalised under cosine */
+    int64_t held;
+} nf_ruler;
+
+nf_ruler nf_make_ruler(const nf_kernels *kernels, const nf_points *rows, const nf_points *others,
+                       nf_scratch *scratch);
+
+/* The distance from rows[row] to others[other]. others[next] is fetched into the cache meanwhile. */
+double nf_direct_distance(nf_ruler *ruler, int64_t row, int64_t other, int64_t next);
+
+#endif

@@ -1,0 +1,80 @@
+/* The small kernels that each instruction set supplies. Everything above them is written once. */
+#ifndef NF_CPU_KERNELS_H
+#define NF_CPU_KERNELS_H
+
+#include "cpu/cpu.h"
+
+#define NF_INLINE static inline __attribute__((always_inline))
+
+/* Rows of codes are padded with zeros to a multiple of NF_RUN, and rows of scores come in such multiples. */
+enum { NF_RUN = 16, NF_MAX_STRIP_ROWS = 8, NF_MAX_PANEL_COLUMNS = 32 };
+
+/* A row rounded to step * codes. The codes' squares sum to less than 2^31, so by Cauchy-Schwarz no partial
+ * sum of a dot product overflows 32 bits, at any width. */
+typedef struct nf_coded {
+    float step;
+    float square;   /* |x'|^2 */
+    float half;     /* what a score subtracts: square / 2, or 0 under dot */
+    float residual; /* |x - x'|, rounded up */
+    _Alignas(32) int16_t codes[];
+} nf_coded;
+
+/* A few rows, read where they lie, times panels of columns. */
+typedef struct nf_strip {
+    const nf_coded *rows[NF_MAX_STRIP_ROWS];
+    const nf_coded *next[NF_MAX_STRIP_ROWS]; /* fetched into the cache meanwhile */
+    const int16_t *panels;
+    const float *steps; /* [columns] */
+    int64_t columns, width;
+    float *products; /* [strip_rows][pitch] x'.c' */
+    int64_t pitch;
+} nf_strip;
+
+/* One row's part in a centre's record, as nf_sums_job defines it. A negative weight subtracts. */
+typedef struct nf_addend {
+    const double *values, *origin, *units;
+    double weight, limb_unit;
+    int64_t width;
+    int limbs;
+} nf_addend;
+
+typedef struct nf_kernels {
+    /* ---- Rows in float64 ---- */
+
+    /* values = row * factor. Here and below, `next` is a row to fetch into the cache meanwhile. */
+    void (*widen)(const void *row, nf_type type, int64_t width, double factor, double *values,
+                  const void *next);
+    /* With y = row, or row * factor under cosine: the sum of (values - y)^2, or of values * y under dot. */
+    double (*compare)(const double *values, const void *row, nf_type type, int64_t width, nf_metric metric,
+                      double factor, const void *next);
+    /* Widens [low, high] to hold the values. Returns false if one is not finite. */
+    bool (*extend)(const double *values, int64_t width, double *low, double *high);
+    uint64_t (*hash)(const double *values, int64_t width);
+    void (*add_fixed)(const nf_addend *addend, int64_t *record);
+    /* values = (values - origin) * scale. Returns their sum of squares; `peak` gets the largest magnitude. */
+    double (*shift)(double *values, const double *origin, double scale, int64_t width, double *peak);
+    /* Rounds values * factor, in whole runs. Returns the errors' sum of squares; `square` gets the codes'. */
+    double (*encode)(const double *values, double factor, int64_t width, int16_t *codes, double *square);
+
+    /* ---- Products of codes ---- */
+
+    int64_t strip_rows, panel_columns; /* the register tile */
+    /* Lays `panel_columns` rows out as `multiply` reads them, in as many values as their padded codes. */
+    void (*interleave)(const nf_coded *const *rows, int64_t width, int16_t *panel);
+    void (*multiply)(const nf_strip *strip);
+
+    /* ---- Selection; `count` is in whole runs ---- */
+
+    /* Lists each j with products[j] >= bars[j] + offset, ascending, and returns how many there are. */
+    int64_t (*passing)(const float *products, const float *bars, float offset, int64_t count, int32_t *hits);
+    /* maxima[c] = the greatest products[j] - halves[j] with j = c modulo `classes`, also in whole runs. */
+    void (*maxima)(const float *products, const float *halves, int64_t count, int64_t classes, float *maxima);
+    /* At least k scores are finite, and the others are minus infinity. */
+    float (*kth_largest)(const float *scores, int64_t count, int64_t k);
+} nf_kernels;
+
+extern const nf_kernels nf_scalar_kernels, nf_avx2_kernels, nf_avx512_kernels, nf_neon_kernels;
+
+const nf_kernels *nf_cpu_kernels(const nf_device *device);
+
+#endif

@@ -1,0 +1,70 @@
+/* AVX2 kernels. vpmaddwd multiplies 16 codes where an FMA multiplies 8 floats. */
+#include "cpu/kernels.h"
+
+#include <immintrin.h>
+
+typedef __m256d doubles;
+typedef __m256 floats;
+
+/* 12 sums, 2 vectors of the panel, a broadcast pair and a product fill the 16 registers. */
+enum { DOUBLES = 4, FLOATS = 8, STRIP_ROWS = 6, PANEL_COLUMNS = 16 };
+
+NF_INLINE doubles load_doubles(const void *from, nf_type type) {
+    switch (type) {
+    case NF_FLOAT32: return _mm256_cvtps_pd(_mm_loadu_ps(from));
+    case NF_FLOAT16: return _mm256_cvtps_pd(_mm_cvtph_ps(_mm_loadu_si64(from)));
+    case NF_BFLOAT16:
+        return _mm256_cvtps_pd(
+            _mm_castsi128_ps(_mm_unpacklo_epi16(_mm_setzero_si128(), _mm_loadu_si64(from))));
+    case NF_UINT8: return _mm256_cvtepi32_pd(_mm_cvtepu8_epi32(_mm_loadu_si32(from)));
+    case NF_INT8: return _mm256_cvtepi32_pd(_mm_cvtepi8_epi32(_mm_loadu_si32(from)));
+    default: return _mm256_loadu_pd(from);
+    }
+}
+
+NF_INLINE doubles multiply_add(doubles a, doubles b, doubles sum) {
+    return _mm256_fmadd_pd(a, b, sum);
+}
+
+NF_INLINE doubles larger(doubles a, doubles b) {
+    return _mm256_max_pd(a, b);
+}
+
+NF_INLINE void store_codes(int16_t *to, doubles codes) {
+    __m128i words = _mm256_cvtpd_epi32(codes);
+    _mm_storeu_si64(to, _mm_packs_epi32(words, words));
+}
+
+NF_INLINE floats larger_floats(floats a, floats b) {
+    return _mm256_max_ps(a, b);
+}
+
+NF_INLINE unsigned at_least(floats a, floats b) {
+    return (unsigned)_mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_GE_OQ));
+}
+
+#include "cpu/interleave_x86.h"
+
+NF_INLINE void multiply_tile(const nf_strip *strip, const int16_t *panel, int64_t column) {
+    __m256i sums[STRIP_ROWS][2] = {0};
+    for (int64_t j = 0; j < strip->width; j += 2) {
+        const __m256i *pairs = (const __m256i *)(panel + j * PANEL_COLUMNS);
+        __m256i left = pairs[0], right = pairs[1];
+        for (int r = 0; r < STRIP_ROWS; r++) {
+            __m256i pair = _mm256_set1_epi32(pair_at(strip->rows[r], j));
+            sums[r][0] = _mm256_add_epi32(sums[r][0], _mm256_madd_epi16(pair, left));
+            sums[r][1] = _mm256_add_epi32(sums[r][1], _mm256_madd_epi16(pair, right));
+        }
+    }
+#pragma GCC unroll 8
+    for (int r = 0; r < STRIP_ROWS; r++)
+        for (int64_t v = 0; v < 2; v++) {
+            floats steps = _mm256_load_ps(strip->steps + column + v * FLOATS) * strip->rows[r]->step;
+            _mm256_store_ps(strip->products + r * strip->pitch + column + v * FLOATS,
+                            _mm256_cvtepi32_ps(sums[r][v]) * steps);
+        }
+}
+
+#include "cpu/kernel_loops.h"
+
+const nf_kernels nf_avx2_kernels = KERNELS;

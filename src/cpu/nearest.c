@@ -1,0 +1,255 @@
+/* Top-k search. A task passes a run of a group's queries by one block of its candidates and offers the scores
+ * that reach a query's limit to its shortlist. Once every task has run, each shortlist is rescored.
+ *
+ * In a symmetric search only the pairs with row <= column are multiplied, and a product serves both ends. */
+#include "core/groups.h"
+#include "cpu/panels.h"
+#include "cpu/shortlist.h"
+
+enum { MIN_TASK_ROWS = 96, MAX_TASK_ROWS = 1920 };
+
+/* Queries that all see the same candidates gain nothing from being shortlisted together beyond this. */
+enum { UNGROUPED_BATCH_BYTES = 8 << 20 };
+
+/* The rescoring's rough part of the progress. */
+static const double RESCORING_SHARE = 0.1;
+
+typedef struct search {
+    const nf_nearest_job *job;
+    const nf_kernels *kernels;
+    nf_call *call;
+    bool symmetric;
+    int64_t capacity, task_rows; /* of a block, and of a run of queries */
+    nf_shortlists shortlists;    /* of the batch of queries under way */
+    nf_groups askers;            /* the queries of the batch that probe each group */
+    const int32_t *order;        /* of rescoring, counted from the start of the batch; NULL for ascending */
+    int64_t *task_starts;        /* [groups + 1] */
+    double pair_share, query_share;
+} search;
+
+typedef struct workspace {
+    nf_panels panels;
+    nf_rescorer rescorer;
+    float *limits; /* [capacity] of the columns as queries, in a symmetric search */
+    float *scores; /* [capacity] */
+} workspace;
+
+static workspace make_workspace(const search *s, nf_scratch *scratch) {
+    workspace w = {.panels = nf_make_panels(s->kernels, s->job->queries->rows.width, s->capacity, scratch)};
+    w.rescorer = nf_make_rescorer(&s->shortlists, scratch);
+    NF_CARVE(scratch, w.limits, s->capacity);
+    NF_CARVE(scratch, w.scores, s->capacity);
+    return w;
+}
+
+/* ---- Selecting from one row of products ---- */
+
+/* The best scores of disjoint classes of columns belong to distinct candidates, so the k-th largest of them
+ * is at most the k-th best score. With 2k classes, about 1.4k candidates reach it. */
+static float limit_from_maxima(const search *s, workspace *w, int64_t query, const float *products,
+                               int64_t from) {
+    int64_t k = s->job->k, classes = nf_round_up(2 * k, NF_RUN), count = w->panels.padded - from;
+    if (w->panels.count - from < classes) return -INFINITY;
+    s->kernels->maxima(products + from, w->panels.halves + from, count, classes, w->scores);
+    const nf_coded *coded = nf_coded_row(s->job->queries, query);
+    return nf_score_limit(&s->shortlists.bound, coded->square, coded->residual,
+                          s->kernels->kth_largest(w->scores, classes, k));
+}
+
+/* Offers the columns from `diagonal` on to the row. */
+static void offer_to_row(const search *s, workspace *w, int64_t query, const float *products,
+                         int64_t diagonal) {
+    const nf_panels *panels = &w->panels;
+    int64_t from = nf_max(diagonal, 0) / NF_RUN * NF_RUN, count = panels->padded - from, offered = 0;
+    float limit = nf_shortlist_limit(&s->shortlists, query);
+    if (limit == -INFINITY) limit = limit_from_maxima(s, w, query, products, from);
+    int64_t found = s->kernels->passing(products + from, panels->halves + from, limit, count, panels->hits);
+    for (int64_t i = 0; i < found; i++) {
+        int64_t c = from + panels->hits[i];
+        w->scores[offered] = products[c] - panels->halves[c];
+        panels->hits[offered] = panels->ids[c];
+        offered += c >= diagonal;
+    }
+    if (found) nf_offer(&s->shortlists, &w->rescorer, query, panels->hits, w->scores, offered, limit);
+}
+
+/* Offers the row to the columns after `diagonal`. */
+static void offer_to_columns(const search *s, workspace *w, int32_t row, const float *products,
+                             int64_t diagonal) {
+    const nf_panels *panels = &w->panels;
+    int64_t from = nf_max(diagonal, 0) / NF_RUN * NF_RUN, count = panels->padded - from;
+    float half = nf_coded_row(s->job->queries, row)->half;
+    int64_t found = s->kernels->passing(products + from, w->limits + from, half, count, panels->hits);
+    for (int64_t i = 0; i < found; i++) {
+        int64_t c = from + panels->hits[i];
+        float score = products[c] - half;
+        if (c > diagonal)
+            w->limits[c] = nf_offer(&s->shortlists, &w->rescorer, panels->ids[c], &row, &score, 1, -INFINITY);
+    }
+}
+
+/* ---- Tasks ---- */
+
+/* In a symmetric search, row i of the run is column i + `diagonal` of the block, which may be negative. */
+static void scan_block(const search *s, workspace *w, nf_span rows, nf_span block, int64_t diagonal) {
+    const nf_panels *panels = &w->panels;
+    int64_t strip_rows = s->kernels->strip_rows, panel_columns = s->kernels->panel_columns;
+    nf_load_panels(&w->panels, s->job->candidates, block);
+    for (int64_t c = 0; s->symmetric && c < panels->padded; c++)
+        w->limits[c] = c < panels->count ? nf_shortlist_limit(&s->shortlists, panels->ids[c]) : INFINITY;
+
+    for (int64_t first = 0; first < rows.count; first += strip_rows) {
+        if (first % MIN_TASK_ROWS == 0 && nf_poll(s->call) != NF_OK) return;
+        int64_t end = nf_min(first + strip_rows, rows.count);
+        for (int64_t i = first; i < end; i++)
+            nf_prefetch_shortlist(&s->shortlists, nf_span_id(rows, i));
+        int64_t column = s->symmetric ? nf_max(first + diagonal, 0) / panel_columns * panel_columns : 0;
+        nf_multiply_strip(panels, s->job->queries, rows, first, column);
+        for (int64_t i = first; i < end; i++) {
+            const float *products = panels->products + (i - first) * panels->capacity;
+            offer_to_row(s, w, nf_span_id(rows, i), products, s->symmetric ? i + diagonal : 0);
+            if (s->symmetric) offer_to_columns(s, w, nf_span_id(rows, i), products, i + diagonal);
+        }
+    }
+}
+
+static void measure_block(const search *s, workspace *w, nf_span rows, nf_span block) {
+    for (int64_t c = 0; c < block.count; c++)
+        w->panels.ids[c] = nf_span_id(block, c);
+    for (int64_t i = 0; i < rows.count && nf_poll(s->call) == NF_OK; i++)
+        nf_offer_direct(&s->shortlists, &w->rescorer, nf_span_id(rows, i), w->panels.ids, block.count);
+}
+
+static nf_span candidates_of(const search *s, int64_t group) {
+    const nf_nearest_job *job = s->job;
+    if (!job->groups) return (nf_span){NULL, 0, job->candidates->rows.count};
+    return (nf_span){job->members, job->starts[group], job->starts[group + 1] - job->starts[group]};
+}
+
+static nf_span queries_of(const search *s, int64_t group) {
+    if (s->symmetric) return candidates_of(s, group);
+    if (!s->job->groups) return (nf_span){NULL, s->shortlists.first, s->shortlists.count};
+    const int64_t *starts = s->askers.starts;
+    return (nf_span){s->askers.members, starts[group], starts[group + 1] - starts[group]};
+}
+
+static void search_task(void *argument, int64_t task, nf_scratch scratch) {
+    const search *s = argument;
+    int64_t group = nf_segment_of(s->task_starts, nf_max(s->job->groups, 1), task);
+    nf_span queries = queries_of(s, group), candidates = candidates_of(s, group);
+    int64_t length = nf_block_length(s->kernels, s->capacity, candidates.count);
+    int64_t runs = nf_div_up(queries.count, s->task_rows), place = task - s->task_starts[group];
+    /* The last run first: it holds the diagonal, and in sorted data the nearest neighbours are there. */
+    nf_span rows = nf_span_part(queries, runs - 1 - place % runs, s->task_rows);
+    nf_span block = nf_span_part(candidates, place / runs, length);
+    if (s->symmetric) rows.count = nf_min(rows.count, block.first + block.count - rows.first);
+    if (rows.count <= 0) return;
+
+    workspace w = make_workspace(s, &scratch);
+    if (s->call->internal.direct)
+        measure_block(s, &w, rows, block);
+    else
+        scan_block(s, &w, rows, block, rows.first - block.first);
+    /* A row before the block stands for its mirror image too. */
+    int64_t mirrored = s->symmetric ? nf_clamp(block.first - rows.first, 0, rows.count) : 0;
+    nf_advance(s->call, s->pair_share * (double)((rows.count + mirrored) * block.count));
+}
+
+static int64_t rescoring_run(const search *s) {
+    return nf_div_up(4 * nf_rows_per_task(s->job->queries->rows.width), s->job->k);
+}
+
+static void rescore_task(void *argument, int64_t task, nf_scratch scratch) {
+    const search *s = argument;
+    nf_rescorer rescorer = nf_make_rescorer(&s->shortlists, &scratch);
+    nf_span run = nf_span_part((nf_span){s->order, 0, s->shortlists.count}, task, rescoring_run(s));
+    for (int64_t i = 0; i < run.count; i++) {
+        nf_prefetch_shortlist(&s->shortlists,
+                              s->shortlists.first + nf_span_id(run, nf_min(i + 1, run.count - 1)));
+        nf_close_shortlist(&s->shortlists, &rescorer, s->shortlists.first + nf_span_id(run, i));
+    }
+    nf_advance(s->call, s->query_share * (double)run.count);
+}
+
+/* ---- Batches ---- */
+
+/* Groups the batch's queries by their first `used` probes. */
+static nf_status group_queries(nf_device *device, const search *s, int64_t used, nf_groups *groups) {
+    const nf_nearest_job *job = s->job;
+    return nf_group(device, job->probes + s->shortlists.first * job->probe_count, s->shortlists.count, used,
+                    job->probe_count, job->groups, groups);
+}
+
+static nf_status list_tasks(nf_device *device, search *s, double share) {
+    int64_t groups = nf_max(s->job->groups, 1), rows = 0;
+    double pairs = 0;
+    for (int64_t g = 0; g < groups; g++) {
+        rows += queries_of(s, g).count * nf_div_up(candidates_of(s, g).count, s->capacity);
+        pairs += (double)queries_of(s, g).count * (double)candidates_of(s, g).count;
+    }
+    s->task_rows =
+        nf_clamp(nf_round_up(rows / 8 / device->threads, MIN_TASK_ROWS), MIN_TASK_ROWS, MAX_TASK_ROWS);
+    s->pair_share = share * (1 - RESCORING_SHARE) / fmax(pairs, 1);
+    s->query_share = share * (pairs > 0 ? RESCORING_SHARE : 1) / (double)s->shortlists.count;
+
+    NF_NEW(device, s->task_starts, groups + 1);
+    s->task_starts[0] = 0;
+    for (int64_t g = 0; g < groups; g++)
+        s->task_starts[g + 1] = s->task_starts[g] + nf_div_up(queries_of(s, g).count, s->task_rows) *
+                                                        nf_div_up(candidates_of(s, g).count, s->capacity);
+    return NF_OK;
+}
+
+static nf_status search_batch(nf_device *device, search *s, const nf_team *team, int64_t first,
+                              int64_t count) {
+    const nf_nearest_job *job = s->job;
+    NF_TRY(nf_open_shortlists(device, &s->shortlists, first, count));
+    int64_t mark = nf_mark(device);
+    if (job->groups && !s->symmetric) {
+        NF_TRY(group_queries(device, s, job->probe_count, &s->askers));
+        for (int64_t i = 0; i < count * job->probe_count; i++)
+            s->askers.members[i] += (int32_t)first;
+    }
+    NF_TRY(list_tasks(device, s, job->share * (double)count / (double)job->queries->rows.count));
+    NF_TRY(nf_team_run(team, s->task_starts[nf_max(job->groups, 1)], search_task, s));
+    nf_release(device, mark);
+
+    /* Queries of one group have neighbours in common, which then come from the cache. */
+    nf_groups homes = {0};
+    if (job->groups && job->probe_count) NF_TRY(group_queries(device, s, 1, &homes));
+    s->order = homes.members;
+    return nf_team_run(team, nf_div_up(count, rescoring_run(s)), rescore_task, s);
+}
+
+/* The queries that fit at once, when each is sorted into `probes` groups. */
+static int64_t queries_that_fit(const nf_device *device, const search *s, int64_t probes) {
+    int64_t fixed = 16 * (s->job->groups + 2) + 256; /* two arrays of starts, and the least sort */
+    return (nf_spare(device) - fixed) / (nf_shortlist_bytes(&s->shortlists) + 24 * probes);
+}
+
+nf_status nf_cpu_nearest(nf_device *device, const nf_nearest_job *job) {
+    int64_t mark = nf_mark(device), queries = job->queries->rows.count;
+    search s = {.job = job,
+                .kernels = nf_cpu_kernels(device),
+                .call = device->call,
+                .capacity = nf_block_capacity(device, job->queries->rows.width, job->candidates->rows.count),
+                .shortlists = nf_plan_shortlists(device, job)};
+    nf_scratch size = {0};
+    make_workspace(&s, &size);
+    nf_team team;
+    NF_TRY(nf_form_team(device, size.used, &team));
+
+    s.symmetric = (job->groups ? job->mutual : job->queries == job->candidates) && !s.call->internal.direct &&
+                  queries_that_fit(device, &s, job->groups > 0) >= queries;
+    int64_t batch = s.symmetric ? queries : queries_that_fit(device, &s, job->groups ? job->probe_count : 0);
+    if (!s.symmetric && !job->groups)
+        batch =
+            nf_min(batch, nf_max(UNGROUPED_BATCH_BYTES / nf_shortlist_bytes(&s.shortlists), MAX_TASK_ROWS));
+    batch = nf_max(batch, 1);
+    for (int64_t first = 0, kept = nf_mark(device); first < queries; first += batch) {
+        NF_TRY(search_batch(device, &s, &team, first, nf_min(batch, queries - first)));
+        nf_release(device, kept);
+    }
+    nf_release(device, mark);
+    return NF_OK;
+}

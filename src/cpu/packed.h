@@ -1,0 +1,31 @@
+/* The CPU's rounded copy of a set of rows: a summary for the bound, then an nf_coded for each row. */
+#ifndef NF_CPU_PACKED_H
+#define NF_CPU_PACKED_H
+
+#include "core/bound.h"
+#include "cpu/kernels.h"
+
+/* nf_double_key of the greatest value, over all rows, of each field of nf_bound. */
+typedef struct nf_packed {
+    int64_t norm, residual, relative, absolute;
+    _Alignas(64) char rows[];
+} nf_packed;
+
+static inline int64_t nf_coded_bytes(int64_t width) {
+    return (int64_t)sizeof(nf_coded) + nf_round_up(width, NF_RUN) * (int64_t)sizeof(int16_t);
+}
+
+static inline nf_coded *nf_coded_row(const nf_points *points, int64_t i) {
+    return (nf_coded *)(((nf_packed *)points->packed)->rows + i * nf_coded_bytes(points->rows.width));
+}
+
+/* What rows were multiplied by in all. Each row has its own step, so the scale only has to keep squares
+ * within float32. It puts the largest near the top of that range, which leaves full precision to rows that
+ * are 10^26 times smaller. Under cosine it ignores the frame's, which need not have allowed for zero rows. */
+static inline double nf_packed_scale(const nf_frame *frame) {
+    return 0x1p48 * (frame->metric == NF_COSINE ? 1 : frame->scale);
+}
+
+nf_bound nf_packed_bound(const nf_points *candidates);
+
+#endif

@@ -1,0 +1,61 @@
+/* Filling panels, and passing strips by them. */
+#include "cpu/panels.h"
+
+/* A block fits the smallest second-level cache in common use, and a strip's products a third of the first. */
+enum { BLOCK_BYTES = 416 << 10, MAX_BLOCK_COLUMNS = 512 };
+
+int64_t nf_block_capacity(const nf_device *device, int64_t width, int64_t candidates) {
+    int64_t panel = nf_cpu_kernels(device)->panel_columns;
+    int64_t bytes = nf_min(BLOCK_BYTES, nf_spare(device) / 8 / device->threads);
+    int64_t columns = nf_min(bytes / nf_coded_bytes(width), MAX_BLOCK_COLUMNS) / panel * panel;
+    return nf_max(nf_min(columns, nf_round_up(candidates, panel)), panel);
+}
+
+int64_t nf_block_length(const nf_kernels *kernels, int64_t capacity, int64_t candidates) {
+    return nf_round_up(nf_div_up(candidates, nf_div_up(candidates, capacity)), kernels->panel_columns);
+}
+
+nf_panels nf_make_panels(const nf_kernels *kernels, int64_t width, int64_t capacity, nf_scratch *scratch) {
+    nf_panels panels = {.kernels = kernels, .width = width, .capacity = capacity};
+    NF_CARVE(scratch, panels.codes, capacity * nf_round_up(width, NF_RUN));
+    NF_CARVE(scratch, panels.ids, capacity);
+    NF_CARVE(scratch, panels.steps, capacity);
+    NF_CARVE(scratch, panels.halves, capacity);
+    NF_CARVE(scratch, panels.products, kernels->strip_rows * capacity);
+    NF_CARVE(scratch, panels.hits, capacity);
+    return panels;
+}
+
+void nf_load_panels(nf_panels *panels, const nf_points *candidates, nf_span block) {
+    int64_t panel_columns = panels->kernels->panel_columns;
+    panels->count = block.count;
+    panels->padded = nf_round_up(block.count, panel_columns);
+    for (int64_t first = 0; first < block.count; first += panel_columns) {
+        const nf_coded *rows[NF_MAX_PANEL_COLUMNS];
+        for (int64_t c = first; c < first + panel_columns; c++) {
+            panels->ids[c] = nf_span_id(block, nf_min(c, block.count - 1));
+            const nf_coded *row = rows[c - first] = nf_coded_row(candidates, panels->ids[c]);
+            panels->steps[c] = row->step;
+            panels->halves[c] = c < block.count ? row->half : INFINITY;
+        }
+        panels->kernels->interleave(rows, panels->width,
+                                    panels->codes + first * nf_round_up(panels->width, NF_RUN));
+    }
+}
+
+void nf_multiply_strip(const nf_panels *panels, const nf_points *queries, nf_span rows, int64_t first,
+                       int64_t column) {
+    int64_t strip_rows = panels->kernels->strip_rows, last = rows.count - 1;
+    nf_strip strip;
+    for (int64_t r = 0; r < strip_rows; r++) {
+        strip.rows[r] = nf_coded_row(queries, nf_span_id(rows, nf_min(first + r, last)));
+        strip.next[r] = nf_coded_row(queries, nf_span_id(rows, nf_min(first + strip_rows + r, last)));
+    }
+    strip.panels = panels->codes + column * nf_round_up(panels->width, NF_RUN);
+    strip.steps = panels->steps + column;
+    strip.columns = panels->padded - column;
+    strip.width = panels->width;
+    strip.products = panels->products + column;
+    strip.pitch = panels->capacity;
+    panels->kernels->multiply(&strip);
+}

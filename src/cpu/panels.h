@@ -1,0 +1,48 @@
+/* The blocking round the register tile. A thread interleaves a block of candidates into panels, which stay in
+ * its second-level cache; strips of queries pass by, and leave their products in the first-level cache. */
+#ifndef NF_CPU_PANELS_H
+#define NF_CPU_PANELS_H
+
+#include "cpu/packed.h"
+#include "cpu/team.h"
+
+/* Rows ids[first], ids[first + 1], ...; or first, first + 1, ... where `ids` is NULL. */
+typedef struct nf_span {
+    const int32_t *ids;
+    int64_t first, count;
+} nf_span;
+
+static inline int32_t nf_span_id(nf_span span, int64_t i) {
+    return span.ids ? span.ids[span.first + i] : (int32_t)(span.first + i);
+}
+
+/* Part `i` of a span cut into parts of `length`. */
+static inline nf_span nf_span_part(nf_span span, int64_t i, int64_t length) {
+    return (nf_span){span.ids, span.first + i * length, nf_min(length, span.count - i * length)};
+}
+
+typedef struct nf_panels {
+    const nf_kernels *kernels;
+    int64_t width, capacity;
+    int64_t count, padded; /* columns, and the same in whole panels */
+    int16_t *codes;
+    int32_t *ids;          /* [count] */
+    float *steps, *halves; /* [padded] a padding column scores minus infinity */
+    float *products;       /* [strip_rows][capacity] of the last strip */
+    int32_t *hits;         /* [capacity] room for what `passing` finds */
+} nf_panels;
+
+/* The most columns that a block should have, given the cache and the memory that is spare. */
+int64_t nf_block_capacity(const nf_device *device, int64_t width, int64_t candidates);
+
+/* The length of equal blocks, in whole panels, that hold `candidates`. */
+int64_t nf_block_length(const nf_kernels *kernels, int64_t capacity, int64_t candidates);
+
+nf_panels nf_make_panels(const nf_kernels *kernels, int64_t width, int64_t capacity, nf_scratch *scratch);
+void nf_load_panels(nf_panels *panels, const nf_points *candidates, nf_span block);
+
+/* Multiplies the strip that begins at rows[first] by the columns from `column`, the first of a panel, on. */
+void nf_multiply_strip(const nf_panels *panels, const nf_points *queries, nf_span rows, int64_t first,
+                       int64_t column);
+
+#endif

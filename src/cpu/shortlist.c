@@ -1,0 +1,221 @@
+/* Offering, pruning and settling. */
+#include "cpu/shortlist.h"
+
+#include <sched.h>
+#include <stdlib.h>
+
+enum { MAX_INSERTION_SORT = 48, OPEN_TASK_QUERIES = 1024 };
+
+typedef struct shortlist {
+    int64_t query;
+    nf_shortlist_head *head;
+    float *scores;
+    int32_t *ids; /* beyond the count: -1, or a candidate that has been dealt with */
+} shortlist;
+
+static shortlist shortlist_of(const nf_shortlists *s, int64_t query) {
+    float *scores = (float *)s->entries + (query - s->first) * 2 * s->capacity;
+    return (shortlist){query, &s->heads[query - s->first], scores, (int32_t *)(scores + s->capacity)};
+}
+
+static int64_t most_neighbors(const nf_nearest_job *job) {
+    return nf_min(job->k, job->candidates->rows.count);
+}
+
+nf_shortlists nf_plan_shortlists(const nf_device *device, const nf_nearest_job *job) {
+    return (nf_shortlists){.job = job,
+                           .kernels = nf_cpu_kernels(device),
+                           .bound = nf_packed_bound(job->candidates),
+                           .capacity = nf_round_up(most_neighbors(job) * 3 / 2 + 8, NF_RUN)};
+}
+
+int64_t nf_shortlist_bytes(const nf_shortlists *s) {
+    return (int64_t)sizeof *s->heads + s->capacity * (int64_t)(sizeof(float) + sizeof(int32_t));
+}
+
+nf_rescorer nf_make_rescorer(const nf_shortlists *s, nf_scratch *scratch) {
+    nf_rescorer rescorer = {.ruler = nf_make_ruler(s->kernels, s->job->queries, s->job->candidates, scratch)};
+    NF_CARVE(scratch, rescorer.fresh, s->capacity);
+    NF_CARVE(scratch, rescorer.held, most_neighbors(s->job));
+    return rescorer;
+}
+
+/* ---- Limits ---- */
+
+static float limit_within(const nf_shortlists *s, int64_t query, float distance) {
+    if (distance == INFINITY) return -INFINITY;
+    const nf_frame *frame = &s->job->queries->frame;
+    const nf_coded *coded = nf_coded_row(s->job->queries, query);
+    return nf_score_within(&s->bound, coded->square, coded->residual,
+                           nf_frame_distance(frame->metric, nf_packed_scale(frame), distance));
+}
+
+static void raise_limit(nf_shortlist_head *head, float limit) {
+    if (limit > head->limit) __atomic_store(&head->limit, &limit, __ATOMIC_RELAXED);
+}
+
+static void open_task(void *argument, int64_t task, int worker) {
+    (void)worker;
+    const nf_shortlists *s = argument;
+    const nf_nearest_job *job = s->job;
+    for (int64_t i = task * OPEN_TASK_QUERIES; i < nf_min((task + 1) * OPEN_TASK_QUERIES, s->count); i++) {
+        shortlist list = shortlist_of(s, s->first + i);
+        float reach = job->reach ? job->reach[list.query] : INFINITY;
+        *list.head = (nf_shortlist_head){.limit = limit_within(s, list.query, reach)};
+        memset(list.ids, 0xff, (size_t)s->capacity * sizeof *list.ids);
+        for (int64_t j = 0, k = job->k; j < k; j++)
+            job->lists[list.query * k + j] = NF_NO_NEIGHBOR;
+    }
+}
+
+nf_status nf_open_shortlists(nf_device *device, nf_shortlists *s, int64_t first, int64_t count) {
+    float *entries;
+    NF_NEW(device, s->heads, count);
+    NF_NEW(device, entries, count * 2 * s->capacity);
+    s->entries = entries;
+    s->first = first;
+    s->count = count;
+    return nf_parallel(device, nf_div_up(count, OPEN_TASK_QUERIES), open_task, s);
+}
+
+static void prune(const nf_shortlists *s, shortlist list) {
+    int64_t count = list.head->count, padded = nf_round_up(count, NF_RUN);
+    if (count > s->job->k) {
+        for (int64_t i = count; i < padded; i++)
+            list.scores[i] = -INFINITY;
+        const nf_coded *coded = nf_coded_row(s->job->queries, list.query);
+        float kth = s->kernels->kth_largest(list.scores, padded, s->job->k);
+        raise_limit(list.head, nf_score_limit(&s->bound, coded->square, coded->residual, kth));
+    }
+    float limit = list.head->limit;
+    int32_t kept = 0;
+    for (int64_t i = 0; i < count; i++) {
+        float score = list.scores[i];
+        list.scores[kept] = score;
+        list.ids[kept] = list.ids[i];
+        kept += score >= limit;
+    }
+    list.head->count = kept;
+}
+
+/* ---- Settling ---- */
+
+static int compare_neighbors(const void *a, const void *b) {
+    nf_neighbor x = *(const nf_neighbor *)a, y = *(const nf_neighbor *)b;
+    return (x > y) - (x < y);
+}
+
+static void sort_neighbors(nf_neighbor *neighbors, int64_t count) {
+    if (count > MAX_INSERTION_SORT) {
+        qsort(neighbors, (size_t)count, sizeof *neighbors, compare_neighbors);
+        return;
+    }
+    /* Each newcomer passes the whole way down, so that no branch depends on a distance. */
+    for (int64_t i = 1; i < count; i++) {
+        nf_neighbor carried = neighbors[i];
+        for (int64_t j = i; j > 0; j--) {
+            nf_neighbor other = neighbors[j - 1];
+            neighbors[j] = other > carried ? other : carried;
+            carried = other > carried ? carried : other;
+        }
+        neighbors[0] = carried;
+    }
+}
+
+/* A candidate met twice is at the same distance both times, so repeats meet in the merge. */
+static void merge(nf_neighbor *list, int64_t length, nf_rescorer *rescorer, int64_t count) {
+    const nf_neighbor *fresh = rescorer->fresh, *held = rescorer->held;
+    memcpy(rescorer->held, list, (size_t)length * sizeof *list);
+    for (int64_t i = 0, f = 0, h = 0; i < length; i++) {
+        nf_neighbor a = held[h], b = f < count ? fresh[f] : NF_NO_NEIGHBOR;
+        list[i] = a < b ? a : b;
+        h += a <= b;
+        f += b <= a;
+    }
+}
+
+/* Rescores at most `capacity` distinct candidates into the query's list. */
+static void settle(const nf_shortlists *s, nf_rescorer *rescorer, int64_t query, const int32_t *ids,
+                   int64_t count) {
+    int64_t k = s->job->k, found = 0;
+    nf_neighbor *list = s->job->lists + query * k, last = list[k - 1];
+    float least = s->bound.metric == NF_DOT ? -INFINITY : 0;
+    for (int64_t i = 0; i < count; i++) {
+        if (nf_neighbor_at(least, ids[i]) >= last) continue; /* k copies of the query have lower ids */
+        double distance = nf_direct_distance(&rescorer->ruler, query, ids[i], ids[nf_min(i + 1, count - 1)]);
+        rescorer->fresh[found] = nf_neighbor_at((float)distance, ids[i]);
+        found += rescorer->fresh[found] < last;
+    }
+    if (found == 0) return;
+    sort_neighbors(rescorer->fresh, found);
+    merge(list, most_neighbors(s->job), rescorer, found);
+}
+
+static void make_room(const nf_shortlists *s, nf_rescorer *rescorer, shortlist list) {
+    prune(s, list);
+    int64_t k = s->job->k;
+    if (list.head->count <= (most_neighbors(s->job) + s->capacity) / 2) return;
+    settle(s, rescorer, list.query, list.ids, list.head->count);
+    list.head->count = 0;
+    float kth = nf_neighbor_distance(s->job->lists[list.query * k + k - 1]);
+    raise_limit(list.head, limit_within(s, list.query, kth));
+}
+
+/* ---- Offers ---- */
+
+static void lock(nf_shortlist_head *head) {
+    while (__atomic_test_and_set(&head->locked, __ATOMIC_ACQUIRE))
+        sched_yield();
+}
+
+static void unlock(nf_shortlist_head *head) {
+    __atomic_clear(&head->locked, __ATOMIC_RELEASE);
+}
+
+static bool holds(const int32_t *ids, int64_t capacity, int32_t id) {
+    int32_t found = 0;
+    for (int64_t i = 0; i < (capacity & -NF_RUN); i++)
+        found |= -(ids[i] == id);
+    return found;
+}
+
+void nf_prefetch_shortlist(const nf_shortlists *s, int64_t query) {
+    shortlist list = shortlist_of(s, query);
+    __builtin_prefetch(list.head, 1);
+    if (!s->job->groups) return; /* most visits then offer nothing */
+    for (int64_t i = 0; i < nf_min(2 * s->capacity, 8 * (int64_t)NF_RUN); i += NF_RUN)
+        __builtin_prefetch(list.scores + i, 1);
+}
+
+float nf_offer(const nf_shortlists *s, nf_rescorer *rescorer, int64_t query, const int32_t *ids,
+               const float *scores, int64_t count, float floor) {
+    shortlist list = shortlist_of(s, query);
+    nf_shortlist_head *head = list.head;
+    bool repeats = s->job->groups > 0 && s->job->probe_count > 1;
+    lock(head);
+    raise_limit(head, floor);
+    for (int64_t i = 0; i < count; i++) {
+        if (scores[i] < head->limit || (repeats && holds(list.ids, s->capacity, ids[i]))) continue;
+        list.scores[head->count] = scores[i];
+        list.ids[head->count] = ids[i];
+        if (++head->count == s->capacity) make_room(s, rescorer, list);
+    }
+    float limit = head->limit;
+    unlock(head);
+    return limit;
+}
+
+void nf_offer_direct(const nf_shortlists *s, nf_rescorer *rescorer, int64_t query, const int32_t *ids,
+                     int64_t count) {
+    nf_shortlist_head *head = shortlist_of(s, query).head;
+    lock(head);
+    for (int64_t first = 0; first < count; first += s->capacity)
+        settle(s, rescorer, query, ids + first, nf_min(s->capacity, count - first));
+    unlock(head);
+}
+
+void nf_close_shortlist(const nf_shortlists *s, nf_rescorer *rescorer, int64_t query) {
+    shortlist list = shortlist_of(s, query);
+    prune(s, list);
+    settle(s, rescorer, query, list.ids, list.head->count);
+}

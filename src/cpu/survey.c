@@ -1,0 +1,45 @@
+/* The survey: each task finds the extremes of its own rows, then folds them into the job's. */
+#include "cpu/kernels.h"
+#include "cpu/team.h"
+
+typedef struct survey {
+    const nf_survey_job *job;
+    const nf_kernels *kernels;
+    int64_t task_rows;
+} survey;
+
+static void survey_task(void *argument, int64_t task, nf_scratch scratch) {
+    const survey *s = argument;
+    const nf_survey_job *job = s->job;
+    const nf_rows *rows = &job->rows;
+    int64_t width = rows->width, end = nf_min((task + 1) * s->task_rows, rows->count);
+    double *values = nf_carve(&scratch, 0), *low = values + width, *high = low + width;
+    for (int64_t j = 0; j < width; j++) {
+        low[j] = INFINITY;
+        high[j] = -INFINITY;
+    }
+    for (int64_t i = task * s->task_rows; i < end; i++) {
+        s->kernels->widen(nf_row(rows, i), rows->type, width, 1, values,
+                          nf_row(rows, nf_min(i + 1, end - 1)));
+        if (!s->kernels->extend(values, width, low, high)) {
+            nf_atomic_min(job->bad_row, job->first + i);
+            return;
+        }
+        if (job->hashes) job->hashes[i] = s->kernels->hash(values, width);
+    }
+    /* Adding 0 turns -0 into 0, or the result would depend on which of them came first. */
+    for (int64_t j = 0; j < width; j++) {
+        nf_atomic_min(&job->low[j], nf_double_key(low[j] + 0.0));
+        nf_atomic_max(&job->high[j], nf_double_key(high[j] + 0.0));
+    }
+}
+
+nf_status nf_cpu_survey(nf_device *device, const nf_survey_job *job) {
+    int64_t mark = nf_mark(device), width = job->rows.width;
+    survey s = {job, nf_cpu_kernels(device), nf_max(4 * nf_rows_per_task(width), 16)};
+    nf_team team;
+    NF_TRY(nf_form_team(device, 3 * width * (int64_t)sizeof(double), &team));
+    NF_TRY(nf_team_run(&team, nf_div_up(job->rows.count, s.task_rows), survey_task, &s));
+    nf_release(device, mark);
+    return NF_OK;
+}

@@ -1,0 +1,41 @@
+/* Threads with scratch memory of their own: as many as the memory limit leaves room for. */
+#ifndef NF_CPU_TEAM_H
+#define NF_CPU_TEAM_H
+
+#include "core/device.h"
+
+typedef struct nf_team {
+    nf_device *device;
+    int64_t size;
+    char *scratch;
+    int64_t bytes; /* for each thread */
+} nf_team;
+
+/* Where a thread's next array goes. Laying arrays out from a NULL base only measures them. */
+typedef struct nf_scratch {
+    char *base;
+    int64_t used;
+} nf_scratch;
+
+static inline void *nf_carve(nf_scratch *scratch, int64_t bytes) {
+    char *array = scratch->base ? scratch->base + scratch->used : NULL;
+    scratch->used += nf_round_up(bytes, 64);
+    return array;
+}
+
+#define NF_CARVE(scratch, pointer, count)                                                                    \
+    ((pointer) = nf_carve(scratch, (count) * (int64_t)sizeof *(pointer)))
+
+/* Takes at most half of the spare memory from the arena, unless one thread needs more. */
+NF_CHECKED nf_status nf_form_team(nf_device *device, int64_t bytes, nf_team *team);
+
+/* Like nf_parallel. The scratch holds nothing from one task to the next. */
+typedef void (*nf_team_task)(void *argument, int64_t task, nf_scratch scratch);
+NF_CHECKED nf_status nf_team_run(const nf_team *team, int64_t count, nf_team_task task, void *argument);
+
+/* Rows per task for a pass over rows of this width, so that a task takes some tens of microseconds. */
+static inline int64_t nf_rows_per_task(int64_t width) {
+    return nf_div_up(1 << 16, width + 32);
+}
+
+#endif
