@@ -6,9 +6,9 @@
  * the two residuals of |x' - c'|, so the margin shrinks with the distance, and near neighbours are told apart
  * best. A candidate within distance d has |c'| <= |x'| + d, so a far outlier widens nobody else's margin.
  *
- * Cosine is the Euclidean case on unit rows. A zero row acts as a unit row along an axis of its own: it is
- * stored as zero, and the squared length of a unit row is added to its squared norm. Dot scores are x'.c'
- * alone. */
+ * Cosine is the Euclidean case on unit rows. A zero row acts as a unit row along an axis of its own: it
+ * normalises to zero, is centred like any row, and the squared length of a unit row is added to its squared
+ * norm. Dot scores are x'.c' alone. */
 #ifndef NF_CORE_BOUND_H
 #define NF_CORE_BOUND_H
 

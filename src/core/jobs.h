@@ -91,8 +91,7 @@ typedef struct nf_sums_job {
     int limbs;            /* 1 or 2 */
     double limb_unit;     /* steps of the second limb in one step of the first */
     int64_t centres;
-    int64_t *sums;    /* [centres][limbs][width + 1] */
-    int64_t *touched; /* [centres] set to 1 where a row came or went */
+    int64_t *sums; /* [centres][limbs][width + 1] */
 } nf_sums_job;
 
 /* Limb 0 is the nearest integer to `value`, and limb 1 holds what that leaves over. */

@@ -14,17 +14,23 @@ NF_CHECKED nf_status nf_pick(nf_call *call, const nf_source *source, const int32
 NF_CHECKED nf_status nf_sample(nf_call *call, const nf_source *source, int64_t count, uint64_t seed,
                                nf_source *sample);
 
+static inline nf_source nf_source_slice(const nf_source *source, int64_t first, int64_t count) {
+    return (nf_source){source->name, nf_slice(&source->rows, first, count), source->home};
+}
+
 /* The bytes that a row of `source` takes on the call's device once it is fetched, and once it is also packed.
  */
 int64_t nf_fetched_bytes(const nf_call *call, const nf_source *source);
-int64_t nf_point_bytes(const nf_call *call, const nf_source *source);
+int64_t nf_packed_bytes(const nf_call *call, const nf_source *source);
 
 /* Makes the call's device the home of `source`, by a copy unless it is so already. */
 NF_CHECKED nf_status nf_fetch(nf_call *call, nf_source *source);
 
-/* Passes a source through the device in chunks, each of which is copied while the one before is in use. */
+/* Passes a source through the device in chunks, each of which is copied while the one before is in use.
+ * Chunks start at multiples of NF_BLOCK_ROWS, and are sized for the visitor to allocate `visit_bytes` a row;
+ * whatever it allocates is released after it. */
 typedef nf_status (*nf_chunk_visitor)(void *argument, const nf_rows *chunk, int64_t first);
-NF_CHECKED nf_status nf_stream(nf_call *call, const nf_source *source, int64_t chunk_rows,
+NF_CHECKED nf_status nf_stream(nf_call *call, const nf_source *source, int64_t visit_bytes,
                                nf_chunk_visitor visit, void *argument);
 
 /* Where a set of rows lies. The arrays are on the host. */
@@ -37,6 +43,11 @@ typedef struct nf_extent {
 
 /* Reads every row once, and refuses NaN and infinity. `hashes` ([rows], on the call's device) may be NULL. */
 NF_CHECKED nf_status nf_survey(nf_call *call, const nf_source *source, uint64_t *hashes, nf_extent *extent);
+
+/* The farthest that a value of `column` lies from its middle. */
+static inline double nf_extent_reach(const nf_extent *extent, int64_t column) {
+    return fmax(extent->high[column] - extent->middle[column], extent->middle[column] - extent->low[column]);
+}
 
 /* Widens `extent` to hold the rows of `other` too. */
 void nf_extent_cover(nf_extent *extent, const nf_extent *other);

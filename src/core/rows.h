@@ -8,6 +8,9 @@
 #define NF_MAX_ROWS INT64_C(2147483647) /* ids are 32-bit inside the library; every offset is 64-bit */
 #define NF_MAX_WIDTH INT64_C(1048576)
 
+/* Floating-point sums over rows run over fixed blocks of this many, which no chunk or shard cuts. */
+enum { NF_BLOCK_ROWS = 256 };
+
 /* A view in one device's memory. Through `picks`, a sample or subset needs no copy. */
 typedef struct nf_rows {
     const void *data;

@@ -9,6 +9,7 @@
  * rows. The arrays are on the call's device, and NULL when no two rows are identical. */
 typedef struct nf_nodes {
     nf_source source; /* a row per node, fetched to the device if there is room */
+    nf_extent extent;
     nf_frame frame;
     int64_t rows;
     int32_t *node_of; /* [rows] */

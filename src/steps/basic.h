@@ -9,6 +9,8 @@
     X(even_starts, 65536)                                                                                    \
     X(draw_distinct, 2048)                                                                                   \
     X(gather_ids, 16384)                                                                                     \
+    X(widen_ids, 65536)                                                                                      \
+    X(column_bulk, 64)                                                                                       \
     X(convert, 16384)                                                                                        \
     X(label_keys, 16384)                                                                                     \
     X(key_starts, 1024)                                                                                      \
@@ -50,6 +52,45 @@ typedef struct nf_gather_ids_args {
 
 NF_SCALAR void nf_gather_ids(const nf_gather_ids_args *a, int64_t i) {
     a->to[i] = a->from[a->picks[i]];
+}
+
+/* Ids as the caller gets them; numbered afresh after every `period`. */
+typedef struct nf_widen_ids_args {
+    int64_t *to;
+    const int32_t *from;
+    int32_t period;
+} nf_widen_ids_args;
+
+NF_SCALAR void nf_widen_ids(const nf_widen_ids_args *a, int64_t i) {
+    a->to[i] = a->from[i] % a->period;
+}
+
+/* Column i of a sample, clamped to its third least and third greatest values: their mean, and their range. */
+typedef struct nf_column_bulk_args {
+    double *middle, *spread;
+    nf_rows rows;
+} nf_column_bulk_args;
+
+enum { NF_BULK_SAMPLE = 64 };
+
+NF_SCALAR void nf_column_bulk(const nf_column_bulk_args *a, int64_t i) {
+    double values[NF_BULK_SAMPLE];
+    for (int s = 0; s < NF_BULK_SAMPLE; s++) {
+        int64_t row = (int64_t)((nf_random(0, s) >> 32) * (uint64_t)a->rows.count >> 32);
+        values[s] = nf_value(nf_row(&a->rows, row), a->rows.type, i);
+    }
+    double low[3] = {INFINITY, INFINITY, INFINITY}, high[3] = {-INFINITY, -INFINITY, -INFINITY};
+    for (int s = 0; s < NF_BULK_SAMPLE; s++) {
+        for (int rank = 2; rank >= 0; rank--) {
+            low[rank] = fmin(low[rank], rank ? fmax(low[rank - 1], values[s]) : values[s]);
+            high[rank] = fmax(high[rank], rank ? fmin(high[rank - 1], values[s]) : values[s]);
+        }
+    }
+    double sum = 0;
+    for (int s = 0; s < NF_BULK_SAMPLE; s++)
+        sum += fmin(fmax(values[s], low[2]), high[2]) - low[2];
+    a->middle[i] = low[2] + sum / NF_BULK_SAMPLE;
+    a->spread[i] = high[2] - low[2];
 }
 
 /* Gathers rows into dense float32 or float64; i counts values. */

@@ -1,6 +1,330 @@
+/* The steps of k-means: Lloyd's update, empty clusters, inertia and seeding. */
 #ifndef NF_STEPS_KMEANS_H
 #define NF_STEPS_KMEANS_H
 
-#define NF_KMEANS_STEPS(X)
+#include "core/jobs.h"
+
+#define NF_KMEANS_STEPS(X)                                                                                   \
+    X(clamp_starts, 65536)                                                                                   \
+    X(weigh_centres, 256)                                                                                    \
+    X(move_centres, 8192)                                                                                    \
+    X(judge_shift, 256)                                                                                      \
+    X(split_centres, 8192)                                                                                   \
+    X(mark_used, 65536)                                                                                      \
+    X(block_inertia, 64)                                                                                     \
+    X(remoteness_keys, 16384)                                                                                \
+    X(rekey_by_segment, 8192)                                                                                \
+    X(take_leaders, 8192)                                                                                    \
+    X(lower_potentials, 8192)                                                                                \
+    X(draw_odds, 16384)                                                                                      \
+    X(draw_candidates, 1024)                                                                                 \
+    X(add_gains, 8192)                                                                                       \
+    X(rank_candidates, 1024)                                                                                 \
+    X(take_candidates, 8192)
+
+/* Segment starts as seen from the window of `count` positions that begins at `first`. */
+typedef struct nf_clamp_starts_args {
+    int64_t *to;
+    const int64_t *from;
+    int64_t first, count;
+} nf_clamp_starts_args;
+
+NF_SCALAR void nf_clamp_starts(const nf_clamp_starts_args *a, int64_t i) {
+    a->to[i] = nf_clamp(a->from[i] - a->first, 0, a->count);
+}
+
+/* ---- Lloyd's update ---- */
+
+/* A starved problem has an empty cluster, and waits for the host to deal with it. */
+enum { NF_RUNNING = 0, NF_STARVED = 1, NF_FINISHED = 2 };
+
+/* The whole of a problem's allowed shift, in fixed point. */
+#define NF_SHIFT_LIMIT (INT64_C(1) << 40)
+
+/* Shared by the three steps that turn sums into centres. They act on the problems whose state is `phase`. */
+typedef struct nf_update {
+    int64_t phase, problems, width, max_iter;
+    int64_t *states, *iterations; /* [problems] */
+    const double *allowed_shifts; /* [problems] */
+    const int64_t *starts;        /* [problems + 1] of the centres */
+    const int64_t *sums;          /* as in nf_sums_job, like the next four */
+    const double *origin, *units;
+    int limbs;
+    double limb_unit;
+    bool normalise;
+    double *divisors; /* [centres] a centre's weight, or its sum's length; 0 leaves it where it is */
+    int64_t *shifts;  /* [centres] */
+    void *centres;
+    nf_type type;
+} nf_update;
+
+typedef nf_update nf_weigh_centres_args, nf_move_centres_args, nf_judge_shift_args;
+
+NF_SCALAR double nf_centre_sum(const nf_update *a, int64_t centre, int64_t column) {
+    const int64_t *sum = a->sums + centre * a->limbs * (a->width + 1) + column;
+    return ((double)sum[0] + (a->limbs > 1 ? (double)sum[a->width + 1] / a->limb_unit : 0)) /
+           a->units[column];
+}
+
+NF_SCALAR void nf_weigh_centres(const nf_update *a, int64_t centre) {
+    int64_t *state = &a->states[nf_segment_of(a->starts, a->problems, centre)];
+    double divisor = nf_centre_sum(a, centre, a->width);
+    if (divisor == 0 && a->phase == NF_RUNNING) nf_atomic_swap_if(state, NF_RUNNING, NF_STARVED);
+    if (a->normalise) {
+        double squares = 0;
+        for (int64_t j = 0; j < a->width; j++) {
+            double sum = nf_centre_sum(a, centre, j);
+            squares += sum * sum;
+        }
+        divisor = sqrt(squares);
+    }
+    a->divisors[centre] = divisor;
+    a->shifts[centre] = 0;
+}
+
+/* i counts values. Squared shifts add up as shares of what is allowed, rounded up and capped just above it.
+ */
+NF_SCALAR void nf_move_centres(const nf_update *a, int64_t i) {
+    int64_t centre = i / a->width, column = i - centre * a->width;
+    int64_t problem = nf_segment_of(a->starts, a->problems, centre);
+    if (a->states[problem] != a->phase || a->divisors[centre] == 0) return;
+    double before = nf_value(a->centres, a->type, i);
+    nf_store(a->centres, a->type, i,
+             a->origin[column] + nf_centre_sum(a, centre, column) / a->divisors[centre]);
+    double shift = nf_value(a->centres, a->type, i) - before;
+    if (shift == 0 || nf_atomic_load(&a->shifts[centre]) > NF_SHIFT_LIMIT) return;
+    double share = fmin(shift * shift / a->allowed_shifts[problem], 2);
+    nf_atomic_add(&a->shifts[centre], (int64_t)ceil(share * (double)NF_SHIFT_LIMIT));
+}
+
+NF_SCALAR void nf_judge_shift(const nf_update *a, int64_t problem) {
+    if (a->states[problem] != a->phase) return;
+    int64_t shift = 0;
+    for (int64_t c = a->starts[problem]; c < a->starts[problem + 1] && shift <= NF_SHIFT_LIMIT; c++)
+        shift += a->shifts[c];
+    bool finished = ++a->iterations[problem] >= a->max_iter || shift <= NF_SHIFT_LIMIT;
+    a->states[problem] = finished ? NF_FINISHED : NF_RUNNING;
+}
+
+/* Puts the first centre of each pair just beside the second, towards one of its rows, so that the plane
+ * between them halves the second's cluster. i counts values. */
+typedef struct nf_split_centres_args {
+    void *centres;
+    nf_type type;
+    const int32_t *pairs;
+    nf_rows members;
+    const double *inverse_norms; /* of the members, under cosine */
+} nf_split_centres_args;
+
+NF_SCALAR void nf_split_centres(const nf_split_centres_args *a, int64_t i) {
+    int64_t width = a->members.width, pair = i / width, column = i % width;
+    double centre = nf_value(a->centres, a->type, a->pairs[2 * pair + 1] * width + column);
+    double member = nf_value(nf_row(&a->members, pair), a->members.type, column);
+    if (a->inverse_norms) member *= a->inverse_norms[pair];
+    nf_store(a->centres, a->type, a->pairs[2 * pair] * width + column, centre + (member - centre) / 64);
+}
+
+typedef struct nf_mark_used_args {
+    int64_t *used;
+    const int32_t *labels;
+} nf_mark_used_args;
+
+NF_SCALAR void nf_mark_used(const nf_mark_used_args *a, int64_t i) {
+    nf_atomic_max(&a->used[a->labels[i]], 1);
+}
+
+/* ---- Costs ---- */
+
+/* The rows of one part of a data set, and their direct distances to some centres. */
+typedef struct nf_costs {
+    const double *distances;
+    const float *weights;        /* may be NULL */
+    const double *inverse_norms; /* under cosine, where a distance is a square already */
+    const int64_t *starts;       /* [problems + 1] within the part */
+    int64_t problems, first, count;
+} nf_costs;
+
+NF_SCALAR double nf_cost(const nf_costs *costs, int64_t row) {
+    double distance = costs->distances[row];
+    return (costs->weights ? (double)costs->weights[row] : 1) *
+           (costs->inverse_norms ? distance : distance * distance);
+}
+
+/* No centre can bring a weightless row, or a zero row under cosine, any nearer. */
+NF_SCALAR bool nf_can_gain(const nf_costs *costs, int64_t row) {
+    return (!costs->weights || costs->weights[row] > 0) &&
+           (!costs->inverse_norms || costs->inverse_norms[row] > 0);
+}
+
+/* Sums the costs in block i of the part. What problem p has of the set's block b goes to partials[b + p]. */
+typedef struct nf_block_inertia_args {
+    double *partials;
+    nf_costs costs;
+} nf_block_inertia_args;
+
+NF_SCALAR void nf_block_inertia(const nf_block_inertia_args *a, int64_t i) {
+    const nf_costs *costs = &a->costs;
+    int64_t row = i * NF_BLOCK_ROWS, end = nf_min(row + NF_BLOCK_ROWS, costs->count);
+    for (int64_t problem = nf_segment_of(costs->starts, costs->problems, row); row < end; problem++) {
+        double sum = 0;
+        for (int64_t stop = nf_min(end, costs->starts[problem + 1]); row < stop; row++)
+            sum += nf_cost(costs, row);
+        a->partials[costs->first / NF_BLOCK_ROWS + i + problem] = sum;
+    }
+}
+
+/* ---- The best few of each problem: sort by merit, rekey, sort by problem, take the leaders ---- */
+
+/* Keys that sort the rows farthest first. */
+typedef struct nf_remoteness_keys_args {
+    nf_neighbor *keys;
+    nf_costs costs;
+} nf_remoteness_keys_args;
+
+NF_SCALAR void nf_remoteness_keys(const nf_remoteness_keys_args *a, int64_t i) {
+    a->keys[i] = nf_neighbor_at(nf_can_gain(&a->costs, i) ? -(float)a->costs.distances[i] : 0, (int32_t)i);
+}
+
+/* (the segment of key i's id, i) */
+typedef struct nf_rekey_by_segment_args {
+    uint64_t *ranks;
+    const nf_neighbor *keys;
+    const int64_t *starts;
+    int64_t segments;
+} nf_rekey_by_segment_args;
+
+NF_SCALAR void nf_rekey_by_segment(const nf_rekey_by_segment_args *a, int64_t i) {
+    a->ranks[i] =
+        nf_pair((uint32_t)nf_segment_of(a->starts, a->segments, nf_neighbor_id(a->keys[i])), (uint32_t)i);
+}
+
+typedef struct nf_take_leaders_args {
+    nf_neighbor *leaders; /* [segments][each] */
+    const nf_neighbor *keys;
+    const uint64_t *ranks; /* NULL where there is one segment */
+    const int64_t *starts;
+    int64_t each;
+} nf_take_leaders_args;
+
+NF_SCALAR void nf_take_leaders(const nf_take_leaders_args *a, int64_t i) {
+    int64_t segment = i / a->each, place = a->starts[segment] + i % a->each;
+    if (place >= a->starts[segment + 1])
+        a->leaders[i] = NF_NO_NEIGHBOR;
+    else
+        a->leaders[i] = a->keys[a->ranks ? (uint32_t)a->ranks[place] : place];
+}
+
+/* ---- Seeding. A row's potential is its cost at the nearest centre so far. ---- */
+
+typedef struct nf_seeding {
+    double *potentials; /* [rows] */
+    int64_t *greatest;  /* [problems] nf_double_key of the greatest potential */
+    int64_t *odds;      /* [rows + 1] potentials in fixed point, then their running sum */
+    int64_t rows_each;  /* per problem */
+} nf_seeding;
+
+/* A potential as a share of its problem's greatest, out of 2^30. */
+NF_SCALAR int64_t nf_fixed_potential(const nf_seeding *seeding, int64_t row, double potential) {
+    if (potential <= 0) return 0;
+    return (int64_t)ceil(potential / nf_key_double(seeding->greatest[row / seeding->rows_each]) * 0x1p30);
+}
+
+/* Without distances, every row starts with its weight as its potential. */
+typedef struct nf_lower_potentials_args {
+    nf_seeding seeding;
+    nf_costs costs;
+    bool replace;
+} nf_lower_potentials_args;
+
+NF_SCALAR void nf_lower_potentials(const nf_lower_potentials_args *a, int64_t i) {
+    const nf_costs *costs = &a->costs;
+    int64_t row = costs->first + i;
+    double cost = 0;
+    if (nf_can_gain(costs, i))
+        cost = costs->distances ? nf_cost(costs, i) : costs->weights ? costs->weights[i] : 1;
+    if (!a->replace) cost = fmin(cost, a->seeding.potentials[row]);
+    a->seeding.potentials[row] = cost;
+    nf_atomic_max(&a->seeding.greatest[row / a->seeding.rows_each], nf_double_key(cost));
+}
+
+typedef nf_seeding nf_draw_odds_args;
+
+NF_SCALAR void nf_draw_odds(const nf_seeding *a, int64_t row) {
+    a->odds[row] = nf_fixed_potential(a, row, a->potentials[row]);
+}
+
+/* `each` rows of every problem, with odds in proportion to their potentials. */
+typedef struct nf_draw_candidates_args {
+    int32_t *picks, *problem_of;
+    nf_seeding seeding;
+    int64_t each;
+    uint64_t seed;
+} nf_draw_candidates_args;
+
+NF_SCALAR void nf_draw_candidates(const nf_draw_candidates_args *a, int64_t i) {
+    int64_t problem = i / a->each, rows = a->seeding.rows_each;
+    const int64_t *odds = a->seeding.odds + problem * rows;
+    uint64_t total = (uint64_t)(odds[rows] - odds[0]), draw = nf_random(a->seed, (uint64_t)(i % a->each));
+    int64_t row = total ? nf_segment_of(odds, rows, odds[0] + (int64_t)(draw % total))
+                        : (int64_t)(draw % (uint64_t)rows);
+    a->picks[i] = (int32_t)(problem * rows + row);
+    a->problem_of[i] = (int32_t)problem;
+}
+
+/* Credits each row's nearest candidate with the potential that it would remove. */
+typedef struct nf_add_gains_args {
+    int64_t *gains;
+    const int32_t *labels;
+    nf_seeding seeding;
+    nf_costs costs;
+} nf_add_gains_args;
+
+NF_SCALAR void nf_add_gains(const nf_add_gains_args *a, int64_t i) {
+    int64_t row = a->costs.first + i;
+    int64_t gain = nf_fixed_potential(&a->seeding, row, a->seeding.potentials[row] - nf_cost(&a->costs, i));
+    if (gain) nf_atomic_add(&a->gains[a->labels[i]], gain);
+}
+
+/* Keys that sort candidates best first. A gain shrinks as the candidate's potential would if the nearest
+ * better candidate became a centre, so that one round does not put two centres where one is needed. */
+typedef struct nf_rank_candidates_args {
+    nf_neighbor *keys;
+    const int64_t *gains;
+    const nf_neighbor *rivals; /* [candidates][rival_count], nearest first */
+    int64_t rival_count;
+    const int32_t *picks;
+    const double *potentials;
+    const float *weights;
+    bool cosine;
+} nf_rank_candidates_args;
+
+NF_SCALAR void nf_rank_candidates(const nf_rank_candidates_args *a, int64_t i) {
+    double gain = (double)a->gains[i];
+    for (int64_t r = 0; r < a->rival_count && gain > 0; r++) {
+        nf_neighbor rival = a->rivals[i * a->rival_count + r];
+        int32_t id = nf_neighbor_id(rival), row = a->picks[i];
+        if (id < 0 || a->gains[id] < a->gains[i] || (a->gains[id] == a->gains[i] && id >= i)) continue;
+        double distance = nf_neighbor_distance(rival);
+        double cost =
+            (a->weights ? (double)a->weights[row] : 1) * (a->cosine ? distance : distance * distance);
+        gain *= fmin(cost / a->potentials[row], 1);
+        break;
+    }
+    a->keys[i] = nf_neighbor_at(-(float)gain, (int32_t)i);
+}
+
+/* Records the rows of the `each` leading candidates of every problem as its next centres. */
+typedef struct nf_take_candidates_args {
+    int32_t *taken;             /* [problems][each] */
+    int32_t *chosen;            /* [problems][clusters] */
+    const nf_neighbor *leaders; /* NULL takes every candidate */
+    const int32_t *picks;
+    int64_t each, clusters, so_far;
+} nf_take_candidates_args;
+
+NF_SCALAR void nf_take_candidates(const nf_take_candidates_args *a, int64_t i) {
+    a->taken[i] = a->picks[a->leaders ? nf_neighbor_id(a->leaders[i]) : i];
+    a->chosen[i / a->each * a->clusters + a->so_far + i % a->each] = a->taken[i];
+}
 
 #endif

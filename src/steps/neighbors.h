@@ -1,6 +1,243 @@
+/* The steps of neighbour search: lists, identical rows, and the spill into cells. */
 #ifndef NF_STEPS_NEIGHBORS_H
 #define NF_STEPS_NEIGHBORS_H
 
-#define NF_NEIGHBORS_STEPS(X)
+#include "core/jobs.h"
+
+#define NF_NEIGHBORS_STEPS(X)                                                                                \
+    X(clear_lists, 65536)                                                                                    \
+    X(merge, 512)                                                                                            \
+    X(list_reach, 16384)                                                                                     \
+    X(list_ids, 16384)                                                                                       \
+    X(copy_lists, 16384)                                                                                     \
+    X(split_lists, 16384)                                                                                    \
+    X(flag_short_lists, 16384)                                                                               \
+    X(keep_flagged, 16384)                                                                                   \
+    X(claim_hashes, 4096)                                                                                    \
+    X(find_originals, 1024)                                                                                  \
+    X(number_nodes, 16384)                                                                                   \
+    X(expand_lists, 512)                                                                                     \
+    X(spill, 4096)
+
+/* ---- Lists: k neighbours in ascending order ---- */
+
+typedef struct nf_clear_lists_args {
+    nf_neighbor *lists;
+} nf_clear_lists_args;
+
+NF_SCALAR void nf_clear_lists(const nf_clear_lists_args *a, int64_t i) {
+    a->lists[i] = NF_NO_NEIGHBOR;
+}
+
+/* Keeps the k least of a list and of what was found for it, each id once. Distances depend on the pair alone,
+ * so merging is associative, commutative and idempotent: batches may come in any order, or twice. */
+typedef struct nf_merge_args {
+    nf_neighbor *lists;
+    const nf_neighbor *found;
+    int64_t k;
+    int64_t first_id; /* is added to the ids found */
+} nf_merge_args;
+
+NF_SCALAR nf_neighbor nf_renumbered(const nf_merge_args *a, nf_neighbor found) {
+    return found == NF_NO_NEIGHBOR ? found : found + (uint64_t)a->first_id;
+}
+
+NF_SCALAR void nf_merge(const nf_merge_args *a, int64_t i) {
+    nf_neighbor *list = a->lists + i * a->k;
+    const nf_neighbor *found = a->found + i * a->k;
+    /* Count what each side contributes, then merge in place from the back. */
+    int64_t kept = 0, taken = 0;
+    for (int64_t n = 0; n < a->k; n++) {
+        nf_neighbor old = list[kept], fresh = nf_renumbered(a, found[taken]);
+        kept += old <= fresh;
+        taken += fresh <= old;
+    }
+    for (int64_t n = a->k - 1; taken > 0; n--) {
+        nf_neighbor old = kept ? list[kept - 1] : 0, fresh = nf_renumbered(a, found[taken - 1]);
+        list[n] = old > fresh ? old : fresh;
+        kept -= old >= fresh;
+        taken -= fresh >= old;
+    }
+}
+
+typedef struct nf_list_reach_args {
+    float *reach;
+    const nf_neighbor *lists;
+    int64_t k;
+} nf_list_reach_args;
+
+NF_SCALAR void nf_list_reach(const nf_list_reach_args *a, int64_t i) {
+    a->reach[i] = nf_neighbor_distance(a->lists[(i + 1) * a->k - 1]);
+}
+
+/* The ids in the lists, a missing one standing as row 0. */
+typedef struct nf_list_ids_args {
+    int32_t *ids;
+    const nf_neighbor *lists;
+} nf_list_ids_args;
+
+NF_SCALAR void nf_list_ids(const nf_list_ids_args *a, int64_t i) {
+    a->ids[i] = (int32_t)nf_max(nf_neighbor_id(a->lists[i]), 0);
+}
+
+/* Gathers or scatters whole lists; i counts entries. */
+typedef struct nf_copy_lists_args {
+    nf_neighbor *to;
+    const nf_neighbor *from;
+    const int32_t *to_rows, *from_rows; /* NULL for all, in order */
+    int64_t k;
+} nf_copy_lists_args;
+
+NF_SCALAR void nf_copy_lists(const nf_copy_lists_args *a, int64_t i) {
+    int64_t row = i / a->k, entry = i % a->k;
+    a->to[(a->to_rows ? a->to_rows[row] : row) * a->k + entry] =
+        a->from[(a->from_rows ? a->from_rows[row] : row) * a->k + entry];
+}
+
+/* Lists of k as the caller gets them, padded to `columns`; i counts the caller's entries. */
+typedef struct nf_split_lists_args {
+    float *distances;
+    int64_t *ids;
+    const nf_neighbor *lists;
+    int64_t k, columns;
+} nf_split_lists_args;
+
+NF_SCALAR void nf_split_lists(const nf_split_lists_args *a, int64_t i) {
+    int64_t row = i / a->columns, entry = i - row * a->columns;
+    nf_neighbor neighbor = entry < a->k ? a->lists[row * a->k + entry] : NF_NO_NEIGHBOR;
+    a->distances[i] = nf_neighbor_distance(neighbor);
+    a->ids[i] = nf_neighbor_id(neighbor);
+}
+
+typedef struct nf_flag_short_lists_args {
+    int64_t *flags;
+    const nf_neighbor *lists;
+    int64_t k;
+} nf_flag_short_lists_args;
+
+NF_SCALAR void nf_flag_short_lists(const nf_flag_short_lists_args *a, int64_t i) {
+    a->flags[i] = a->lists[(i + 1) * a->k - 1] == NF_NO_NEIGHBOR;
+}
+
+/* Lists the flagged rows, given the flags' prefix sums. */
+typedef struct nf_keep_flagged_args {
+    int32_t *rows;
+    const int64_t *places;
+} nf_keep_flagged_args;
+
+NF_SCALAR void nf_keep_flagged(const nf_keep_flagged_args *a, int64_t i) {
+    if (a->places[i + 1] > a->places[i]) a->rows[a->places[i]] = (int32_t)i;
+}
+
+/* ---- Identical rows ---- */
+
+/* An open-addressed table in which each hash has one slot, holding the least row with that hash. */
+typedef struct nf_hash_table {
+    int64_t *slots; /* -1 where free */
+    int64_t size;
+    const uint64_t *hashes;
+} nf_hash_table;
+
+typedef nf_hash_table nf_claim_hashes_args;
+
+NF_SCALAR int64_t *nf_slot_of(const nf_hash_table *table, int64_t row) {
+    uint64_t hash = table->hashes[row];
+    for (int64_t place = (int64_t)(hash % (uint64_t)table->size);; place = (place + 1) % table->size) {
+        int64_t holder = nf_atomic_load(&table->slots[place]);
+        if (holder < 0) holder = nf_atomic_swap_if(&table->slots[place], -1, row);
+        if (holder < 0 || table->hashes[holder] == hash) return &table->slots[place];
+    }
+}
+
+NF_SCALAR void nf_claim_hashes(const nf_hash_table *table, int64_t row) {
+    nf_atomic_min(nf_slot_of(table, row), row);
+}
+
+/* A row's original is the first row that equals it. A mere collision of hashes leaves it its own. */
+typedef struct nf_find_originals_args {
+    int32_t *originals;
+    int64_t *flags; /* 1 for a row that is its own */
+    nf_hash_table table;
+    nf_rows rows;
+} nf_find_originals_args;
+
+NF_SCALAR void nf_find_originals(const nf_find_originals_args *a, int64_t i) {
+    int64_t original = *nf_slot_of(&a->table, i);
+    const void *row = nf_row(&a->rows, i), *other = nf_row(&a->rows, original);
+    for (int64_t j = 0; j < a->rows.width && original != i; j++)
+        if (nf_value(row, a->rows.type, j) != nf_value(other, a->rows.type, j)) original = i;
+    a->originals[i] = (int32_t)original;
+    a->flags[i] = original == i;
+}
+
+typedef struct nf_number_nodes_args {
+    int32_t *node_of;
+    const int32_t *originals;
+    const int64_t *places;
+} nf_number_nodes_args;
+
+NF_SCALAR void nf_number_nodes(const nf_number_nodes_args *a, int64_t i) {
+    a->node_of[i] = (int32_t)a->places[a->originals[i]];
+}
+
+/* The list of row first + i, from its node's: every node stands for all its rows, and the row itself is left
+ * out. */
+typedef struct nf_expand_lists_args {
+    nf_neighbor *lists; /* [count][k] */
+    const nf_neighbor *node_lists;
+    int64_t k, node_k, first;
+    const int32_t *node_of, *copies; /* NULL where rows are nodes */
+    const int64_t *copy_starts;
+    const float *own_distances; /* [count] puts each row first in its list, at this distance; may be NULL */
+} nf_expand_lists_args;
+
+NF_SCALAR void nf_expand_lists(const nf_expand_lists_args *a, int64_t i) {
+    int64_t row = a->first + i, k = a->k, length = 0;
+    nf_neighbor *list = a->lists + i * k;
+    if (a->own_distances) {
+        *list++ = nf_neighbor_at(a->own_distances[i], (int32_t)row);
+        k--;
+    }
+    const nf_neighbor *nodes = a->node_lists + (a->node_of ? a->node_of[row] : row) * a->node_k;
+    for (int64_t n = 0; k > 0 && n < a->node_k && nodes[n] != NF_NO_NEIGHBOR; n++) {
+        int32_t node = nf_neighbor_id(nodes[n]);
+        int64_t copy = a->copies ? a->copy_starts[node] : node;
+        for (int64_t end = a->copies ? a->copy_starts[node + 1] : node + 1; copy < end; copy++) {
+            int32_t id = a->copies ? a->copies[copy] : node;
+            nf_neighbor entry = nf_pair((uint32_t)(nodes[n] >> 32), (uint32_t)id);
+            if (id == row) continue;
+            if (length == k && entry > list[k - 1]) break;
+            int64_t place = length < k ? length++ : k - 1; /* it moves only past nodes at the same distance */
+            for (; place > 0 && list[place - 1] > entry; place--)
+                list[place] = list[place - 1];
+            list[place] = entry;
+        }
+    }
+    for (; length < k; length++)
+        list[length] = NF_NO_NEIGHBOR;
+}
+
+/* ---- Cells ---- */
+
+/* How much farther than its nearest cell a row's cell of this rank is, as a share of that distance. */
+NF_SCALAR float nf_excess(const nf_neighbor *cells, int64_t rank) {
+    float nearest = nf_neighbor_distance(cells[0]), distance = nf_neighbor_distance(cells[rank]);
+    return distance == nearest ? 0 : distance / nearest - 1;
+}
+
+/* A row joins those of its `overlap` nearest cells whose excess is within the margin; i counts entries. */
+typedef struct nf_spill_args {
+    int32_t *probes;
+    int32_t *cell_of;
+    const nf_neighbor *cells;
+    int64_t overlap;
+    float margin;
+} nf_spill_args;
+
+NF_SCALAR void nf_spill(const nf_spill_args *a, int64_t i) {
+    int64_t rank = i % a->overlap;
+    a->probes[i] = nf_excess(a->cells + i - rank, rank) <= a->margin ? nf_neighbor_id(a->cells[i]) : -1;
+    if (rank == 0) a->cell_of[i / a->overlap] = a->probes[i];
+}
 
 #endif

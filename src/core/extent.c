@@ -1,0 +1,119 @@
+/* Where a set of rows lies, and the frame in which it is rounded. */
+#include "core/points.h"
+
+#include "steps/steps.h"
+
+#include <float.h>
+
+/* ---- The survey ---- */
+
+typedef struct surveyor {
+    nf_device *device;
+    nf_survey_job job;
+} surveyor;
+
+static nf_status survey_chunk(void *argument, const nf_rows *chunk, int64_t first) {
+    const surveyor *self = argument;
+    nf_survey_job job = self->job;
+    job.rows = *chunk;
+    job.first = first;
+    if (job.hashes) job.hashes += first;
+    return self->device->table->survey(self->device, &job);
+}
+
+/* Moved to a grid of 1/32 to 1/64 of the spread, a middle leaves whole numbers whole, and so rounded exactly.
+ */
+static double on_coarse_grid(double middle, double spread) {
+    if (!(spread > 0 && isfinite(spread))) return middle;
+    double grid = ldexp(1, ilogb(spread) - 5);
+    return grid > 0 ? rint(middle / grid) * grid : middle;
+}
+
+nf_status nf_survey(nf_call *call, const nf_source *source, uint64_t *hashes, nf_extent *extent) {
+    nf_device *device = call->device;
+    int64_t width = source->rows.width, words = 4 * width + 1;
+    double *values;
+    NF_NEW(call->host, values, words);
+    *extent = (nf_extent){width, values, values + width, values + 2 * width, values + 3 * width};
+
+    /* One buffer, laid out like `values` and then the bad row, makes one copy each way. */
+    int64_t host_mark = nf_mark(call->host), mark = nf_mark(device), *keys, *found;
+    NF_NEW(call->host, keys, words);
+    NF_NEW(device, found, words);
+    for (int64_t i = 0; i < words; i++)
+        keys[i] = i / width == 1 ? INT64_MIN : INT64_MAX;
+    NF_COPY(device, found, keys, words);
+    surveyor self = {device, {.low = found, .high = found + width, .bad_row = found + 4 * width}};
+    self.job.hashes = hashes;
+    NF_TRY(nf_stream(call, source, 0, survey_chunk, &self));
+    double *bulk = source->home == device ? (double *)(found + 2 * width) : extent->middle;
+    NF_EACH(source->home, column_bulk, width, .middle = bulk, .spread = bulk + width, .rows = source->rows);
+    NF_COPY(device, keys, found, words);
+
+    NF_REQUIRE(call, keys[4 * width] == INT64_MAX, "row %lld of %s holds NaN or infinity",
+               (long long)keys[4 * width], source->name);
+    if (source->home == device) memcpy(extent->middle, keys + 2 * width, 2 * (size_t)width * sizeof *keys);
+    for (int64_t j = 0; j < width; j++) {
+        extent->low[j] = nf_key_double(keys[j]);
+        extent->high[j] = nf_key_double(keys[width + j]);
+        extent->middle[j] = on_coarse_grid(extent->middle[j], extent->spread[j]);
+    }
+    nf_release(device, mark);
+    nf_release(call->host, host_mark);
+    return NF_OK;
+}
+
+void nf_extent_cover(nf_extent *extent, const nf_extent *other) {
+    for (int64_t j = 0; j < extent->width; j++) {
+        extent->low[j] = fmin(extent->low[j], other->low[j]);
+        extent->high[j] = fmax(extent->high[j], other->high[j]);
+    }
+}
+
+/* ---- The frame ---- */
+
+static double magnitude(const nf_extent *extent, int64_t column) {
+    return fmax(fabs(extent->low[column]), fabs(extent->high[column]));
+}
+
+static nf_status check_magnitudes(nf_call *call, const nf_extent *extent, nf_metric metric) {
+    double largest = 0, squares = 0;
+    for (int64_t j = 0; j < extent->width; j++) {
+        double size = metric == NF_EUCLIDEAN ? extent->high[j] - extent->low[j] : magnitude(extent, j);
+        largest = fmax(largest, size);
+        squares += size * size;
+    }
+    /* Cosine only has to square the values in float64. The others must return float32, with digits to spare.
+     */
+    double farthest = metric == NF_EUCLIDEAN ? sqrt(squares) : squares;
+    double most = metric == NF_COSINE ? 1e300 : FLT_MAX, least = metric == NF_COSINE ? 1e-250 : 1e-30;
+    NF_REQUIRE(call, largest == 0 || (farthest >= least && farthest <= most),
+               "the values %s %.3g, too %s for their distances to be computed: rescale them",
+               metric == NF_EUCLIDEAN ? "span" : "reach", largest, largest > 1 ? "much" : "little");
+    return NF_OK;
+}
+
+/* Roughly the length of a typical row: a normal sample's bulk spans about 3.5 deviations. */
+static double typical_length(const nf_extent *extent) {
+    double squares = 0;
+    for (int64_t j = 0; j < extent->width; j++)
+        squares += pow(extent->middle[j], 2) + pow(extent->spread[j] / 3.5, 2);
+    return sqrt(squares);
+}
+
+nf_status nf_choose_frame(nf_call *call, const nf_extent *extent, nf_metric metric, nf_frame *frame) {
+    NF_TRY(check_magnitudes(call, extent, metric));
+    double *origin, *on_device, reach = 0;
+    NF_NEW(call->host, origin, extent->width);
+    NF_NEW(call->device, on_device, extent->width);
+    double length = metric == NF_COSINE ? typical_length(extent) : 1;
+    for (int64_t j = 0; j < extent->width; j++) {
+        origin[j] = metric == NF_DOT || length == 0 ? 0 : extent->middle[j] / length;
+        reach = fmax(reach, metric == NF_EUCLIDEAN ? nf_extent_reach(extent, j)
+                            : metric == NF_DOT     ? magnitude(extent, j)
+                                                   : 1 + fabs(origin[j]));
+    }
+    NF_COPY(call->device, on_device, origin, extent->width);
+    *frame = (nf_frame){metric, on_device, reach > 0 ? ldexp(1, -ilogb(reach) - 1) : 1};
+    return NF_OK;
+}

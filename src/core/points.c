@@ -1,0 +1,116 @@
+/* Getting rows to the device: picking, fetching, streaming and packing. */
+#include "core/points.h"
+
+#include "steps/steps.h"
+
+/* Large enough to hide a chunk's launches behind its copy, small enough that the first copy is a short wait.
+ */
+static const int64_t CHUNK_BYTES = INT64_C(64) << 20;
+
+nf_status nf_pick(nf_call *call, const nf_source *source, const int32_t *picks, int64_t count,
+                  nf_source *picked) {
+    nf_device *home = source->home;
+    if (home != call->device) {
+        int32_t *at_home;
+        NF_NEW(home, at_home, count);
+        NF_COPY(call->device, at_home, picks, count);
+        picks = at_home;
+    }
+    if (source->rows.picks) {
+        int32_t *composed;
+        NF_NEW(home, composed, count);
+        NF_EACH(home, gather_ids, count, .to = composed, .from = source->rows.picks, .picks = picks);
+        picks = composed;
+    }
+    *picked = *source;
+    picked->rows.picks = picks;
+    picked->rows.count = count;
+    return NF_OK;
+}
+
+nf_status nf_sample(nf_call *call, const nf_source *source, int64_t count, uint64_t seed, nf_source *sample) {
+    int32_t *picks;
+    NF_NEW(call->device, picks, count);
+    NF_EACH(call->device, draw_distinct, count, .picks = picks, .draws = count,
+            .population = source->rows.count, .seed = seed);
+    return nf_pick(call, source, picks, count, sample);
+}
+
+int64_t nf_fetched_bytes(const nf_call *call, const nf_source *source) {
+    return source->home == call->device ? 0 : nf_row_bytes(&source->rows);
+}
+
+int64_t nf_packed_bytes(const nf_call *call, const nf_source *source) {
+    int64_t block = call->device->table->packed_bytes(NF_BLOCK_ROWS, source->rows.width);
+    return nf_div_up(block, NF_BLOCK_ROWS) + (int64_t)sizeof(double);
+}
+
+nf_status nf_fetch(nf_call *call, nf_source *source) {
+    nf_device *device = call->device;
+    if (source->home == device) return NF_OK;
+    const nf_rows *rows = &source->rows;
+    char *copy;
+    NF_NEW(device, copy, rows->count * nf_row_bytes(rows));
+    NF_DO(device, vacate, 0);
+    NF_DO(device, upload, 0, copy, rows);
+    NF_DO(device, arrive, 0);
+    source->rows = nf_dense_rows(copy, rows->type, rows->count, rows->width);
+    source->home = device;
+    return NF_OK;
+}
+
+/* Chunks take half of what is spare; the rest is left for the operations' own scratch. */
+static int64_t rows_per_chunk(const nf_call *call, const nf_source *source, int64_t visit_bytes) {
+    int64_t fetched = nf_fetched_bytes(call, source);
+    int64_t rows = nf_spare(call->device) / 2 / nf_max(NF_UPLOAD_SLOTS * fetched + visit_bytes, 1);
+    if (fetched) rows = nf_min(rows, CHUNK_BYTES / fetched);
+    return nf_min(nf_max(rows / NF_BLOCK_ROWS, 1) * NF_BLOCK_ROWS, source->rows.count);
+}
+
+nf_status nf_stream(nf_call *call, const nf_source *source, int64_t visit_bytes, nf_chunk_visitor visit,
+                    void *argument) {
+    nf_device *device = call->device;
+    const nf_rows *rows = &source->rows;
+    int64_t step = rows_per_chunk(call, source, visit_bytes), start = nf_mark(device);
+    bool uploading = source->home != device;
+    char *buffers[NF_UPLOAD_SLOTS];
+    for (int slot = 0; uploading && slot < NF_UPLOAD_SLOTS; slot++) {
+        NF_NEW(device, buffers[slot], step * nf_row_bytes(rows));
+        NF_DO(device, vacate, slot);
+    }
+    int64_t mark = nf_mark(device);
+    for (int64_t first = 0; first < rows->count; first += step) {
+        nf_rows chunk = nf_slice(rows, first, nf_min(step, rows->count - first));
+        int slot = (int)(first / step % NF_UPLOAD_SLOTS);
+        if (uploading) {
+            NF_DO(device, upload, slot, buffers[slot], &chunk);
+            NF_DO(device, arrive, slot);
+            chunk = nf_dense_rows(buffers[slot], chunk.type, chunk.count, chunk.width);
+        }
+        NF_TRY(visit(argument, &chunk, first));
+        if (uploading) NF_DO(device, vacate, slot);
+        nf_release(device, mark);
+        NF_TRY(nf_poll(call));
+    }
+    nf_release(device, start);
+    return NF_OK;
+}
+
+static nf_status make_points(nf_device *device, const nf_rows *rows, const nf_frame *frame, bool packed,
+                             nf_points *points) {
+    *points = (nf_points){.rows = *rows, .frame = *frame};
+    if (frame->metric == NF_COSINE) NF_NEW(device, points->inverse_norms, rows->count);
+    if (packed) {
+        points->packed = nf_allocate(device, device->table->packed_bytes(rows->count, rows->width));
+        if (!points->packed) return NF_NO_MEMORY;
+    }
+    return points->packed || points->inverse_norms ? device->table->pack(device, points) : NF_OK;
+}
+
+nf_status nf_pack(nf_call *call, const nf_rows *rows, const nf_frame *frame, nf_points *points) {
+    return make_points(call->device, rows, frame, true, points);
+}
+
+nf_status nf_measure(nf_call *call, const nf_rows *rows, const nf_frame *frame, nf_points *points) {
+    return make_points(call->device, rows, frame, false, points);
+}

@@ -1,0 +1,54 @@
+/* Making and placing sets of centres, and choosing the best few rows of each problem for them. */
+#include "kmeans/kmeans.h"
+
+nf_status nf_new_centres(nf_call *call, const nf_dataset *set, int64_t count, nf_type type,
+                         nf_centres *centres) {
+    nf_device *device = call->device;
+    nf_rows rows = nf_dense_rows(NULL, type, count, set->source.rows.width);
+    char *values, *packed;
+    NF_NEW(device, values, count * rows.pitch);
+    NF_NEW(device, packed, device->table->packed_bytes(count, rows.width));
+    rows.data = values;
+    *centres = (nf_centres){{.rows = rows, .frame = set->frame, .packed = packed}, NULL};
+    if (set->frame.metric == NF_COSINE) NF_NEW(device, centres->points.inverse_norms, count);
+    return nf_make_even_starts(device, set->problems, count / set->problems, &centres->starts);
+}
+
+nf_status nf_set_centres(nf_call *call, const nf_source *source, const nf_centres *centres) {
+    nf_device *device = call->device;
+    const nf_rows *rows = &centres->points.rows;
+    int64_t mark = nf_mark(device);
+    nf_source fetched = *source;
+    NF_TRY(nf_fetch(call, &fetched));
+    NF_EACH(device, convert, rows->count * rows->width, .to = (void *)rows->data, .type = rows->type,
+            .from = fetched.rows);
+    nf_release(device, mark);
+    return device->table->pack(device, &centres->points);
+}
+
+nf_status nf_pick_centres(nf_call *call, const nf_dataset *set, const int32_t *picks,
+                          const nf_centres *centres) {
+    int64_t mark = nf_mark(call->device);
+    nf_source picked;
+    NF_TRY(nf_pick(call, &set->source, picks, centres->points.rows.count, &picked));
+    NF_TRY(nf_set_centres(call, &picked, centres));
+    nf_release(call->device, mark);
+    return NF_OK;
+}
+
+nf_status nf_least_per_segment(nf_device *device, nf_neighbor *keys, int64_t count, const int64_t *starts,
+                               int64_t segments, int64_t each, nf_neighbor *leaders) {
+    int64_t mark = nf_mark(device);
+    uint64_t *ranks = NULL;
+    NF_DO(device, sort, keys, count, 32, 64);
+    if (segments > 1) {
+        NF_NEW(device, ranks, count);
+        NF_EACH(device, rekey_by_segment, count, .ranks = ranks, .keys = keys, .starts = starts,
+                .segments = segments);
+        NF_DO(device, sort, ranks, count, 32, 32 + nf_bits_for(segments));
+    }
+    NF_EACH(device, take_leaders, segments * each, .leaders = leaders, .keys = keys, .ranks = ranks,
+            .starts = starts, .each = each);
+    nf_release(device, mark);
+    return NF_OK;
+}

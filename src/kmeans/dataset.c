@@ -1,0 +1,140 @@
+/* The rows of a k-means job: resident as far as memory allows, streamed beyond, and seen as parts either way.
+ */
+#include "kmeans/kmeans.h"
+
+/* A row's labels, and the most that a pass allocates for it: distances, sort keys and the operations' queues.
+ */
+enum { WORKING_BYTES_PER_ROW = 64 };
+
+static int64_t bytes_per_row(const nf_call *call, const nf_source *source) {
+    return nf_packed_bytes(call, source) + WORKING_BYTES_PER_ROW;
+}
+
+/* An eighth of the memory is kept for streaming and seeding, beside two sets of two-limb sums. */
+static int64_t rows_that_fit(const nf_call *call, const nf_source *source, int64_t centres) {
+    int64_t sums = 4 * centres * (source->rows.width + 2) * (int64_t)sizeof(int64_t);
+    int64_t room = nf_spare(call->device) / 8 * 7 - sums;
+    int64_t rows = nf_max(room, 0) / (nf_fetched_bytes(call, source) + bytes_per_row(call, source));
+    return rows >= source->rows.count ? source->rows.count : rows / NF_BLOCK_ROWS * NF_BLOCK_ROWS;
+}
+
+nf_status nf_fetch_if_room(nf_call *call, nf_source *source, int64_t centres) {
+    return rows_that_fit(call, source, centres) == source->rows.count ? nf_fetch(call, source) : NF_OK;
+}
+
+nf_status nf_make_even_starts(nf_device *device, int64_t segments, int64_t length, const int64_t **starts) {
+    int64_t *even;
+    NF_NEW(device, even, segments + 1);
+    NF_EACH(device, even_starts, segments + 1, .starts = even, .length = length, .count = segments * length);
+    *starts = even;
+    return NF_OK;
+}
+
+static nf_status make_part(nf_call *call, const nf_dataset *set, const nf_rows *rows, int64_t first,
+                           nf_part *part) {
+    nf_device *device = call->device;
+    *part = (nf_part){
+        .first = first, .starts = set->starts, .weights = set->weights ? set->weights + first : NULL};
+    if (rows->count < set->source.rows.count) {
+        int64_t *starts;
+        NF_NEW(device, starts, set->problems + 1);
+        NF_EACH(device, clamp_starts, set->problems + 1, .to = starts, .from = set->starts, .first = first,
+                .count = rows->count);
+        part->starts = starts;
+    }
+    NF_NEW_FILLED(device, part->labels, rows->count, 0xff);
+    return nf_pack(call, rows, &set->frame, &part->points);
+}
+
+nf_status nf_load_dataset(nf_call *call, nf_dataset *set, int64_t centres) {
+    if (set->resident.resident) return NF_OK;
+    if (!set->starts)
+        NF_TRY(nf_make_even_starts(call->device, set->problems, set->source.rows.count / set->problems,
+                                   &set->starts));
+    nf_source kept = nf_source_slice(&set->source, 0, rows_that_fit(call, &set->source, centres));
+    if (kept.rows.count == 0) return NF_OK;
+    NF_TRY(nf_fetch(call, &kept));
+    if (kept.rows.count == set->source.rows.count) set->source = kept;
+    NF_TRY(make_part(call, set, &kept.rows, 0, &set->resident));
+    set->resident.resident = true;
+    return NF_OK;
+}
+
+nf_status nf_pick_dataset(nf_call *call, const nf_dataset *set, const int32_t *picks, int64_t count,
+                          nf_dataset *picked) {
+    *picked = (nf_dataset){.extent = set->extent, .frame = set->frame, .problems = set->problems};
+    if (set->weights) {
+        float *weights;
+        nf_rows from = {set->weights, NF_FLOAT32, count, 1, sizeof(float), picks};
+        NF_NEW(call->device, weights, count);
+        NF_EACH(call->device, convert, count, .to = weights, .type = NF_FLOAT32, .from = from);
+        picked->weights = weights;
+    }
+    return nf_pick(call, &set->source, picks, count, &picked->source);
+}
+
+nf_status nf_sample_dataset(nf_call *call, const nf_dataset *set, int64_t each, uint64_t seed,
+                            nf_dataset *sample) {
+    int64_t population = set->source.rows.count / set->problems, count = each * set->problems;
+    if (each >= population) {
+        *sample = *set;
+        return NF_OK;
+    }
+    int32_t *picks;
+    NF_NEW(call->device, picks, count);
+    NF_EACH(call->device, draw_distinct, count, .picks = picks, .draws = each, .population = population,
+            .seed = seed);
+    return nf_pick_dataset(call, set, picks, count, sample);
+}
+
+typedef struct pass {
+    nf_call *call;
+    const nf_dataset *set;
+    nf_part_visitor visit;
+    void *argument;
+} pass;
+
+static nf_status visit_chunk(void *argument, const nf_rows *chunk, int64_t first) {
+    const pass *self = argument;
+    nf_part part;
+    NF_TRY(make_part(self->call, self->set, chunk, self->set->resident.points.rows.count + first, &part));
+    return self->visit(self->argument, &part);
+}
+
+nf_status nf_each_part(nf_call *call, const nf_dataset *set, nf_part_visitor visit, void *argument) {
+    int64_t kept = set->resident.points.rows.count, mark = nf_mark(call->device);
+    if (kept) NF_TRY(visit(argument, &set->resident));
+    nf_release(call->device, mark);
+    if (kept == set->source.rows.count) return NF_OK;
+    nf_source rest = nf_source_slice(&set->source, kept, set->source.rows.count - kept);
+    return nf_stream(call, &rest, bytes_per_row(call, &rest), visit_chunk,
+                     &(pass){call, set, visit, argument});
+}
+
+nf_status nf_assign_part(nf_call *call, const nf_dataset *set, const nf_part *part, const nf_centres *centres,
+                         const int64_t *halted) {
+    nf_assign_job job = {.rows = &part->points,
+                         .centres = &centres->points,
+                         .problems = set->problems,
+                         .row_starts = part->starts,
+                         .centre_starts = centres->starts,
+                         .halted = halted,
+                         .labels = part->labels};
+    return call->device->table->assign(call->device, &job);
+}
+
+nf_status nf_cost_part(nf_call *call, const nf_dataset *set, const nf_part *part, const nf_centres *centres,
+                       nf_costs *costs) {
+    *costs = (nf_costs){.weights = part->weights,
+                        .inverse_norms = part->points.inverse_norms,
+                        .starts = part->starts,
+                        .problems = set->problems,
+                        .first = part->first,
+                        .count = part->points.rows.count};
+    if (!centres) return NF_OK;
+    double *distances;
+    NF_NEW(call->device, distances, costs->count);
+    costs->distances = distances;
+    nf_distances_job job = {&part->points, &centres->points, part->labels, 1, NF_FLOAT64, distances};
+    return call->device->table->distances(call->device, &job);
+}

@@ -1,0 +1,309 @@
+/* nf_kmeans and nf_kmeans_predict: arguments, restarts, and the final labels. */
+#include "kmeans/kmeans.h"
+
+enum { BALANCED_SAMPLE_PER_CENTRE = 256 };
+
+typedef struct task {
+    nf_call *call;
+    nf_kmeans_options options;
+    nf_extent extent;
+    nf_dataset set;
+    nf_centres centres;
+    nf_type centre_type;
+    int64_t clusters;      /* per problem */
+    double weight_unit;    /* the caller's weight that the set's weight of 1 stands for */
+    double *total_weights; /* [problems] in the set's units, on the host */
+} task;
+
+/* ---- Arguments ---- */
+
+static nf_status check_options(nf_call *call, const nf_kmeans_options *options) {
+    NF_TRY(nf_check_metric(call, options->metric, false));
+    NF_REQUIRE(call, (unsigned)options->init <= NF_KMEANS_RANDOM, "init is %d, which is no nf_kmeans_init",
+               (int)options->init);
+    NF_REQUIRE(call, options->n_problems >= 1, "n_problems is %lld, but must be at least 1",
+               (long long)options->n_problems);
+    NF_REQUIRE(call, options->n_init >= 1, "n_init is %lld, but must be at least 1",
+               (long long)options->n_init);
+    NF_REQUIRE(call, options->max_iter >= 1, "max_iter is %lld, but must be at least 1",
+               (long long)options->max_iter);
+    NF_REQUIRE(call, options->tol >= 0 && isfinite(options->tol),
+               "tol is %g, but must be finite and not negative", options->tol);
+    NF_REQUIRE(call, !options->balanced || (options->n_problems == 1 && !options->start),
+               "balanced k-means takes one problem and chooses its own start");
+    return NF_OK;
+}
+
+/* Weights are checked on the host, and scaled into [0, 1] by a power of two. */
+static nf_status load_weights(task *self) {
+    nf_call *call = self->call;
+    int64_t rows = self->set.source.rows.count, each = rows / self->set.problems;
+    NF_NEW(call->host, self->total_weights, self->set.problems);
+    for (int64_t p = 0; p < self->set.problems; p++)
+        self->total_weights[p] = self->options.weights ? 0 : (double)each;
+    self->weight_unit = 1;
+    if (!self->options.weights) return NF_OK;
+
+    nf_source given;
+    NF_TRY(nf_open_source(call, "weights", self->options.weights, &given));
+    NF_REQUIRE(call, given.rows.count == rows && given.rows.width == 1,
+               "weights has shape (%lld, %lld), but must have one value for each of the %lld rows",
+               (long long)given.rows.count, (long long)given.rows.width, (long long)rows);
+    char *raw;
+    float *scaled, *on_device;
+    NF_NEW(call->host, raw, rows * nf_row_bytes(&given.rows));
+    NF_NEW(call->host, scaled, rows);
+    NF_DO(given.home, copy, raw, nf_row_bytes(&given.rows), &given.rows);
+    double largest = 0;
+    for (int64_t i = 0; i < rows; i++) {
+        double weight = nf_value(raw, given.rows.type, i);
+        NF_REQUIRE(call, weight >= 0 && weight < 0x1p1000,
+                   "the weight of row %lld is %g, but must be finite and not negative", (long long)i, weight);
+        largest = fmax(largest, weight);
+    }
+    NF_REQUIRE(call, largest > 0, "the weights are all zero");
+    self->weight_unit = ldexp(1, ilogb(largest) + 1);
+    for (int64_t i = 0; i < rows; i++) {
+        scaled[i] = (float)(nf_value(raw, given.rows.type, i) / self->weight_unit);
+        self->total_weights[i / each] += scaled[i];
+    }
+    NF_NEW(call->device, on_device, rows);
+    NF_COPY(call->device, on_device, scaled, rows);
+    self->set.weights = on_device;
+    return NF_OK;
+}
+
+static nf_status check_shapes(task *self, const nf_matrix *centers, const nf_matrix *labels) {
+    nf_call *call = self->call;
+    long long rows = self->set.source.rows.count, problems = self->options.n_problems;
+    NF_REQUIRE(call, centers, "centers is NULL");
+    NF_REQUIRE(call, centers->rows >= problems, "n_clusters is %lld, but must be at least 1",
+               (long long)centers->rows / problems);
+    NF_REQUIRE(call, rows % problems == 0 && centers->rows % problems == 0,
+               "data has %lld rows and centers %lld, which do not both divide into %lld problems", rows,
+               (long long)centers->rows, problems);
+    self->set.problems = problems;
+    self->clusters = centers->rows / problems;
+    self->centre_type = nf_centre_type(centers->type);
+    return labels ? nf_check_result(call, "labels", labels, NF_INT64, rows, 1) : NF_OK;
+}
+
+/* Loads the data and makes the centres, at `start` if there is one. */
+static nf_status load(task *self, const char *start_name, const nf_matrix *start) {
+    nf_call *call = self->call;
+    nf_dataset *set = &self->set;
+    int64_t count = self->clusters * set->problems, width = set->source.rows.width;
+    nf_source given;
+    if (start) {
+        NF_TRY(nf_open_source(call, start_name, start, &given));
+        NF_REQUIRE(call, given.rows.count == count && given.rows.width == width,
+                   "%s has shape (%lld, %lld), but must have shape (%lld, %lld) to match the data",
+                   start_name, (long long)given.rows.count, (long long)given.rows.width, (long long)count,
+                   (long long)width);
+    }
+    NF_TRY(load_weights(self));
+    NF_TRY(nf_fetch_if_room(call, &set->source, count));
+    NF_TRY(nf_survey(call, &set->source, NULL, &self->extent));
+    if (start) {
+        nf_extent extent;
+        NF_TRY(nf_survey(call, &given, NULL, &extent));
+        nf_extent_cover(&self->extent, &extent);
+    }
+    set->extent = &self->extent;
+    NF_TRY(nf_choose_frame(call, set->extent, self->options.metric, &set->frame));
+    NF_TRY(nf_new_centres(call, set, count, self->centre_type, &self->centres));
+    if (start) NF_TRY(nf_set_centres(call, &given, &self->centres));
+    return nf_load_dataset(call, set, count);
+}
+
+/* ---- Labels and inertia ---- */
+
+typedef struct labelling {
+    const task *task;
+    const nf_centres *centres;
+    const nf_matrix *labels; /* these three may be NULL */
+    double *partials;
+    int64_t *used;
+} labelling;
+
+static nf_status label_part(void *argument, const nf_part *part) {
+    const labelling *self = argument;
+    nf_call *call = self->task->call;
+    int64_t count = part->points.rows.count;
+    NF_TRY(nf_assign_part(call, &self->task->set, part, self->centres, NULL));
+    if (self->used) NF_EACH(call->device, mark_used, count, .used = self->used, .labels = part->labels);
+    if (self->partials) {
+        nf_costs costs;
+        NF_TRY(nf_cost_part(call, &self->task->set, part, self->centres, &costs));
+        NF_EACH(call->device, block_inertia, nf_div_up(count, NF_BLOCK_ROWS), .partials = self->partials,
+                .costs = costs);
+    }
+    if (!self->labels) return NF_OK;
+    void *room;
+    NF_TRY(nf_result_room(call, self->labels, part->first, count, &room));
+    NF_EACH(call->device, widen_ids, count, .to = room, .from = part->labels,
+            .period = (int32_t)self->task->clusters);
+    return nf_deliver(call, self->labels, part->first, count, room);
+}
+
+/* `inertia` ([problems], on the host) may be NULL. */
+static nf_status label(labelling job, double *inertia) {
+    const task *self = job.task;
+    nf_device *device = self->call->device;
+    int64_t mark = nf_mark(device), problems = self->set.problems,
+            each = self->set.source.rows.count / problems;
+    int64_t slots = nf_div_up(each * problems, NF_BLOCK_ROWS) + problems;
+    if (inertia) NF_NEW_FILLED(device, job.partials, slots, 0);
+    NF_TRY(nf_each_part(self->call, &self->set, label_part, &job));
+    if (inertia) {
+        double *partials;
+        NF_NEW(self->call->host, partials, slots);
+        NF_COPY(device, partials, job.partials, slots);
+        for (int64_t p = 0; p < problems; p++) {
+            inertia[p] = 0;
+            for (int64_t block = p * each / NF_BLOCK_ROWS; block * NF_BLOCK_ROWS < (p + 1) * each; block++)
+                inertia[p] += partials[block + p] * self->weight_unit;
+        }
+    }
+    nf_release(device, mark);
+    return NF_OK;
+}
+
+static nf_status label_and_warn(const task *self, const nf_matrix *labels, double *inertia) {
+    nf_call *call = self->call;
+    int64_t count = self->centres.points.rows.count, *used, *on_host, found = 0;
+    NF_NEW_FILLED(call->device, used, count, 0);
+    NF_NEW(call->host, on_host, count);
+    NF_TRY(label((labelling){self, &self->centres, labels, .used = used}, inertia));
+    NF_COPY(call->device, on_host, used, count);
+    for (int64_t c = 0; c < count; c++)
+        found += on_host[c];
+    if (found == count) return NF_OK;
+    return nf_tell(
+        call, NF_WARNING,
+        "only %lld of the %lld clusters have rows: the data may have fewer distinct rows than clusters",
+        (long long)found, (long long)count);
+}
+
+/* ---- Fitting ---- */
+
+/* tol times each problem's mean variance, which is its inertia with one centre, per unit of weight and
+ * column. */
+static nf_status allowed_shifts(const task *self, double *shifts) {
+    nf_call *call = self->call;
+    const nf_dataset *set = &self->set;
+    int64_t mark = nf_mark(call->device);
+    nf_centres means;
+    NF_TRY(nf_new_centres(call, set, set->problems, self->centre_type, &means));
+    NF_TRY(nf_seed_at_random(call, set, 0, &means));
+    NF_TRY(nf_lloyd(call, set, &means, &(nf_lloyd_plan){.max_iter = 1}));
+    NF_TRY(label((labelling){.task = self, .centres = &means}, shifts));
+    double factor =
+        self->options.tol * (set->frame.metric == NF_COSINE ? 2 : 1) / (double)set->source.rows.width;
+    for (int64_t p = 0; p < set->problems; p++)
+        if (shifts[p] > 0) shifts[p] *= factor / self->weight_unit / self->total_weights[p];
+    nf_release(call->device, mark);
+    return NF_OK;
+}
+
+static nf_status fit_once(const task *self, uint64_t seed, const nf_centres *centres,
+                          const nf_lloyd_plan *plan) {
+    nf_call *call = self->call;
+    const nf_kmeans_options *options = &self->options;
+    if (options->balanced)
+        return nf_fit_balanced(call, &self->set, BALANCED_SAMPLE_PER_CENTRE, seed, centres, plan->iterations);
+    if (!options->start)
+        NF_TRY((options->init == NF_KMEANS_RANDOM ? nf_seed_at_random : nf_seed_plus_plus)(call, &self->set,
+                                                                                           seed, centres));
+    return nf_lloyd(call, &self->set, centres, plan);
+}
+
+/* Fits again from other seeds, keeping each problem's best centres. */
+static nf_status restart(const task *self, int64_t runs, nf_lloyd_plan plan) {
+    nf_call *call = self->call;
+    const nf_rows *best = &self->centres.points.rows;
+    int64_t problems = self->set.problems, *best_iterations = plan.iterations,
+            bytes = self->clusters * best->pitch;
+    double *least, *inertia;
+    nf_centres trial;
+    NF_NEW(call->host, least, problems);
+    NF_NEW(call->host, inertia, problems);
+    NF_NEW(call->host, plan.iterations, problems);
+    NF_TRY(nf_new_centres(call, &self->set, best->count, best->type, &trial));
+    NF_TRY(label((labelling){.task = self, .centres = &self->centres}, least));
+    for (int64_t run = 1; run < runs; run++) {
+        NF_TRY(fit_once(self, nf_random(self->options.seed, (uint64_t)run), &trial, &plan));
+        NF_TRY(label((labelling){.task = self, .centres = &trial}, inertia));
+        for (int64_t p = 0; p < problems; p++) {
+            if (inertia[p] >= least[p]) continue;
+            least[p] = inertia[p];
+            if (best_iterations) best_iterations[p] = plan.iterations[p];
+            NF_TRY(nf_copy_bytes(call->device, (char *)best->data + p * bytes,
+                                 (const char *)trial.points.rows.data + p * bytes, bytes));
+        }
+    }
+    return call->device->table->pack(call->device, &self->centres.points);
+}
+
+static nf_status open_task(task *self, const nf_matrix *data, const nf_kmeans_options *options,
+                           const nf_matrix *centers, const nf_matrix *labels) {
+    NF_TRY(nf_read_options(self->call, "options", options, &self->options));
+    NF_TRY(check_options(self->call, &self->options));
+    NF_TRY(nf_open_source(self->call, "data", data, &self->set.source));
+    return check_shapes(self, centers, labels);
+}
+
+static nf_status fit(task *self, const nf_matrix *centers, const nf_matrix *labels, double *inertia,
+                     int64_t *n_iter) {
+    nf_call *call = self->call;
+    const nf_kmeans_options *options = &self->options;
+    const nf_rows *rows = &self->set.source.rows;
+    NF_REQUIRE(call, self->clusters <= rows->count / self->set.problems,
+               "n_clusters is %lld, but must be at most the number of rows, %lld", (long long)self->clusters,
+               (long long)(rows->count / self->set.problems));
+    NF_TRY(nf_check_result(call, "centers", centers, nf_centre_type(rows->type), centers->rows, rows->width));
+    NF_TRY(nf_stage(call, "clusters"));
+    NF_TRY(load(self, "init", options->start));
+
+    int64_t runs = options->start ? 1 : options->n_init;
+    nf_lloyd_plan plan = {.max_iter = options->max_iter, .share = 1 / (double)runs};
+    plan.iterations = n_iter;
+    if (options->tol > 0 && !options->balanced) {
+        double *shifts;
+        NF_NEW(call->host, shifts, self->set.problems);
+        NF_TRY(allowed_shifts(self, shifts));
+        plan.allowed_shifts = shifts;
+    }
+    NF_TRY(fit_once(self, nf_random(options->seed, 0), &self->centres, &plan));
+    if (runs > 1) NF_TRY(restart(self, runs, plan));
+    NF_TRY(nf_deliver(call, centers, 0, centers->rows, self->centres.points.rows.data));
+    return label_and_warn(self, labels, inertia);
+}
+
+nf_status nf_kmeans(const nf_context *context, const nf_matrix *data, const nf_kmeans_options *options,
+                    const nf_matrix *centers, const nf_matrix *labels, double *inertia, int64_t *n_iter,
+                    nf_error *error) {
+    nf_call call;
+    task self = {.call = &call, .options = NF_KMEANS_OPTIONS_INIT};
+    nf_status status = nf_begin(&call, context, data);
+    if (status == NF_OK) status = open_task(&self, data, options, centers, labels);
+    if (status == NF_OK) status = fit(&self, centers, labels, inertia, n_iter);
+    return nf_end(&call, status, error);
+}
+
+static nf_status predict(task *self, const nf_matrix *centers, const nf_matrix *labels, double *inertia) {
+    NF_TRY(nf_stage(self->call, "labels"));
+    NF_TRY(load(self, "centers", centers));
+    return label((labelling){.task = self, .centres = &self->centres, .labels = labels}, inertia);
+}
+
+nf_status nf_kmeans_predict(const nf_context *context, const nf_matrix *data,
+                            const nf_kmeans_options *options, const nf_matrix *centers,
+                            const nf_matrix *labels, double *inertia, nf_error *error) {
+    nf_call call;
+    task self = {.call = &call, .options = NF_KMEANS_OPTIONS_INIT};
+    nf_status status = nf_begin(&call, context, data);
+    if (status == NF_OK) status = open_task(&self, data, options, centers, labels);
+    if (status == NF_OK) status = predict(&self, centers, labels, inertia);
+    return nf_end(&call, status, error);
+}

@@ -1,0 +1,119 @@
+/* k-means on a batch of problems whose rows need not fit the device. */
+#ifndef NF_KMEANS_KMEANS_H
+#define NF_KMEANS_KMEANS_H
+
+#include "core/points.h"
+#include "steps/steps.h"
+
+/* ---- dataset.c: the rows, and passes over them ---- */
+
+/* A stretch of rows that is ready on the device. */
+typedef struct nf_part {
+    nf_points points;
+    int64_t first;
+    const int64_t *starts; /* [problems + 1] within the part */
+    const float *weights;
+    int32_t *labels;
+    bool resident; /* it stays on the device between passes, and so do its labels */
+} nf_part;
+
+typedef struct nf_dataset {
+    /* Given by the caller. */
+    nf_source source;
+    const nf_extent *extent; /* of these rows or of a set that holds them, like the frame */
+    nf_frame frame;
+    const float *weights; /* [rows] on the device, within [0, 1]; may be NULL */
+    int64_t problems;
+    const int64_t *starts; /* [problems + 1] on the device; NULL stands for problems of equal size */
+
+    /* Set by nf_load_dataset: as many of the first rows as fit. The rest are streamed in every pass. */
+    nf_part resident;
+} nf_dataset;
+
+typedef struct nf_centres {
+    nf_points points;      /* dense; float64 for float64 rows, else float32 */
+    const int64_t *starts; /* [problems + 1] on the device */
+} nf_centres;
+
+/* Fetches the whole of `source` if a data set could then keep it resident. */
+NF_CHECKED nf_status nf_fetch_if_room(nf_call *call, nf_source *source, int64_t centres);
+
+/* Leaves room for fitting that many centres. Does nothing to a set that is loaded. */
+NF_CHECKED nf_status nf_load_dataset(nf_call *call, nf_dataset *set, int64_t centres);
+
+/* Data sets, not yet loaded, of the rows named and of `each` random rows from every problem. A sample of all
+ * the rows is the set itself. */
+NF_CHECKED nf_status nf_pick_dataset(nf_call *call, const nf_dataset *set, const int32_t *picks,
+                                     int64_t count, nf_dataset *picked);
+NF_CHECKED nf_status nf_sample_dataset(nf_call *call, const nf_dataset *set, int64_t each, uint64_t seed,
+                                       nf_dataset *sample);
+
+NF_CHECKED nf_status nf_make_even_starts(nf_device *device, int64_t segments, int64_t length,
+                                         const int64_t **starts);
+
+typedef nf_status (*nf_part_visitor)(void *argument, const nf_part *part);
+NF_CHECKED nf_status nf_each_part(nf_call *call, const nf_dataset *set, nf_part_visitor visit,
+                                  void *argument);
+
+/* Sets the part's labels, except in problems that are `halted`, which may be NULL. */
+NF_CHECKED nf_status nf_assign_part(nf_call *call, const nf_dataset *set, const nf_part *part,
+                                    const nf_centres *centres, const int64_t *halted);
+
+/* The distances from the part's rows to the centres that they are labelled with; none if `centres` is NULL.
+ */
+NF_CHECKED nf_status nf_cost_part(nf_call *call, const nf_dataset *set, const nf_part *part,
+                                  const nf_centres *centres, nf_costs *costs);
+
+/* ---- centres.c ---- */
+
+static inline nf_type nf_centre_type(nf_type row_type) {
+    return row_type == NF_FLOAT64 ? NF_FLOAT64 : NF_FLOAT32;
+}
+
+/* Room for `count` centres, shared equally between the problems. */
+NF_CHECKED nf_status nf_new_centres(nf_call *call, const nf_dataset *set, int64_t count, nf_type type,
+                                    nf_centres *centres);
+
+/* Moves the centres to the rows of `source`, or to the rows of the set that `picks` names. */
+NF_CHECKED nf_status nf_set_centres(nf_call *call, const nf_source *source, const nf_centres *centres);
+NF_CHECKED nf_status nf_pick_centres(nf_call *call, const nf_dataset *set, const int32_t *picks,
+                                     const nf_centres *centres);
+
+/* The `each` least keys of every segment, as lists. A key's id is its position in `keys`, which get sorted.
+ */
+NF_CHECKED nf_status nf_least_per_segment(nf_device *device, nf_neighbor *keys, int64_t count,
+                                          const int64_t *starts, int64_t segments, int64_t each,
+                                          nf_neighbor *leaders);
+
+/* ---- lloyd.c ---- */
+
+typedef struct nf_lloyd_plan {
+    int64_t max_iter;
+    const double *allowed_shifts; /* [problems] on the host; NULL runs until nothing moves */
+    double share;                 /* of the current stage */
+    int64_t *iterations;          /* [problems] on the host, filled in; may be NULL */
+} nf_lloyd_plan;
+
+NF_CHECKED nf_status nf_lloyd(nf_call *call, const nf_dataset *set, const nf_centres *centres,
+                              const nf_lloyd_plan *plan);
+
+/* ---- refill.c ---- */
+
+/* In `job->sums`, moves the farthest rows of each starved problem to its empty clusters. `states` is on the
+ * host. */
+NF_CHECKED nf_status nf_refill(nf_call *call, const nf_dataset *set, const nf_centres *centres,
+                               const int64_t *states, const nf_sums_job *job);
+
+/* ---- seeding.c, balanced.c: for problems of equal size ---- */
+
+NF_CHECKED nf_status nf_seed_at_random(nf_call *call, const nf_dataset *set, uint64_t seed,
+                                       const nf_centres *centres);
+NF_CHECKED nf_status nf_seed_plus_plus(nf_call *call, const nf_dataset *set, uint64_t seed,
+                                       const nf_centres *centres);
+
+/* Fits centres whose clusters are of similar size, on `per_centre` sampled rows each. `set` is one problem,
+ * and need not be loaded. */
+NF_CHECKED nf_status nf_fit_balanced(nf_call *call, const nf_dataset *set, int64_t per_centre, uint64_t seed,
+                                     const nf_centres *centres, int64_t *iterations);
+
+#endif

@@ -1,0 +1,206 @@
+/* Exact search in blocks of queries and chunks of candidates, and the public nf_knn and nf_distances. */
+#include "neighbors/exact.h"
+
+#include "steps/steps.h"
+
+static bool fits(const nf_call *call, const nf_source *source) {
+    int64_t bytes = source->rows.count * (nf_fetched_bytes(call, source) + nf_packed_bytes(call, source));
+    return bytes <= nf_spare(call->device) / 4 * 3;
+}
+
+nf_status nf_fetch_corpus(nf_call *call, nf_source *source) {
+    return fits(call, source) ? nf_fetch(call, source) : NF_OK;
+}
+
+nf_status nf_open_corpus(nf_call *call, const nf_source *source, const nf_frame *frame, nf_corpus *corpus) {
+    *corpus = (nf_corpus){.source = *source, .frame = *frame};
+    if (!fits(call, source)) return NF_OK;
+    NF_TRY(nf_fetch(call, &corpus->source));
+    return nf_pack(call, &corpus->source.rows, frame, &corpus->points);
+}
+
+int64_t nf_rows_at_a_time(const nf_call *call, int64_t bytes) {
+    return nf_clamp(nf_spare(call->device) / 4 / bytes, 1, NF_MAX_ROWS);
+}
+
+/* ---- Searching ---- */
+
+typedef struct search {
+    nf_call *call;
+    const nf_corpus *corpus;
+    nf_nearest_job job; /* its lists hold the best so far */
+} search;
+
+static nf_status search_chunk(void *argument, const nf_rows *chunk, int64_t first) {
+    const search *self = argument;
+    nf_device *device = self->call->device;
+    nf_nearest_job job = self->job;
+    int64_t queries = job.queries->rows.count;
+    nf_points candidates;
+    NF_TRY(nf_pack(self->call, chunk, &self->corpus->frame, &candidates));
+    job.candidates = &candidates;
+    job.share *= (double)chunk->count / (double)self->corpus->source.rows.count;
+    if (first == 0) return device->table->nearest(device, &job);
+
+    float *reach;
+    NF_NEW(device, reach, queries);
+    NF_NEW(device, job.lists, queries * job.k);
+    NF_EACH(device, list_reach, queries, .reach = reach, .lists = self->job.lists, .k = job.k);
+    job.reach = reach;
+    NF_DO(device, nearest, &job);
+    NF_EACH(device, merge, queries, .lists = self->job.lists, .found = job.lists, .k = job.k,
+            .first_id = first);
+    return NF_OK;
+}
+
+static nf_status search_points(nf_call *call, const nf_corpus *corpus, nf_nearest_job job) {
+    job.candidates = &corpus->points;
+    if (corpus->points.packed) return call->device->table->nearest(call->device, &job);
+    return nf_stream(call, &corpus->source, nf_packed_bytes(call, &corpus->source), search_chunk,
+                     &(search){call, corpus, job});
+}
+
+nf_status nf_search_exactly(nf_call *call, const nf_corpus *corpus, const nf_source *queries, int64_t k,
+                            double share, nf_neighbor *lists) {
+    nf_nearest_job job = {.queries = &corpus->points, .k = k, .share = share};
+    job.lists = lists;
+    if (!queries && corpus->points.packed) return search_points(call, corpus, job);
+    if (!queries) queries = &corpus->source;
+
+    int64_t total = queries->rows.count, mark = nf_mark(call->device);
+    int64_t step = nf_rows_at_a_time(call, nf_fetched_bytes(call, queries) + nf_packed_bytes(call, queries) +
+                                               (k + 1) * (int64_t)sizeof *lists);
+    for (int64_t first = 0; first < total; first += step) {
+        nf_source block = nf_source_slice(queries, first, nf_min(step, total - first));
+        nf_points points;
+        NF_TRY(nf_fetch(call, &block));
+        NF_TRY(nf_pack(call, &block.rows, &corpus->frame, &points));
+        job.queries = &points;
+        job.lists = lists + first * k;
+        job.share = share * (double)block.rows.count / (double)total;
+        NF_TRY(search_points(call, corpus, job));
+        nf_release(call->device, mark);
+    }
+    return NF_OK;
+}
+
+/* ---- Results ---- */
+
+nf_status nf_check_lists(nf_call *call, const nf_matrix *distances, const nf_matrix *indices, int64_t rows) {
+    NF_REQUIRE(call, distances && indices, "%s is NULL", distances ? "indices" : "distances");
+    NF_REQUIRE(call, indices->columns >= 1, "k is %lld, but must be at least 1", (long long)indices->columns);
+    NF_TRY(nf_check_result(call, "indices", indices, NF_INT64, rows, indices->columns));
+    return nf_check_result(call, "distances", distances, NF_FLOAT32, rows, indices->columns);
+}
+
+nf_status nf_deliver_lists(nf_call *call, const nf_neighbor *lists, int64_t k, int64_t first, int64_t count,
+                           const nf_matrix *distances, const nf_matrix *indices) {
+    void *distance_room, *id_room;
+    NF_TRY(nf_result_room(call, distances, first, count, &distance_room));
+    NF_TRY(nf_result_room(call, indices, first, count, &id_room));
+    NF_EACH(call->device, split_lists, count * indices->columns, .distances = distance_room, .ids = id_room,
+            .lists = lists, .k = k, .columns = indices->columns);
+    NF_TRY(nf_deliver(call, distances, first, count, distance_room));
+    return nf_deliver(call, indices, first, count, id_room);
+}
+
+/* ---- The public functions ---- */
+
+typedef struct pairing {
+    nf_source data, queries;
+    nf_frame frame;
+} pairing;
+
+static nf_status open_pairing(nf_call *call, const nf_matrix *data, const nf_matrix *queries,
+                              nf_metric metric, pairing *self) {
+    NF_TRY(nf_check_metric(call, metric, true));
+    NF_TRY(nf_open_source(call, "data", data, &self->data));
+    NF_TRY(nf_open_source(call, "queries", queries, &self->queries));
+    NF_REQUIRE(call, data->columns == queries->columns,
+               "queries has shape (%lld, %lld) and data (%lld, %lld), but their widths must match",
+               (long long)queries->rows, (long long)queries->columns, (long long)data->rows,
+               (long long)data->columns);
+    return NF_OK;
+}
+
+static nf_status survey_pairing(nf_call *call, nf_metric metric, pairing *self) {
+    nf_extent extent, query_extent;
+    NF_TRY(nf_fetch_corpus(call, &self->data));
+    NF_TRY(nf_survey(call, &self->data, NULL, &extent));
+    if (self->queries.rows.count <= nf_rows_at_a_time(call, nf_row_bytes(&self->queries.rows)))
+        NF_TRY(nf_fetch(call, &self->queries));
+    NF_TRY(nf_survey(call, &self->queries, NULL, &query_extent));
+    nf_extent_cover(&extent, &query_extent);
+    return nf_choose_frame(call, &extent, metric, &self->frame);
+}
+
+static nf_status knn(nf_call *call, pairing *self, nf_metric metric, const nf_matrix *distances,
+                     const nf_matrix *indices) {
+    int64_t total = self->queries.rows.count;
+    nf_corpus corpus;
+    NF_TRY(nf_check_lists(call, distances, indices, total));
+    NF_TRY(nf_stage(call, "neighbors"));
+    NF_TRY(survey_pairing(call, metric, self));
+    NF_TRY(nf_open_corpus(call, &self->data, &self->frame, &corpus));
+
+    int64_t k = nf_min(indices->columns, self->data.rows.count), mark = nf_mark(call->device);
+    int64_t step = nf_rows_at_a_time(call, 8 * k + 12 * indices->columns);
+    for (int64_t first = 0; first < total; first += step) {
+        nf_source block = nf_source_slice(&self->queries, first, nf_min(step, total - first));
+        nf_neighbor *lists;
+        NF_NEW(call->device, lists, block.rows.count * k);
+        NF_TRY(nf_search_exactly(call, &corpus, &block, k, (double)block.rows.count / (double)total, lists));
+        NF_TRY(nf_deliver_lists(call, lists, k, first, block.rows.count, distances, indices));
+        nf_release(call->device, mark);
+    }
+    return NF_OK;
+}
+
+nf_status nf_knn(const nf_context *context, const nf_matrix *data, const nf_matrix *queries, nf_metric metric,
+                 const nf_matrix *distances, const nf_matrix *indices, nf_error *error) {
+    nf_call call;
+    pairing self;
+    nf_status status = nf_begin(&call, context, data);
+    if (status == NF_OK) status = open_pairing(&call, data, queries, metric, &self);
+    if (status == NF_OK) status = knn(&call, &self, metric, distances, indices);
+    return nf_end(&call, status, error);
+}
+
+typedef struct table_of_distances {
+    nf_call *call;
+    nf_points data;
+    const nf_matrix *distances;
+} table_of_distances;
+
+static nf_status measure_chunk(void *argument, const nf_rows *chunk, int64_t first) {
+    const table_of_distances *self = argument;
+    nf_call *call = self->call;
+    nf_points queries;
+    nf_distances_job job = {&queries, &self->data, .per_row = self->data.rows.count, .type = NF_FLOAT32};
+    NF_TRY(nf_measure(call, chunk, &self->data.frame, &queries));
+    NF_TRY(nf_result_room(call, self->distances, first, chunk->count, &job.distances));
+    NF_DO(call->device, distances, &job);
+    nf_advance(call, (double)chunk->count / (double)self->distances->rows);
+    return nf_deliver(call, self->distances, first, chunk->count, job.distances);
+}
+
+static nf_status all_distances(nf_call *call, pairing *self, nf_metric metric, const nf_matrix *distances) {
+    table_of_distances table = {.call = call, .distances = distances};
+    NF_TRY(nf_check_result(call, "distances", distances, NF_FLOAT32, self->queries.rows.count,
+                           self->data.rows.count));
+    NF_TRY(nf_stage(call, "distances"));
+    NF_TRY(nf_fetch(call, &self->data));
+    NF_TRY(survey_pairing(call, metric, self));
+    NF_TRY(nf_measure(call, &self->data.rows, &self->frame, &table.data));
+    return nf_stream(call, &self->queries, 4 * distances->columns + 8, measure_chunk, &table);
+}
+
+nf_status nf_distances(const nf_context *context, const nf_matrix *data, const nf_matrix *queries,
+                       nf_metric metric, const nf_matrix *distances, nf_error *error) {
+    nf_call call;
+    pairing self;
+    nf_status status = nf_begin(&call, context, queries);
+    if (status == NF_OK) status = open_pairing(&call, data, queries, metric, &self);
+    if (status == NF_OK) status = all_distances(&call, &self, metric, distances);
+    return nf_end(&call, status, error);
+}

@@ -1,0 +1,62 @@
+/* Collapsing identical rows, which would otherwise fill cells that cannot be split and tie in every list. */
+#include "neighbors/exact.h"
+#include "neighbors/graph.h"
+#include "steps/steps.h"
+
+/* Works where the rows are, since it compares them. Leaves `node_of` and `firsts` at the rows' home. */
+static nf_status find_nodes(nf_call *call, const nf_source *data, const uint64_t *hashes, int32_t *node_of,
+                            int32_t *firsts, int64_t *count) {
+    nf_device *home = data->home;
+    int64_t rows = data->rows.count, *places;
+    int32_t *originals;
+    nf_hash_table table = {.size = rows + rows / 2 + 1, .hashes = hashes};
+    if (home != call->device) {
+        uint64_t *at_home;
+        NF_NEW(home, at_home, rows);
+        NF_COPY(call->device, at_home, hashes, rows);
+        table.hashes = at_home;
+    }
+    NF_NEW_FILLED(home, table.slots, table.size, 0xff);
+    NF_NEW(home, originals, rows);
+    NF_NEW(home, places, rows + 1);
+    NF_DO(home, each, NF_STEP_claim_hashes, rows, &table);
+    NF_EACH(home, find_originals, rows, .originals = originals, .flags = places, .table = table,
+            .rows = data->rows);
+    NF_DO(home, scan, places, rows);
+    NF_COPY(home, count, places + rows, 1);
+    if (*count == rows) return NF_OK;
+    NF_EACH(home, number_nodes, rows, .node_of = node_of, .originals = originals, .places = places);
+    NF_EACH(home, keep_flagged, rows, .rows = firsts, .places = places);
+    return NF_OK;
+}
+
+nf_status nf_collapse(nf_call *call, const nf_source *data, nf_metric metric, nf_nodes *nodes) {
+    nf_device *device = call->device;
+    int64_t rows = data->rows.count, count;
+    *nodes = (nf_nodes){.source = *data, .rows = rows};
+    NF_TRY(nf_fetch_corpus(call, &nodes->source));
+    nf_device *home = nodes->source.home;
+    int32_t *node_of, *firsts;
+    NF_NEW(home, node_of, rows);
+    NF_NEW(home, firsts, rows);
+
+    int64_t mark = nf_mark(device);
+    uint64_t *hashes;
+    NF_NEW(device, hashes, rows);
+    NF_TRY(nf_survey(call, &nodes->source, hashes, &nodes->extent));
+    int64_t host_mark = nf_mark(call->host);
+    NF_TRY(find_nodes(call, &nodes->source, hashes, node_of, firsts, &count));
+    nf_release(device, mark);
+    nf_release(call->host, host_mark);
+    NF_TRY(nf_choose_frame(call, &nodes->extent, metric, &nodes->frame));
+    if (count == rows) return NF_OK;
+
+    nodes->source.rows.picks = firsts;
+    nodes->source.rows.count = count;
+    nodes->node_of = node_of;
+    if (home != device) {
+        NF_NEW(device, nodes->node_of, rows);
+        NF_COPY(device, nodes->node_of, node_of, rows);
+    }
+    return nf_group(device, nodes->node_of, rows, 1, 1, count, &nodes->copies);
+}

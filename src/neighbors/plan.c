@@ -1,0 +1,200 @@
+/* The spill's settings, from a sample. The sample is small, so the counting is done on the host. */
+#include "neighbors/plan.h"
+
+#include "steps/steps.h"
+
+/* Each half of the sample costs 1/128 of an exact search at most; 1,024 rows put recall within about 0.003.
+ */
+enum { ROWS_PER_SAMPLED_ROW = 128, LEAST_HALF = 384, GREATEST_HALF = 1024 };
+
+enum { WIDEST_OVERLAP = 24, BISECTIONS = 16 };
+
+/* The share of the allowed misses that capping the overlap may cause; the margin causes the rest. */
+static const double CAP_MISSES = 0.5;
+
+nf_status nf_find_truth(nf_call *call, const nf_corpus *corpus, int64_t k, uint64_t seed, nf_truth *truth) {
+    nf_device *device = call->device;
+    int64_t rows = corpus->source.rows.count;
+    int64_t half = nf_min(nf_clamp(rows / ROWS_PER_SAMPLED_ROW, LEAST_HALF, GREATEST_HALF), rows / 2);
+    *truth = (nf_truth){.half = half, .k = k};
+    NF_NEW(device, truth->rows, 2 * half);
+    NF_NEW(device, truth->lists, 2 * half * k);
+    NF_NEW(call->host, truth->host_rows, 2 * half);
+    NF_NEW(call->host, truth->host_lists, 2 * half * k);
+    NF_EACH(device, draw_distinct, 2 * half, .picks = truth->rows, .draws = 2 * half, .population = rows,
+            .seed = seed);
+    nf_source sample;
+    NF_TRY(nf_pick(call, &corpus->source, truth->rows, 2 * half, &sample));
+    NF_TRY(nf_search_exactly(call, corpus, &sample, k, 0, truth->lists));
+    NF_COPY(device, truth->host_rows, truth->rows, 2 * half);
+    NF_COPY(device, truth->host_lists, truth->lists, 2 * half * k);
+    return NF_OK;
+}
+
+/* The mean of per-row recalls, and its standard error. */
+typedef struct tally {
+    double count, sum, squares;
+} tally;
+
+static void tally_add(tally *self, double value) {
+    self->count++;
+    self->sum += value;
+    self->squares += value * value;
+}
+
+static double tally_mean(const tally *self) {
+    return self->sum / self->count;
+}
+
+static double tally_error(const tally *self) {
+    return sqrt(fmax(self->squares / self->count - pow(tally_mean(self), 2), 0) / self->count);
+}
+
+/* ---- Planning ---- */
+
+typedef struct planner {
+    const nf_truth *truth;
+    int64_t depth;      /* cells known for each row */
+    nf_neighbor *cells; /* [half][depth] for the sampled rows, then [half][k][depth] for their neighbours */
+    int32_t *rank_of;   /* [cells] scratch, -1 between uses */
+    float *needs;       /* [half][k - 1] the least setting at which each true pair shares a cell */
+} planner;
+
+static nf_status find_cells(nf_call *call, const nf_source *rows, const nf_corpus *cells, planner *self) {
+    nf_device *device = call->device;
+    const nf_truth *truth = self->truth;
+    int64_t count = truth->half * (1 + truth->k), mark = nf_mark(device);
+    int32_t *picks;
+    nf_neighbor *lists;
+    nf_source picked;
+    NF_NEW(device, picks, count);
+    NF_NEW(device, lists, count * self->depth);
+    NF_NEW(call->host, self->cells, count * self->depth);
+    NF_COPY(device, picks, truth->rows, truth->half);
+    NF_EACH(device, list_ids, truth->half * truth->k, .ids = picks + truth->half, .lists = truth->lists);
+    NF_TRY(nf_pick(call, rows, picks, count, &picked));
+    NF_TRY(nf_search_exactly(call, cells, &picked, self->depth, 0, lists));
+    NF_COPY(device, self->cells, lists, count * self->depth);
+    nf_release(device, mark);
+    return NF_OK;
+}
+
+/* The least overlap, or margin within that overlap, at which a row shares a cell with the one in `rank_of`.
+ */
+static float pair_need(const planner *self, const nf_neighbor *own, const nf_neighbor *other, int64_t overlap,
+                       bool by_margin) {
+    float need = INFINITY;
+    for (int64_t rank = 0; rank < overlap; rank++) {
+        float other_need = by_margin ? nf_excess(other, rank) : (float)(rank + 1);
+        if (other_need >= need) break;
+        int32_t own_rank = self->rank_of[nf_neighbor_id(other[rank])];
+        if (own_rank < 0) continue;
+        need = fminf(need, fmaxf(other_need, by_margin ? nf_excess(own, own_rank) : (float)(own_rank + 1)));
+    }
+    return need;
+}
+
+static void find_needs(const planner *self, int64_t overlap, bool by_margin) {
+    const nf_truth *truth = self->truth;
+    for (int64_t i = 0; i < truth->half; i++) {
+        const nf_neighbor *own = self->cells + i * self->depth;
+        for (int64_t rank = 0; rank < overlap; rank++)
+            self->rank_of[nf_neighbor_id(own[rank])] = (int32_t)rank;
+        for (int64_t entry = i * truth->k, n = 0; n < truth->k - 1; entry++) {
+            if (nf_neighbor_id(truth->host_lists[entry]) == truth->host_rows[i]) continue;
+            const nf_neighbor *other = self->cells + (truth->half + entry) * self->depth;
+            self->needs[i * (truth->k - 1) + n++] = pair_need(self, own, other, overlap, by_margin);
+        }
+        for (int64_t rank = 0; rank < overlap; rank++)
+            self->rank_of[nf_neighbor_id(own[rank])] = -1;
+    }
+}
+
+/* The predicted recall less two standard errors, and less one row, for the misses that a sample cannot show.
+ */
+static double assured_recall(const planner *self, float setting) {
+    int64_t others = self->truth->k - 1;
+    tally recall = {0};
+    for (int64_t i = 0; i < self->truth->half; i++) {
+        int hits = 0;
+        for (int64_t n = 0; n < others; n++)
+            hits += self->needs[i * others + n] <= setting;
+        tally_add(&recall, hits / (double)others);
+    }
+    return tally_mean(&recall) - 2 * tally_error(&recall) - 0.25 / recall.count;
+}
+
+static float least_margin(const planner *self, double recall) {
+    /* Bisects on margin / (1 + margin), which maps every margin into [0, 1). */
+    float low = 0, high = 1;
+    for (int i = 0; i < BISECTIONS; i++) {
+        float middle = (low + high) / 2;
+        *(assured_recall(self, middle / (1 - middle)) >= recall ? &high : &low) = middle;
+    }
+    return high < 1 ? high / (1 - high) : INFINITY;
+}
+
+/* Two of the sampled rows meet in as many cells, on average, as any two rows do. Uses up `rank_of`. */
+static double share_of_pairs(const planner *self, nf_spill_rule rule) {
+    double meetings = 0, half = (double)self->truth->half;
+    for (int64_t i = 0; i < self->truth->half; i++) {
+        const nf_neighbor *own = self->cells + i * self->depth;
+        for (int64_t rank = 0; rank < rule.overlap && nf_excess(own, rank) <= rule.margin; rank++)
+            meetings += ++self->rank_of[nf_neighbor_id(own[rank])];
+    }
+    return meetings / fmax(half * (half - 1) / 2, 1);
+}
+
+nf_status nf_plan_spill(nf_call *call, const nf_source *rows, const nf_corpus *cells, const nf_truth *truth,
+                        double recall, nf_plan *plan) {
+    int64_t mark = nf_mark(call->host), cell_count = cells->source.rows.count;
+    planner self = {.truth = truth, .depth = nf_min(WIDEST_OVERLAP, cell_count)};
+    NF_TRY(find_cells(call, rows, cells, &self));
+    NF_NEW_FILLED(call->host, self.rank_of, cell_count, 0xff);
+    NF_NEW(call->host, self.needs, truth->half * truth->k);
+
+    find_needs(&self, self.depth, false);
+    int64_t overlap = 1;
+    while (overlap < self.depth && assured_recall(&self, (float)overlap) < 1 - CAP_MISSES * (1 - recall))
+        overlap++;
+    plan->reachable = assured_recall(&self, (float)overlap) >= recall;
+    find_needs(&self, overlap, true);
+    plan->rule = (nf_spill_rule){overlap, least_margin(&self, recall)};
+    plan->pairs = share_of_pairs(&self, plan->rule);
+    nf_release(call->host, mark);
+    return NF_OK;
+}
+
+/* ---- Measuring ---- */
+
+/* The row's k - 1 first neighbours other than itself that are no farther than the true last one. */
+static int64_t hits_of(const nf_neighbor *found, const nf_neighbor *exact, int64_t k, int32_t row) {
+    float reach = nf_neighbor_distance(exact[k - 2]);
+    for (int64_t n = 0; n < k - 1; n++)
+        if (nf_neighbor_id(exact[n]) == row) reach = nf_neighbor_distance(exact[k - 1]);
+    int64_t hits = 0;
+    for (int64_t n = 0; n < k; n++)
+        hits += nf_neighbor_id(found[n]) != row && nf_neighbor_distance(found[n]) <= reach;
+    return nf_min(hits, k - 1);
+}
+
+nf_status nf_measure_recall(nf_call *call, const nf_truth *truth, const nf_neighbor *lists, double *recall,
+                            double *error) {
+    nf_device *device = call->device;
+    int64_t half = truth->half, k = truth->k;
+    nf_neighbor *gathered, *found;
+    NF_NEW(device, gathered, half * k);
+    NF_NEW(call->host, found, half * k);
+    NF_EACH(device, copy_lists, half * k, .to = gathered, .from = lists, .from_rows = truth->rows + half,
+            .k = k);
+    NF_COPY(device, found, gathered, half * k);
+    tally measured = {0};
+    for (int64_t i = 0; i < half; i++) {
+        int64_t hits =
+            hits_of(found + i * k, truth->host_lists + (half + i) * k, k, truth->host_rows[half + i]);
+        tally_add(&measured, (double)hits / (double)(k - 1));
+    }
+    *recall = tally_mean(&measured);
+    *error = tally_error(&measured);
+    return NF_OK;
+}

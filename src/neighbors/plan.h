@@ -1,0 +1,39 @@
+/* Choosing how far rows spill for the recall asked, and measuring the recall reached. */
+#ifndef NF_NEIGHBORS_PLAN_H
+#define NF_NEIGHBORS_PLAN_H
+
+#include "neighbors/exact.h"
+
+/* The true neighbours of some random rows. The first half chooses the settings, and the second judges them.
+ */
+typedef struct nf_truth {
+    int64_t half, k; /* lists have k entries, and usually hold the row itself */
+    int32_t *rows, *host_rows;
+    nf_neighbor *lists, *host_lists;
+} nf_truth;
+
+/* A row joins those of its `overlap` nearest cells whose nf_excess is at most `margin`. */
+typedef struct nf_spill_rule {
+    int64_t overlap;
+    float margin;
+} nf_spill_rule;
+
+typedef struct nf_plan {
+    nf_spill_rule rule;
+    bool reachable; /* otherwise the rule is the widest one tried */
+    double pairs;   /* the share of all pairs that will be scored */
+} nf_plan;
+
+NF_CHECKED nf_status nf_find_truth(nf_call *call, const nf_corpus *corpus, int64_t k, uint64_t seed,
+                                   nf_truth *truth);
+
+/* Predicts recall from the true pairs that would share a cell, and takes the narrowest spill that is enough.
+ */
+NF_CHECKED nf_status nf_plan_spill(nf_call *call, const nf_source *rows, const nf_corpus *cells,
+                                   const nf_truth *truth, double recall, nf_plan *plan);
+
+/* `error` is the standard error of `recall`. */
+NF_CHECKED nf_status nf_measure_recall(nf_call *call, const nf_truth *truth, const nf_neighbor *lists,
+                                       double *recall, double *error);
+
+#endif
