@@ -17,11 +17,11 @@ from bench.peers import Peer
 GPU_TABLES = {
     "kmeans": "gpu_kmeans",
     "tiles": "gpu_kmeans",
-    "ablation": "gpu_ablation",
     "exact": "gpu_maps",
     "graph": "gpu_maps",
     "umap": "gpu_maps",
     "first": "gpu_maps",
+    "ablation": "gpu_ablation",  # last, as a profiler that has once run may slow later launches
 }
 CPU_TABLES = {"cpu": "cpu", "cpu-first": "cpu"}
 TABLES = GPU_TABLES | CPU_TABLES
