@@ -53,7 +53,6 @@ static void sums_task(void *argument, int64_t task, nf_scratch scratch) {
             last++;
         bool begins = first == 0 || centre_of(u->moves[first - 1]) != centre;
         bool ends = last == u->count || centre_of(u->moves[last]) != centre;
-        if (begins) job->touched[centre] = 1;
         if (begins && ends) {
             add_moves(u, first, last, values, record);
             continue;
