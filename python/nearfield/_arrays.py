@@ -5,7 +5,6 @@ from math import prod
 from typing import Any, NamedTuple
 
 from nearfield._abi import TYPES, Matrix
-from nearfield._dlpack import Layout
 from nearfield._families import Array, Numpy, family_of
 
 # For each use of an array: the types that it may have, and the type in which the library then reads it.

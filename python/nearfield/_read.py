@@ -39,7 +39,7 @@ def read(path: str | os.PathLike[str]) -> Dataset:
 
 def read_labels(path: Path, rows: int) -> np.ndarray:
     """A label for each row, from a one-column array or from a .txt file with a label on each line."""
-    labels = _read_lines(path) if _suffix(path) == ".txt" else _read_array(path)
+    labels = _read_lines(path) if _suffix(path) == ".txt" else _read_array(path, ".txt, ")
     if labels.shape[1:] not in ((), (1,)) or labels.dtype.kind not in "biufSU":
         raise ValueError(
             f"{path} holds {labels.dtype} of shape {labels.shape}, but labels must be one column"
@@ -72,7 +72,7 @@ def _contents(path: Path) -> np.ndarray:
     return contents
 
 
-def _read_array(path: Path) -> np.ndarray:
+def _read_array(path: Path, other_formats: str = "") -> np.ndarray:
     contents, suffix = _contents(path), _suffix(path)
     if suffix == ".npy":
         return _parse_npy(path, contents)
@@ -81,7 +81,7 @@ def _read_array(path: Path) -> np.ndarray:
     # IDX files go by many names, and begin with two zeros, a type and the number of axes.
     if len(contents) >= 4 and not contents[:2].any() and int(contents[2]) in _IDX_TYPES and contents[3]:
         return _parse_idx(path, contents)
-    raise ValueError(f"{path} is not a .npy, .fvecs, .bvecs, .ivecs or IDX file")
+    raise ValueError(f"{path} is not a {other_formats}.npy, .fvecs, .bvecs, .ivecs or IDX file")
 
 
 def _values(path: Path, body: np.ndarray, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:

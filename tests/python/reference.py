@@ -63,7 +63,7 @@ def assert_distances_belong(data, queries, found_distances, found, metric="eucli
 
 
 def assert_exact(data, queries, found_distances, found, metric="euclidean", skip_self=False):
-    """The ids are the nearest, up to rows that float32 cannot tell apart. With `skip_self`, query i is row i."""
+    """The ids are the nearest, as far as float32 can tell. With `skip_self`, query i is row i."""
     every, true = assert_distances_belong(data, queries, found_distances, found, metric)
     if skip_self:
         assert (found != np.arange(len(found))[:, None]).all(), "a row lists itself"

@@ -1,0 +1,119 @@
+"""The binding against the C compiler, and what importing the package costs."""
+
+import ctypes
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import nearfield as nf
+from nearfield import _abi, _internal
+
+ROOT = Path(__file__).parents[2]
+HEADER = (ROOT / "include" / "nearfield.h").read_text()
+STRUCTS = {
+    "nf_error": _abi.Error,
+    "nf_matrix": _abi.Matrix,
+    "nf_context": _abi.Context,
+    "nf_device_info": _abi.DeviceInfo,
+    "nf_kmeans_options": _abi.KMeansOptions,
+    "nf_graph_options": _abi.GraphOptions,
+    "nf_graph_report": _abi.GraphReport,
+    "nf_umap_options": _abi.UmapOptions,
+    "nf_umap_report": _abi.UmapReport,
+    "nf_internal_options": _internal.Options,
+}
+
+
+def compile_assertions(expected):
+    lines = ['#include "core/call.h"']
+    lines += [
+        f'_Static_assert(({name}) == {int(value)}, "Python has {value}");' for name, value in expected.items()
+    ]
+    command = [os.environ.get("CC", "cc"), "-fsyntax-only", "-xc", f"-I{ROOT}/include", f"-I{ROOT}/src", "-"]
+    compiled = subprocess.run(command, input="\n".join(lines), capture_output=True, text=True)
+    assert compiled.returncode == 0, compiled.stderr
+
+
+@pytest.mark.parametrize("name", STRUCTS)
+def test_struct_layout(name):
+    struct = STRUCTS[name]
+    expected = {f"sizeof({name})": ctypes.sizeof(struct)}
+    for field, kind in struct._fields_:
+        member = f"(({name} *)0)->{field}"
+        expected[f"offsetof({name}, {field})"] = getattr(struct, field).offset
+        expected[f"sizeof({member})"] = ctypes.sizeof(kind)
+        expected[f"_Generic({member}, double: 1, default: 0)"] = kind is ctypes.c_double
+    compile_assertions(expected)
+
+
+def test_constants():
+    names = [
+        "OK",
+        "INVALID",
+        "NO_MEMORY",
+        "IO_ERROR",
+        "DEVICE_ERROR",
+        "CANCELLED",
+        "PROGRESS",
+        "NOTE",
+        "WARNING",
+    ]
+    expected = {f"NF_{name}": getattr(_abi, name) for name in [*names, "HOST"]}
+    expected |= {f"NF_{name.upper()}": code for name, code in (_abi.TYPES | _abi.METRICS).items()}
+    expected |= {f"NF_UMAP_{name.upper()}": code for name, code in _abi.UMAP_INITS.items()}
+    expected["NF_KMEANS_PLUS_PLUS"] = _abi.KMEANS_INITS["k-means++"]
+    expected["NF_KMEANS_RANDOM"] = _abi.KMEANS_INITS["random"]
+    compile_assertions(expected)
+
+
+def test_every_struct_and_function_of_the_header_is_bound():
+    assert set(re.findall(r"typedef struct (\w+) {", HEADER)) == set(STRUCTS) - {"nf_internal_options"}
+    declared = dict(re.findall(r"NF_API NF_CHECKED nf_status (\w+)\(([^)]*)\)", HEADER))
+    assert declared.keys() == _abi.ARGUMENTS.keys()
+    for name, parameters in declared.items():
+        assert len(_abi.function(name).argtypes) == len(parameters.split(",")), name
+
+
+def test_version_is_the_headers():
+    assert f'#define NF_VERSION "{nf.__version__}"' in HEADER
+
+
+def run_python(code, **environment):
+    done = subprocess.run(
+        [sys.executable, "-c", code], env=os.environ | environment, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_import_loads_neither_the_library_nor_cuda():
+    assert "libnearfield" not in run_python("import nearfield; print(open('/proc/self/maps').read())")
+
+
+def test_functions_import_nothing_heavy():
+    modules = run_python(
+        "import sys, nearfield as nf\n"
+        "x = [[0.0], [1.0], [3.0]]\n"
+        "nf.kmeans(x, 2, device='cpu'), nf.knn(x, x, 1, device='cpu'), nf.knn_graph(x, 1, device='cpu')\n"
+        "print(*sys.modules)"
+    )
+    assert not {"sklearn", "scipy", "matplotlib", "rich", "torch", "pandas"} & set(modules.split())
+
+
+def test_a_missing_library_is_named(tmp_path):
+    code = "import nearfield as nf\ntry: nf.knn([[0]], [[0]], 1)\nexcept OSError as error: print(error)"
+    message = run_python(code, NEARFIELD_LIBRARY=str(tmp_path / "absent.so"))
+    assert "absent.so" in message
+    assert "NEARFIELD_LIBRARY" in message
+
+
+def test_internal_options_nest():
+    with _internal.options(isa="scalar"), _internal.options(direct=1):
+        assert (_internal.forced.isa, _internal.forced.direct) == (b"scalar", 1)
+    assert _internal.forced is None
+    with pytest.raises(ValueError, match="nonsense"), _internal.options(nonsense=1):
+        pass

@@ -1,0 +1,195 @@
+"""The command line, from a file to its results."""
+
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from matplotlib.colors import to_rgb
+from matplotlib.image import imread
+from sklearn.datasets import load_digits
+from sklearn.manifold import trustworthiness
+from sklearn.metrics import adjusted_rand_score
+
+import nearfield as nf
+from nearfield import _picture
+from nearfield._cli import main
+from reference import blobs, graph_recall, normal
+
+COMMAND = [sys.executable, "-m", "nearfield"]
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    """Runs each test in a folder that holds a small rows.npy."""
+    for name in {"PYTHONPATH", "NEARFIELD_LIBRARY"} & os.environ.keys():
+        monkeypatch.setenv(name, os.pathsep.join(map(os.path.abspath, os.environ[name].split(os.pathsep))))
+    monkeypatch.chdir(tmp_path)
+    np.save("rows.npy", blobs(200, 8, 4)[0])
+    return tmp_path
+
+
+def run(line):
+    try:
+        return main(line.split())
+    except SystemExit as refusal:
+        return refusal.code
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def share_coloured(picture, colour):
+    return (np.abs(imread(picture)[..., :3] - to_rgb(colour)).max(axis=2) < 0.06).mean()
+
+
+def test_map_of_digits(plain_device, folder, capsys):
+    x, digits = load_digits(return_X_y=True)
+    np.save("digits.npy", x)
+    np.save("labels.npy", digits)
+    assert run(f"map digits.npy -o a/b --labels labels.npy --clusters 12 --device {plain_device}") == 0
+    out, err = capsys.readouterr()
+    assert "a/b/map.png" in out
+    assert "\x1b" not in err
+    assert sorted(os.listdir("a/b")) == ["clusters.npy", "map.npy", "map.png", "neighbors.npz", "report.json"]
+
+    assert trustworthiness(x, np.load("a/b/map.npy"), n_neighbors=15) > 0.98
+    clusters = np.load("a/b/clusters.npy")
+    assert set(clusters) == set(range(12))
+    assert adjusted_rand_score(digits, clusters) > 0.55
+    with np.load("a/b/neighbors.npz") as graph:
+        assert graph_recall(x, graph["indices"]) >= 0.98
+        assert graph["distances"].shape == (len(x), 15)
+        assert (graph["metric"], graph["format_version"]) == ("euclidean", 1)
+        report = json.loads((folder / "a/b/report.json").read_text())
+        assert report["neighbors"]["recall"] == graph["recall"]
+    assert report["device"]["device"].startswith(plain_device)
+    assert report["seconds"]["total"] >= max(report["seconds"].values())
+    assert all(share_coloured("a/b/map.png", colour) > 2e-4 for colour in _picture._PALETTE[:10])
+
+
+def test_map_is_the_packages_and_repeats(folder):
+    common = "--device cpu --metric Cosine --seed 5 --recall 1"
+    assert run(f"map rows.npy -o one --threads 1 {common}") == 0
+    assert run(f"map rows.npy -o two --threads 2 --memory-limit 50MB {common}") == 0
+    for name in ("map.npy", "clusters.npy", "map.png"):
+        assert (folder / "one" / name).read_bytes() == (folder / "two" / name).read_bytes()
+    expected = nf.UMAP(metric="cosine", random_state=5, recall=1, device="cpu").fit_transform(
+        np.load("rows.npy")
+    )
+    np.testing.assert_array_equal(np.load("one/map.npy"), expected)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 16])
+def test_map_of_few_rows(rows):
+    np.save("few.npy", normal(rows, 3))
+    assert run("map few.npy -o out --device cpu") == 0
+    assert np.isfinite(np.load("out/map.npy")).all()
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.array(["$x^$", "_hidden", "a" * 100, "猫"] * 50),
+        np.arange(200),
+        np.append(np.linspace(0, 1, 199), np.nan),
+        np.array([1.0, np.nan] * 100),
+        np.arange(200) < 50,
+    ],
+    ids=["text", "many", "quantity", "missing", "flags"],
+)
+def test_any_labels_are_drawn(values, folder):
+    _picture.draw_map(folder / "map.png", normal(200, 2), values, "$title^$", "label")
+    assert 0.01 < 1 - share_coloured("map.png", "white") < 0.5
+
+
+def test_warnings_are_shown_and_reported(folder, capsys):
+    np.save("same.npy", np.ones((40, 3)))
+    assert run("map same.npy -o out --device cpu") == 0
+    warnings = json.loads((folder / "out/report.json").read_text())["warnings"]
+    assert any("distinct" in warning for warning in warnings)
+    assert f"warning: {warnings[0]}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("absent.npy", "absent.npy: No such file"),
+        ("cut.npy", "cut.npy is truncated"),
+        ("nan.npy", "row 3"),
+        ("flat.npy", "shape (9,)"),
+        ("rows.npy --labels flat.npy", "9 labels, but there are 200 rows"),
+        ("rows.npy --clusters 201", "201"),
+        ("rows.npy --clusters 0", "--clusters"),
+        ("rows.npy --recall 98", "--recall"),
+        ("rows.npy --memory-limit plenty", "--memory-limit"),
+        ("rows.npy --memory-limit 100", "need"),
+        ("rows.npy --device tpu", "tpu"),
+        ("rows.npy -o rows.npy", "must be a folder"),
+    ],
+)
+def test_bad_input_is_named_and_changes_nothing(arguments, cause, folder, capsys):
+    np.save("nan.npy", np.where(np.arange(50)[:, None] == 3, np.nan, normal(50, 4)))
+    np.save("flat.npy", np.arange(9))
+    (folder / "cut.npy").write_bytes((folder / "rows.npy").read_bytes()[:-1])
+    (folder / "earlier").mkdir()
+    (folder / "earlier/map.npy").write_text("an earlier result")
+    before = contents(folder)
+    for output in ("earlier", "new/folder"):
+        assert run(f"map --device cpu -o {output} {arguments}") in (1, 2)
+        assert cause in capsys.readouterr().err.splitlines()[-1]
+        assert contents(folder) == before
+
+
+def test_a_failure_while_writing_keeps_earlier_results(folder):
+    assert run("map rows.npy -o out --device cpu") == 0
+    before = contents(folder)
+    limited = ["sh", "-c", 'ulimit -f 8 && exec "$@"', "sh", *COMMAND]
+    done = subprocess.run(
+        [*limited, "map", "rows.npy", "-o", "out", "--seed", "1", "--device", "cpu"], capture_output=True
+    )
+    assert done.returncode == 1
+    assert b"File too large" in done.stderr
+    assert b"Traceback" not in done.stderr
+    assert contents(folder) == before
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_terminal_gets_a_bar_and_a_stopped_run_leaves_nothing(number, folder):
+    np.save("large.npy", normal(100_000, 32))
+    before, shown = contents(folder), b""
+    ours, theirs = pty.openpty()
+    with subprocess.Popen(
+        [*COMMAND, "map", "large.npy", "-o", "out", "--device", "cpu", "--threads", "1"],
+        stderr=theirs,
+        env=os.environ | {"TERM": "xterm"},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # background jobs inherit it ignored
+    ) as process:
+        os.close(theirs)
+        while b"%" not in shown:
+            shown += os.read(ours, 4096)
+        process.send_signal(number)
+        with suppress(OSError):  # the way a terminal ends
+            while more := os.read(ours, 4096):
+                shown += more
+    os.close(ours)
+    assert process.returncode == 128 + number
+    assert b"Traceback" not in shown
+    assert shown.rfind(b"\x1b[?25h") > shown.rfind(b"\x1b[?25l"), "the cursor stays hidden"
+    assert contents(folder) == before
+
+
+def test_info(capsys):
+    assert run("info") == 0
+    version, cpu, gpu, *_ = capsys.readouterr().out.splitlines()
+    assert version == f"nearfield {nf.__version__}"
+    assert cpu.startswith("cpu: ")
+    assert gpu.startswith(("cuda:0: ", "cuda: not usable: "))
+    assert run("info rows.npy") == 0
+    assert "200 rows of 8 float32" in capsys.readouterr().out

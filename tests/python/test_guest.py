@@ -1,0 +1,182 @@
+"""Repeatable bits, and good behaviour in someone else's process."""
+
+import itertools
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+import nearfield as nf
+from entries import every_entry
+from nearfield import _internal
+from nearfield._call import describe_device
+from nearfield._progress import Reporter
+from reference import assert_same_bits, normal, sheet
+
+
+@every_entry
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_threads_change_no_bit(entry, metric, device):
+    x = sheet(2500, 20)
+    expected = entry(x, metric=metric, n_jobs=1, device=device)
+    for n_jobs in (2, 5):
+        assert_same_bits(entry(x, metric=metric, n_jobs=n_jobs, device=device), expected)
+
+
+@every_entry
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_a_memory_limit_changes_no_bit(entry, metric, device):
+    """Halves the limit until it is refused, which must not be before the rows alone would fill it."""
+    x = sheet(3000, 400)
+    expected = entry(x, metric=metric, device=device)
+    assert_same_bits(entry(x, metric=metric, memory_limit=x.nbytes, device=device), expected)
+    for share in (2, 4, 8):
+        try:
+            found = entry(x, metric=metric, memory_limit=x.nbytes // share, device=device)
+        except MemoryError:
+            break
+        assert_same_bits(found, expected)
+
+
+@every_entry
+def test_too_small_a_limit_names_what_is_needed(entry, device):
+    x = normal(500, 16)
+    expected = entry(x, device=device)
+    with pytest.raises(MemoryError, match=r"need.*\d"):
+        entry(x, memory_limit=100, device=device)
+    assert_same_bits(entry(x, device=device), expected)
+
+
+@every_entry
+def test_any_allocation_may_fail(entry, plain_device):
+    x = normal(200, 8)
+    expected = entry(x, device=plain_device)
+    for number in itertools.count(1):
+        try:
+            with _internal.options(fail_allocation=number + number**3 // 2000):
+                found = entry(x, device=plain_device)
+        except MemoryError:
+            continue
+        assert number > 1
+        assert_same_bits(found, expected)
+        break
+
+
+@pytest.mark.gpu
+@pytest.mark.alone
+def test_a_full_gpu():
+    torch = pytest.importorskip("torch")
+    x, ballast = normal(100, 64), []
+    expected = nf.knn(x, x, 5, device="cuda")
+    for size in (1 << 30, 1 << 25, 1 << 20):
+        try:
+            while True:
+                ballast.append(torch.empty(size, dtype=torch.uint8, device="cuda"))
+        except torch.OutOfMemoryError:
+            pass
+    try:
+        with pytest.raises(MemoryError, match=r"need.*\d"):
+            nf.UMAP(device="cuda").fit(normal(8_000_000, 2))
+    finally:
+        ballast.clear()
+        torch.cuda.empty_cache()
+    assert_same_bits(nf.knn(x, x, 5, device="cuda"), expected)
+
+
+@every_entry
+def test_eight_threads_at_once(entry, device):
+    inputs = [normal(400, 10, seed) for seed in range(8)]
+    expected = [entry(x, device=device) for x in inputs]
+    with ThreadPoolExecutor(8) as pool:
+        for found, alone in zip(pool.map(lambda x: entry(x, device=device), inputs), expected, strict=True):
+            assert_same_bits(found, alone)
+
+
+@every_entry
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child(entry):
+    x = normal(2000, 10)
+    expected = entry(x, device="cpu", n_jobs=2)
+    with multiprocessing.get_context("fork").Pool(1) as child:
+        assert_same_bits(child.apply_async(entry, [x], {"device": "cpu", "n_jobs": 2}).get(60), expected)
+
+
+@contextmanager
+def signal_soon(number, handler):
+    """Yields a list that gets the time at which the signal was sent."""
+    sent = []
+
+    def send():
+        sent.append(time.perf_counter())
+        os.kill(os.getpid(), number)
+
+    outer, timer = signal.signal(number, handler), threading.Timer(0.3, send)
+    timer.start()
+    try:
+        yield sent
+    finally:
+        timer.cancel()
+        signal.signal(number, outer)
+
+
+LONG_CALLS = {
+    "kmeans": lambda x, **common: nf.kmeans(x, 2000, n_init=1000, **common),
+    "knn": lambda x, **common: nf.knn(x, x, 10, **common),
+    "knn_graph": lambda x, **common: nf.knn_graph(x, 10, recall=0.999, **common),
+    "umap": lambda x, **common: nf.UMAP(n_epochs=10**6, **common).fit(x[:3000]),
+}
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize("name", LONG_CALLS)
+def test_ctrl_c(name, plain_device):
+    x = np.random.default_rng(0).integers(
+        0, 256, (400_000 if plain_device == "cpu" else 4_000_000, 64), np.uint8
+    )
+    expected, hook = nf.UMAP(n_epochs=5, device=plain_device).fit_transform(x[:100]), sys.unraisablehook
+    with signal_soon(signal.SIGINT, signal.default_int_handler) as sent, pytest.raises(KeyboardInterrupt):
+        LONG_CALLS[name](x, device=plain_device)
+    assert time.perf_counter() - sent[0] < 0.5
+    assert sys.unraisablehook is hook
+    assert_same_bits([nf.UMAP(n_epochs=5, device=plain_device).fit_transform(x[:100])], [expected])
+
+
+def test_any_signal_handlers_exception_gets_through():
+    with signal_soon(signal.SIGUSR1, lambda *_: sys.exit(7)), pytest.raises(SystemExit, match="7"):
+        LONG_CALLS["kmeans"](normal(50_000, 16), device="cpu")
+
+
+@every_entry
+def test_silent_unless_verbose(entry, plain_device, capfd):
+    x = normal(300, 8)
+    expected = entry(x, device=plain_device)
+    assert capfd.readouterr() == ("", "")
+    assert_same_bits(entry(x, device=plain_device, verbose=True), expected)
+    out, err = capfd.readouterr()
+    assert not out
+    assert " s\n" in err
+    assert "\x1b" not in err
+
+
+def test_a_failure_while_reporting_stops_the_call():
+    class Broken(Reporter):
+        def progress(self, stage, fraction):
+            raise BrokenPipeError
+
+    with pytest.raises(BrokenPipeError):
+        LONG_CALLS["kmeans"](normal(50_000, 16), device="cpu", verbose=Broken())
+
+
+def test_an_absent_gpu_is_an_error_unless_auto(capsys):
+    x = normal(10, 2)
+    with pytest.raises(RuntimeError, match=r"(?i)cuda"):
+        nf.knn(x, x, 1, device="cuda:999")
+    nf.knn(x, x, 1, device="auto", verbose=True)
+    assert ("using the CPU" in capsys.readouterr().err) == (describe_device("auto")["device"] == "cpu")

@@ -1,0 +1,119 @@
+"""Exact neighbours against float64 brute force."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.neighbors import NearestNeighbors
+
+import nearfield as nf
+from nearfield import _internal
+from reference import METRICS, assert_exact, assert_same_bits, distances, normal, unit
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("width", [1, 3, 17, 64, 129, 4097])
+def test_widths(width, metric, device):
+    data, queries = normal(257, width), normal(33, width, seed=1)
+    for k in (1, 7):
+        assert_exact(data, queries, *nf.knn(data, queries, k, metric=metric, device=device), metric)
+
+
+@pytest.mark.parametrize("edge", [8, 16, 32, 64, 128, 256, 512])
+def test_counts_beside_each_tile_edge(edge, device):
+    for rows in (edge - 1, edge, edge + 1):
+        for count in (edge - 1, edge, edge + 1):
+            data, queries = normal(rows, 19), normal(count, 19, seed=1)
+            for k in (1, 5):
+                assert_exact(data, queries, *nf.knn(data, queries, k, device=device))
+
+
+@pytest.mark.parametrize("k", [2, 15, 16, 17, 32, 33, 64, 65, 127, 128, 129, 700])
+def test_every_size_of_k(k, device):
+    data, queries = normal(1500, 24), normal(70, 24, seed=1)
+    assert_exact(data, queries, *nf.knn(data, queries, k, device=device))
+
+
+def test_missing_neighbours_are_padded(device):
+    data = normal(3, 5)
+    found = nf.knn(data, data, 8, device=device)
+    assert_exact(data, data, found.distances[:, :3], found.indices[:, :3])
+    assert (found.indices[:, 3:] == -1).all()
+    assert np.isposinf(found.distances[:, 3:]).all()
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "dot"])
+@pytest.mark.parametrize("k", [1, 20])
+def test_ties_go_to_the_lower_id(k, metric, device):
+    data = np.random.default_rng(0).integers(-1, 2, (2000, 5)).astype(np.float32)
+    expected = np.argsort(distances(data, data[:100], metric), kind="stable")[:, :k]
+    np.testing.assert_array_equal(nf.knn(data, data[:100], k, metric=metric, device=device).indices, expected)
+
+
+@pytest.mark.parametrize("k", [1, 10])
+def test_near_ties_finer_than_half_precision(k, device):
+    """A shell of rows round each query, whose radii differ by parts in 100,000."""
+    rng = np.random.default_rng(0)
+    queries = 4 * normal(6, 96)
+    shells = unit(rng.standard_normal((6, 500, 96))) * (1 + 2e-5 * rng.permutation(500))[:, None]
+    data = rng.permutation((queries[:, None] + shells).reshape(-1, 96)).astype(np.float32)
+    expected = np.argsort(distances(data, queries))[:, :k]
+    np.testing.assert_array_equal(nf.knn(data, queries, k, device=device).indices, expected)
+
+
+def test_rows_in_order_of_approach(device):
+    """Each row is nearer than all before it, so every one enters the running shortlist."""
+    data, queries = normal(5000, 16), 0.01 * normal(20, 16, seed=1)
+    data = data[np.argsort(-np.linalg.norm(data, axis=1))]
+    assert_exact(data, queries, *nf.knn(data, queries, 12, device=device))
+
+
+def test_dot_with_log_normal_norms(device):
+    data = normal(2000, 32) * np.exp(2 * normal(2000, 1, seed=1))
+    assert_exact(data, data[:100], *nf.knn(data, data[:100], 10, metric="dot", device=device), "dot")
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_the_shortlist_changes_no_bit(metric, device):
+    data, queries = normal(3000, 50) + 2, normal(100, 50, seed=1)
+    with _internal.options(direct=1):
+        expected = nf.knn(data, queries, 9, metric=metric, device=device)
+    assert_same_bits(nf.knn(data, queries, 9, metric=metric, device=device), expected)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_agrees_with_scikit_learn(metric, device):
+    data, queries = normal(1000, 30), normal(50, 30, seed=1)
+    expected = NearestNeighbors(metric=metric).fit(data.astype(float)).kneighbors(queries.astype(float), 5)
+    found = nf.knn(data, queries, 5, metric=metric, device=device)
+    np.testing.assert_allclose(found.distances, expected[0], rtol=1e-5)
+    np.testing.assert_array_equal(found.indices, expected[1])
+
+
+def test_siftsmall_ground_truth(device, shared_data):
+    data, queries, truth = (
+        nf.read(shared_data(f"vectors/siftsmall_{name}")).vectors
+        for name in ("base.fvecs", "query.fvecs", "groundtruth.ivecs")
+    )
+    found = nf.knn(data, queries, 100, device=device)
+    assert_exact(data, queries, *found)
+    every = distances(data, queries)
+    np.testing.assert_array_equal(
+        np.take_along_axis(every, found.indices, 1), np.take_along_axis(every, truth, 1)
+    )
+
+
+@given(
+    rows=st.integers(1, 600),
+    count=st.integers(1, 150),
+    width=st.integers(1, 140),
+    k=st.integers(1, 40),
+    metric=st.sampled_from(METRICS),
+    dtype=st.sampled_from([np.float32, np.float16, np.float64]),
+    offset=st.sampled_from([0, 1, 100]),
+    spread=st.sampled_from([0, 1]),
+)
+def test_any_problem(device, rows, count, width, k, metric, dtype, offset, spread):
+    x = normal(rows + count, width, seed=k) * np.exp(spread * normal(1, width, seed=rows)) + offset
+    data, queries, k = x[:rows].astype(dtype), x[rows:].astype(dtype), min(k, rows)
+    assert_exact(data, queries, *nf.knn(data, queries, k, metric=metric, device=device), metric)

@@ -1,0 +1,132 @@
+"""Files of vectors and labels, sound and damaged."""
+
+import gzip
+import io
+import struct
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import nearfield as nf
+from nearfield._read import read_labels
+
+ROWS = np.arange(7 * 12).reshape(7, 12)
+
+
+def npy(array):
+    file = io.BytesIO()
+    np.save(file, array)
+    return file.getvalue()
+
+
+def vecs(rows, code):
+    return b"".join(struct.pack(f"<i{len(row)}{code}", len(row), *row) for row in rows)
+
+
+def idx(array, type_code, code):
+    layout = f">2xBB{array.ndim}I{array.size}{code}"
+    return struct.pack(layout, type_code, array.ndim, *array.shape, *array.ravel())
+
+
+FILES = {
+    "rows.npy": npy(ROWS.astype(np.float16)),
+    "FORTRAN.NPY": npy(np.asfortranarray(ROWS, ">f8")),
+    "rows.fvecs": vecs(ROWS, "f"),
+    "rows.ivecs": vecs(ROWS, "i"),
+    "rows.bvecs": vecs(ROWS, "B"),
+    "images-idx3-ubyte": idx(ROWS.reshape(7, 3, 4), 0x08, "B"),
+    "rows.idx": idx(ROWS, 0x0D, "f"),
+}
+
+
+def write(folder, name, contents):
+    (folder / name).write_bytes(contents)
+    return folder / name
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_formats(name, tmp_path):
+    plain = nf.read(write(tmp_path, name, FILES[name]))
+    packed = nf.read(str(write(tmp_path, name + ".gz", gzip.compress(FILES[name]))))
+    assert isinstance(plain.vectors, np.memmap)
+    assert plain.columns == {}
+    for vectors in (plain.vectors, packed.vectors):
+        np.testing.assert_array_equal(vectors, ROWS)
+        assert nf.knn(vectors, ROWS, 1, device="cpu").indices.ravel().tolist() == list(range(7))
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_truncated_files(name, tmp_path):
+    for length in (0, 5, len(FILES[name]) - 1):
+        with pytest.raises(OSError, match=f"{name} is (empty|truncated|damaged)"):
+            nf.read(write(tmp_path, name, FILES[name][:length]))
+    with pytest.raises(OSError, match="truncated"):
+        nf.read(write(tmp_path, name + ".gz", gzip.compress(FILES[name])[:-20]))
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "error", "message"),
+    [
+        ("ragged.fvecs", vecs([[1, 2, 3], [1, 2, 3], [1], [1]], "f"), OSError, "row 2 has width 1"),
+        ("text.npy", b"1,2,3\n4,5,6\n", OSError, "not a .npy file"),
+        ("flat.npy", npy(ROWS[0]), ValueError, r"shape \(12,\)"),
+        ("none.npy", npy(ROWS[:0]), ValueError, r"shape \(0, 12\)"),
+        ("cube.npy", npy(ROWS.reshape(7, 3, 4)), ValueError, r"shape \(7, 3, 4\)"),
+        ("words.npy", npy(ROWS.astype(str)), ValueError, "real numbers"),
+        ("objects.npy", npy(ROWS.astype(object)), ValueError, "pickled"),
+        ("table.xlsx", b"PK\x03\x04", ValueError, r"not a \.npy"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and "." in value else "",
+)
+def test_refusals(name, contents, error, message, tmp_path):
+    with pytest.raises(error, match=f"{name}.*{message}"):
+        nf.read(write(tmp_path, name, contents))
+
+
+def test_a_missing_file_or_a_folder(tmp_path):
+    with pytest.raises(FileNotFoundError):
+        nf.read(tmp_path / "absent.npy")
+    with pytest.raises(IsADirectoryError):
+        nf.read(tmp_path)
+
+
+@given(name=st.sampled_from(list(FILES)), place=st.integers(0, 80), noise=st.binary(min_size=1, max_size=4))
+def test_any_damage_is_read_or_refused_by_name(tmp_path, name, place, noise):
+    path = write(tmp_path, name, FILES[name][:place] + noise + FILES[name][place + len(noise) :])
+    try:
+        outcome = nf.read(path).vectors.size == ROWS.size
+    except (OSError, ValueError) as refusal:
+        outcome = name in str(refusal)
+    assert outcome
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "expected"),
+    [
+        ("labels.npy", npy(np.array([[3], [1], [3]])), [3, 1, 3]),
+        ("labels.npy", npy(np.array([b"a", b"b", b"a"])), ["a", "b", "a"]),
+        ("labels-idx1-ubyte", idx(np.array([3, 1, 3]), 0x08, "B"), [3, 1, 3]),
+        ("labels.txt", b"tea cup\nb\nc", ["tea cup", "b", "c"]),
+        ("LABELS.TXT", "\ufeffthé \r\n\r\nb\r\nc\r\n\r\n".encode(), ["thé", "b", "c"]),
+    ],
+    ids=range(5),
+)
+def test_labels(name, contents, expected, tmp_path):
+    assert read_labels(write(tmp_path, name, contents), 3).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "contents", "message"),
+    [
+        ("labels.txt", b"class\na\nb\nc\n", "4 labels, but there are 3 rows: remove any header"),
+        ("labels.txt", "é\nb\nc".encode("latin-1"), "not UTF-8"),
+        ("labels.npy", npy(ROWS[:3]), "one column"),
+        ("labels.csv", b"a\nb\nc\n", r"\.txt"),
+    ],
+    ids=range(4),
+)
+def test_bad_labels(name, contents, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        read_labels(write(tmp_path, name, contents), 3)
