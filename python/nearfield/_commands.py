@@ -85,15 +85,19 @@ class _Job:
 def map_file(arguments: Namespace) -> None:
     job = _Job(arguments)
     vectors, shared = job.vectors, {"metric": arguments.metric, "random_state": arguments.seed}
+    if len(vectors) == 1:
+        raise ValueError(f"{arguments.file} holds one row, but a map needs at least two")
+    k = min(_NEIGHBORS, len(vectors) - 1)
+    n_neighbors = min(_NEIGHBORS, len(vectors))  # UMAP counts the row itself
     labels = read_labels(arguments.labels, len(vectors)) if arguments.labels else None
     n_clusters = arguments.clusters or min(DEFAULT_CLUSTERS, len(vectors))
 
     with job.output() as folder:
         clusters = nearfield.kmeans(vectors, n_clusters, **shared, **job.common)
-        graph = nearfield.knn_graph(vectors, _NEIGHBORS, recall=arguments.recall, **shared, **job.common)
+        graph = nearfield.knn_graph(vectors, k, recall=arguments.recall, **shared, **job.common)
         call = Call(**job.common)
         layout, fitted = _umap.fit(
-            call, call.view("data", vectors), n_neighbors=_NEIGHBORS, precomputed_knn=graph, **shared
+            call, call.view("data", vectors), n_neighbors=n_neighbors, precomputed_knn=graph, **shared
         )
         with job.reporter.stage("drawing"):
             from nearfield._picture import draw_map
@@ -107,13 +111,13 @@ def map_file(arguments: Namespace) -> None:
         job.report |= {
             "clusters": {"n_clusters": n_clusters, "inertia": clusters.inertia, "n_iter": clusters.n_iter},
             "neighbors": {
-                "k": _NEIGHBORS,
+                "k": k,
                 "recall_asked": arguments.recall,
                 "recall": graph.recall,
                 "n_cells": graph.n_cells,
                 "overlap": graph.overlap,
             },
-            "map": {"n_neighbors": _NEIGHBORS, "n_epochs": fitted.n_epochs, "init": _umap.init_used(fitted)},
+            "map": {"n_neighbors": n_neighbors, "n_epochs": fitted.n_epochs, "init": _umap.init_used(fitted)},
         }
     print(f"{job.summary('Mapped')}, with neighbour recall {graph.recall:.3f}.")
     print(f"The picture is {arguments.output / 'map.png'}")

@@ -86,7 +86,7 @@ def test_map_is_the_packages_and_repeats(folder):
     np.testing.assert_array_equal(np.load("one/map.npy"), expected)
 
 
-@pytest.mark.parametrize("rows", [1, 2, 16])
+@pytest.mark.parametrize("rows", [2, 3, 16])
 def test_map_of_few_rows(rows):
     np.save("few.npy", normal(rows, 3))
     assert run("map few.npy -o out --device cpu") == 0
@@ -124,6 +124,7 @@ def test_warnings_are_shown_and_reported(folder, capsys):
         ("cut.npy", "cut.npy is truncated"),
         ("nan.npy", "row 3"),
         ("flat.npy", "shape (9,)"),
+        ("one.npy", "at least two"),
         ("rows.npy --labels flat.npy", "9 labels, but there are 200 rows"),
         ("rows.npy --clusters 201", "201"),
         ("rows.npy --clusters 0", "--clusters"),
@@ -136,6 +137,7 @@ def test_warnings_are_shown_and_reported(folder, capsys):
 )
 def test_bad_input_is_named_and_changes_nothing(arguments, cause, folder, capsys):
     np.save("nan.npy", np.where(np.arange(50)[:, None] == 3, np.nan, normal(50, 4)))
+    np.save("one.npy", normal(1, 4))
     np.save("flat.npy", np.arange(9))
     (folder / "cut.npy").write_bytes((folder / "rows.npy").read_bytes()[:-1])
     (folder / "earlier").mkdir()

@@ -1,4 +1,4 @@
-"""Arrays from torch, CuPy, JAX and any other DLPack producer. Each framework's tests skip where it is absent."""
+"""Arrays from torch, CuPy, JAX and any other DLPack producer. A framework that is absent is skipped."""
 
 import sys
 

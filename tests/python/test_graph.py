@@ -72,15 +72,20 @@ def test_five_tight_blobs_in_five_cells(device):
     assert graph_recall(x, graph.indices) > 0.99
 
 
-@pytest.mark.parametrize("rows", [1, 2, 3, 6])
-def test_too_few_rows_are_padded(rows, device):
-    graph = nf.knn_graph(normal(rows, 4), 5, device=device)
-    assert (
-        np.sort(graph.indices[:, : rows - 1]) == [np.delete(np.arange(rows), i) for i in range(rows)]
-    ).all()
-    assert (graph.indices[:, rows - 1 :] == -1).all()
-    assert np.isposinf(graph.distances[:, rows - 1 :]).all()
-    assert graph.to_scipy().nnz == rows * (rows - 1)
+@pytest.mark.parametrize("rows", [2, 3, 6])
+def test_k_may_be_all_the_other_rows_but_no_more(rows, device):
+    x = normal(rows, 4)
+    graph = nf.knn_graph(x, rows - 1, device=device)
+    assert_exact(x, x, graph.distances, graph.indices, skip_self=True)
+    with pytest.raises(ValueError, match=f"k is {rows}, .* {rows} rows"):
+        nf.knn_graph(x, rows, device=device)
+
+
+def test_to_scipy_leaves_out_missing_neighbours():
+    graph = nf.knn_graph(normal(60, 4), 20, n_cells=10, overlap=1, device="cpu")
+    matrix = graph.to_scipy()
+    assert matrix.nnz == (graph.indices >= 0).sum() < graph.indices.size
+    assert np.isfinite(matrix.data).all()
 
 
 @pytest.mark.parametrize("include_self", [False, True])

@@ -1,0 +1,71 @@
+# Each target does its own set-up, given a C compiler and Python 3.11 or later. The GPU code is built if nvcc is found.
+#
+#   make demo [INPUT=file] [LABELS=file]   map scikit-learn's digits, or your own vectors
+#   make test                              the C and Python tests
+#   make test-gpu                          the GPU's share of them, with the Python and CMake at hand and no network
+#   make sanitize                          the C tests under AddressSanitizer and UndefinedBehaviorSanitizer
+#   make lint                              clang-format, clang-tidy, ruff and mypy
+
+PYTHON ?= python3
+BUILD ?= build
+CMAKE_FLAGS ?=
+PYTEST_FLAGS ?=
+
+VENV := $(CURDIR)/.venv
+IN_VENV := PATH="$(VENV)/bin:$$PATH"
+IN_PLACE = PYTHONPATH="$(CURDIR)/python" NEARFIELD_LIBRARY="$(abspath $(BUILD))/libnearfield.so"
+C_FILES = $(shell find include src tests examples bench -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
+
+.PHONY: demo test test-gpu sanitize lint library clean
+
+demo: library
+ifndef INPUT
+	$(IN_VENV) python examples/digits.py $(BUILD)/digits
+endif
+	$(IN_VENV) $(IN_PLACE) python -m nearfield map "$(or $(INPUT),$(BUILD)/digits/digits.npy)" -o $(BUILD)/demo \
+		$(if $(INPUT),$(if $(LABELS),--labels "$(LABELS)"),--labels $(BUILD)/digits/labels.npy)
+
+test: library .venv/has-test
+	$(IN_VENV) ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
+	$(IN_VENV) $(IN_PLACE) python -m pytest -q -n auto $(PYTEST_FLAGS)
+	$(IN_VENV) $(IN_PLACE) python -m pytest -q -m alone
+
+test-gpu: BUILD = build-gpu
+test-gpu: export NEARFIELD_REQUIRE_GPU = 1
+test-gpu:
+	cmake -S . -B $(BUILD) -DNF_TESTS=ON $(CMAKE_FLAGS)
+	cmake --build $(BUILD) --parallel $(shell nproc)
+	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
+	$(IN_PLACE) $(PYTHON) -m pytest -q -m gpu -n auto --maxprocesses 8 $(PYTEST_FLAGS)
+	$(IN_PLACE) $(PYTHON) -m pytest -q -m "gpu and alone"
+
+sanitize: .venv/has-build
+	$(IN_VENV) cmake -S . -B build-sanitize -G Ninja -DNF_TESTS=ON -DNF_CUDA=OFF -DNF_SANITIZE=address,undefined
+	$(IN_VENV) cmake --build build-sanitize
+	$(IN_VENV) ctest --test-dir build-sanitize --output-on-failure --no-tests=error
+
+lint: .venv/has-build .venv/has-lint
+	$(IN_VENV) ruff check
+	$(IN_VENV) ruff format --check
+	$(IN_VENV) mypy
+	@$(IN_VENV) clang-format --dry-run --Werror $(C_FILES)
+	$(IN_VENV) cmake -S . -B build-lint -G Ninja -DNF_TESTS=ON -DNF_CUDA=OFF
+	sed -n 's/^ *"file": "\(.*\)".*/\1/p' build-lint/compile_commands.json | sort -u | \
+		$(IN_VENV) xargs -d '\n' -n 4 -P $(shell nproc) clang-tidy --quiet -p build-lint
+
+library: .venv/has-build
+	$(IN_VENV) cmake -S . -B $(BUILD) -G Ninja -DNF_TESTS=ON $(CMAKE_FLAGS)
+	$(IN_VENV) cmake --build $(BUILD)
+
+# The package's dependencies, and one of pyproject.toml's dependency groups.
+.venv/has-%: pyproject.toml | .venv/bin/pip
+	.venv/bin/python -c 'import tomllib; p = tomllib.load(open("$<", "rb")); \
+		print(*p["project"]["dependencies"], *p["dependency-groups"]["$*"], sep="\n")' > $@.txt
+	.venv/bin/python -m pip install --quiet --disable-pip-version-check --requirement $@.txt
+	mv $@.txt $@
+
+.venv/bin/pip:
+	$(PYTHON) -m venv .venv
+
+clean:
+	rm -rf build build-gpu build-lint build-sanitize build-wheel dist .venv
