@@ -157,4 +157,7 @@ const nf_device_table nf_cpu_table = {
     .nearest = nf_cpu_nearest,
     .distances = nf_cpu_distances,
     .centre_sums = nf_cpu_centre_sums,
+    .spmm = nf_cpu_spmm,
+    .gram = nf_cpu_gram,
+    .layout_epoch = nf_cpu_layout_epoch,
 };

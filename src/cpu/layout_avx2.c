@@ -1,0 +1,6 @@
+/* The layout's epoch, compiled for AVX2. */
+#include "cpu/layout_kernel.h"
+
+void nf_layout_block_avx2(const nf_layout_job *job, int64_t number, float *scratch) {
+    layout_block(job, number, scratch);
+}

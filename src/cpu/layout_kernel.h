@@ -1,0 +1,179 @@
+/* One block of the layout's epoch, which each instruction set compiles for itself. Scratch arrays hold a run
+ * of values per component, so a vector spans rows or edges, whatever the number of components. */
+#ifndef NF_CPU_LAYOUT_KERNEL_H
+#define NF_CPU_LAYOUT_KERNEL_H
+
+#include "cpu/lanes.h"
+
+#include "core/forces.h"
+
+/* `number` counts blocks from the job's first row. `scratch` has LAYOUT_SCRATCH floats per component. */
+typedef void nf_layout_kernel(const nf_layout_job *job, int64_t number, float *scratch);
+nf_layout_kernel nf_layout_block_avx2;
+
+/* Edges are tested a WORD at a time, and those that fire are worked on a BATCH at a time. */
+enum { BLOCK = NF_LAYOUT_BLOCK, WORD = 64, BATCH = 256, LAYOUT_SCRATCH = 5 * BLOCK + BATCH };
+
+typedef struct block {
+    int64_t number, count;
+    float (*own)[BLOCK];      /* the rows' positions; 0 past `count` */
+    float (*pool)[2 * BLOCK]; /* twice over, so that no row's draws wrap */
+    float (*pulls)[BLOCK];    /* the sums of attraction */
+    float (*pushes)[BLOCK];   /* the sums of repulsion */
+    float (*gaps)[BATCH];     /* differences of positions along the edges that fire, and then their forces */
+} block;
+
+/* Everything below is inlined, so that a constant number of components unrolls the loops over them. */
+
+NF_LANEWISE void load_block(const nf_layout_job *job, const block *b, const int64_t components) {
+    int64_t first = job->first + b->number * BLOCK;
+    for (int64_t r = 0; r < BLOCK; r++) {
+        const float *drawn = job->from + nf_pool_row(job, first + r) * components;
+        for (int64_t c = 0; c < components; c++) {
+            b->own[c][r] = r < b->count ? job->from[(first + r) * components + c] : 0;
+            b->pool[c][r] = b->pool[c][r + BLOCK] = drawn[c];
+        }
+    }
+    memset(b->pulls, 0, (size_t)components * sizeof *b->pulls);
+    memset(b->pushes, 0, (size_t)components * sizeof *b->pushes);
+}
+
+/* ---- Attraction ---- */
+
+/* A bit for each of the next WORD edges, or of all that are `left`. */
+NF_LANEWISE uint64_t firing_edges(const uint32_t *tags, int64_t left, uint32_t epoch) {
+    uint64_t firing = 0;
+    if (left >= WORD) {
+        for (int e = 0; e < WORD; e += NF_LANES)
+            firing |= nf_true_lanes(NF_EDGE_FIRES((nf_bit_lanes)nf_load_lanes(tags + e), epoch)) << e;
+    } else {
+        for (int e = 0; e < left; e++)
+            firing |= (uint64_t)NF_EDGE_FIRES(tags[e], epoch) << e;
+    }
+    return firing;
+}
+
+/* Each loop is one short chain of dependent operations, so that the processor overlaps many rounds of it. */
+NF_LANEWISE void pull_batch(nf_forces forces, const block *b, const uint32_t *owners, int count,
+                            const int64_t components) {
+    nf_lanes squares[BATCH / NF_LANES], remoteness[BATCH / NF_LANES];
+    int vectors = (count + NF_LANES - 1) / NF_LANES;
+    for (int64_t c = 0; c < components; c++)
+        nf_store_lanes(b->gaps[c] + count, nf_splat(0));
+    for (int64_t v = 0; v < vectors; v++) {
+        nf_lanes z = nf_splat(NF_LEAST_SQUARE);
+        for (int64_t c = 0; c < components; c++) {
+            nf_lanes gap = nf_load_lanes(b->gaps[c] + v * NF_LANES);
+            z = nf_multiply_add(gap, gap, z);
+        }
+        squares[v] = z;
+        remoteness[v] = nf_remoteness(forces, z);
+    }
+    for (int64_t v = 0; v < vectors; v++) {
+        nf_lanes factor = nf_attraction(forces, squares[v], remoteness[v]);
+        for (int64_t c = 0; c < components; c++) {
+            float *gaps = b->gaps[c] + v * NF_LANES;
+            nf_store_lanes(gaps, nf_force(factor, nf_load_lanes(gaps)));
+        }
+    }
+    /* A row's edges are adjacent. Taking four distant edges at a time keeps one sum from waiting on itself.
+     */
+    for (int f = 0, quarter = (count + 3) / 4; f < quarter; f++)
+        for (int e = f; e < count; e += quarter)
+            for (int64_t c = 0; c < components; c++)
+                b->pulls[c][owners[e]] += b->gaps[c][e];
+}
+
+NF_LANEWISE void attract(const nf_layout_job *job, const block *b, const int64_t components) {
+    int64_t next = job->offsets[b->number * BLOCK], end = job->offsets[b->number * BLOCK + b->count];
+    uint32_t owners[BATCH];
+    while (next < end) {
+        int count = 0;
+        for (; next < end && count <= BATCH - WORD - NF_LANES; next += WORD)
+            for (uint64_t bits = firing_edges(job->tags + next, end - next, job->epoch); bits;
+                 bits &= bits - 1) {
+                int64_t e = next + __builtin_ctzll(bits), owner = nf_edge_owner(job->tags[e]);
+                const float *other = job->from + job->columns[e] * components;
+                for (int64_t c = 0; c < components; c++)
+                    b->gaps[c][count] = b->own[c][owner] - other[c];
+                owners[count++] = (uint32_t)owner;
+            }
+        pull_batch(job->forces, b, owners, count, components);
+    }
+}
+
+/* ---- Repulsion ---- */
+
+NF_LANEWISE nf_lanes pool_gap(const block *b, int64_t c, int64_t r, int draw) {
+    return nf_load_lanes(b->own[c] + r) - nf_load_lanes(b->pool[c] + r + draw);
+}
+
+NF_LANEWISE void repel(const nf_layout_job *job, const block *b, const int64_t components) {
+    nf_lanes squares[BLOCK / NF_LANES], factors[BLOCK / NF_LANES];
+    int64_t vectors = nf_div_up(b->count, NF_LANES);
+    for (int draw = 0; draw < job->draws; draw++) {
+        for (int64_t v = 0; v < vectors; v++) {
+            nf_lanes z = nf_splat(NF_LEAST_SQUARE);
+            for (int64_t c = 0; c < components; c++) {
+                nf_lanes gap = pool_gap(b, c, v * NF_LANES, draw);
+                z = nf_multiply_add(gap, gap, z);
+            }
+            squares[v] = z;
+            factors[v] = nf_remoteness(job->forces, z);
+        }
+        for (int64_t v = 0; v < vectors; v++)
+            factors[v] = nf_repulsion(job->forces, squares[v], factors[v]);
+        for (int64_t c = 0; c < components; c++)
+            for (int64_t v = 0; v < vectors; v++) {
+                float *sums = b->pushes[c] + v * NF_LANES;
+                nf_lanes force = nf_force(factors[v], pool_gap(b, c, v * NF_LANES, draw));
+                nf_store_lanes(sums, nf_load_lanes(sums) + force);
+            }
+    }
+}
+
+/* ---- The step ---- */
+
+NF_LANEWISE void move(const nf_layout_job *job, const block *b, const int64_t components) {
+    float masses[BLOCK] = {0}, *to = job->to + (job->first + b->number * BLOCK) * components;
+    memcpy(masses, job->masses + b->number * BLOCK, (size_t)b->count * sizeof *masses);
+    for (int64_t c = 0; c < components; c++) {
+        float *means = job->moments + (b->number * components + c) * 2 * BLOCK, *squares = means + BLOCK;
+        for (int64_t r = 0; r < b->count; r += NF_LANES) {
+            nf_lanes force = nf_net_force(nf_load_lanes(b->pulls[c] + r), nf_load_lanes(b->pushes[c] + r),
+                                          nf_load_lanes(masses + r));
+            nf_lanes mean = nf_load_lanes(means + r), square = nf_load_lanes(squares + r);
+            nf_lanes shift = nf_adam(force, job->step, &mean, &square);
+            nf_store_lanes(b->own[c] + r, nf_load_lanes(b->own[c] + r) + shift);
+            nf_store_lanes(means + r, mean);
+            nf_store_lanes(squares + r, square);
+        }
+    }
+    for (int64_t r = 0; r < b->count; r++)
+        for (int64_t c = 0; c < components; c++)
+            to[r * components + c] = b->own[c][r];
+}
+
+NF_LANEWISE void move_block(const nf_layout_job *job, int64_t number, float *scratch,
+                            const int64_t components) {
+    block b = {.number = number, .count = nf_min(BLOCK, job->rows - number * BLOCK)};
+    b.own = (float(*)[BLOCK])scratch;
+    b.pulls = b.own + components;
+    b.pushes = b.pulls + components;
+    b.pool = (float(*)[2 * BLOCK])(b.pushes + components);
+    b.gaps = (float(*)[BATCH])(b.pool + components);
+    load_block(job, &b, components);
+    attract(job, &b, components);
+    repel(job, &b, components);
+    move(job, &b, components);
+}
+
+static inline void layout_block(const nf_layout_job *shared, int64_t number, float *scratch) {
+    const nf_layout_job job = *shared; /* a copy that no store can alias */
+    if (job.components == 2)
+        move_block(&job, number, scratch, 2);
+    else
+        move_block(&job, number, scratch, job.components);
+}
+
+#endif

@@ -1,0 +1,285 @@
+/* Steps that find the layout's first positions: components, eigenvectors, principal axes and scaling. */
+#ifndef NF_STEPS_UMAP_START_H
+#define NF_STEPS_UMAP_START_H
+
+#include "core/jobs.h"
+#include "core/sparse.h"
+
+#define NF_UMAP_START_STEPS(X)                                                                               \
+    X(plant_roots, 65536)                                                                                    \
+    X(join_roots, 2048)                                                                                      \
+    X(name_components, 8192)                                                                                 \
+    X(normalise_edges, 2048)                                                                                 \
+    X(random_block, 16384)                                                                                   \
+    X(guess_eigenvectors, 16384)                                                                             \
+    X(mix_columns, 8192)                                                                                     \
+    X(take_eigenvectors, 16384)                                                                              \
+    X(pair_axes, 8192)                                                                                       \
+    X(settle_component, 16384)                                                                               \
+    X(frame_values, 16384)                                                                                   \
+    X(centre_columns, 16)                                                                                    \
+    X(project_rows, 256)                                                                                     \
+    X(scale_start, 8192)                                                                                     \
+    X(spread_positions, 16384)
+
+/* ---- Connected components, by a union-find in which a parent is always lower than its child. Whatever the
+ * order of the joins, a component's root is then its lowest node. ---- */
+
+typedef struct nf_plant_roots_args {
+    int64_t *parents;
+} nf_plant_roots_args;
+
+NF_SCALAR void nf_plant_roots(const nf_plant_roots_args *a, int64_t i) {
+    a->parents[i] = i;
+}
+
+/* Halves the path on the way. */
+NF_SCALAR int64_t nf_root_of(int64_t *parents, int64_t node) {
+    for (;;) {
+        int64_t parent = nf_atomic_load(&parents[node]), above = nf_atomic_load(&parents[parent]);
+        if (above == parent) return parent;
+        nf_atomic_min(&parents[node], above);
+        node = above;
+    }
+}
+
+/* Every edge is among the first k of one of its ends, so no more are read. */
+typedef struct nf_join_roots_args {
+    int64_t *parents;
+    nf_sparse matrix;
+    int64_t k;
+} nf_join_roots_args;
+
+NF_SCALAR void nf_join_roots(const nf_join_roots_args *a, int64_t i) {
+    int64_t begin = a->matrix.offsets[i], end = nf_min(a->matrix.offsets[i + 1], begin + a->k), mine = i;
+    for (int64_t e = begin; e < end; e++) {
+        int64_t theirs = nf_atomic_load(&a->parents[a->matrix.columns[e]]);
+        while (mine != theirs) {
+            mine = nf_root_of(a->parents, mine);
+            theirs = nf_root_of(a->parents, theirs);
+            int64_t low = nf_min(mine, theirs), high = nf_max(mine, theirs);
+            if (low != high && nf_atomic_swap_if(&a->parents[high], high, low) == high) mine = theirs = low;
+        }
+    }
+}
+
+typedef struct nf_name_components_args {
+    int32_t *component_of;
+    int64_t *count, *parents;
+} nf_name_components_args;
+
+NF_SCALAR void nf_name_components(const nf_name_components_args *a, int64_t i) {
+    a->component_of[i] = (int32_t)nf_root_of(a->parents, i);
+    if (a->component_of[i] == i) nf_atomic_add(a->count, 1);
+}
+
+/* ---- Blocks of vectors; i counts values ---- */
+
+/* S^-1/2 W S^-1/2, where S holds the degrees; i counts rows. */
+typedef struct nf_normalise_edges_args {
+    float *values;
+    nf_sparse matrix;
+    const float *degrees;
+} nf_normalise_edges_args;
+
+NF_SCALAR void nf_normalise_edges(const nf_normalise_edges_args *a, int64_t i) {
+    for (int64_t e = a->matrix.offsets[i], end = a->matrix.offsets[i + 1]; e < end; e++)
+        a->values[e] = a->matrix.values[e] / sqrtf(a->degrees[i] * a->degrees[a->matrix.columns[e]]);
+}
+
+typedef struct nf_random_block_args {
+    float *block;
+    uint64_t seed;
+} nf_random_block_args;
+
+NF_SCALAR void nf_random_block(const nf_random_block_args *a, int64_t i) {
+    a->block[i] = (float)(nf_uniform(a->seed, (uint64_t)i) - 0.5);
+}
+
+/* Zero outside one component. Column 0 is the trivial eigenvector, and the others are random. */
+typedef struct nf_guess_eigenvectors_args {
+    float *block;
+    int64_t width;
+    const float *degrees;
+    const int32_t *component_of;
+    int32_t component;
+    uint64_t seed;
+} nf_guess_eigenvectors_args;
+
+NF_SCALAR void nf_guess_eigenvectors(const nf_guess_eigenvectors_args *a, int64_t i) {
+    int64_t node = i / a->width, column = i - node * a->width;
+    float value = column == 0 ? 1 : (float)(nf_uniform(a->seed, (uint64_t)i) - 0.5);
+    a->block[i] = a->component_of[node] == a->component ? value * sqrtf(a->degrees[node]) : 0;
+}
+
+/* to = from * mixture, which is `width` square. */
+typedef struct nf_mix_columns_args {
+    float *to;
+    const float *from;
+    const double *mixture;
+    int64_t width;
+} nf_mix_columns_args;
+
+NF_SCALAR void nf_mix_columns(const nf_mix_columns_args *a, int64_t i) {
+    int64_t column = i % a->width;
+    double sum = 0;
+    for (int64_t j = 0; j < a->width; j++)
+        sum += a->from[i - column + j] * a->mixture[j * a->width + column];
+    a->to[i] = (float)sum;
+}
+
+/* Columns 1 to `axes`, times S^-1/2, which takes the degrees' noise out of them. */
+typedef struct nf_take_eigenvectors_args {
+    float *coordinates;
+    const float *block, *degrees;
+    int64_t axes, width;
+} nf_take_eigenvectors_args;
+
+NF_SCALAR void nf_take_eigenvectors(const nf_take_eigenvectors_args *a, int64_t i) {
+    int64_t node = i / a->axes;
+    float degree = a->degrees[node];
+    a->coordinates[i] = degree > 0 ? a->block[node * a->width + 1 + i % a->axes] / sqrtf(degree) : 0;
+}
+
+/* ---- One component among several ---- */
+
+/* Row i of `pairs` is (1, outer coordinates, inner coordinates) within the component, and 0 outside. */
+typedef struct nf_pair_axes_args {
+    float *pairs;
+    const float *outer, *inner;
+    int64_t axes;
+    const int32_t *component_of;
+    int32_t component;
+} nf_pair_axes_args;
+
+NF_SCALAR void nf_pair_axes(const nf_pair_axes_args *a, int64_t i) {
+    bool inside = a->component_of[i] == a->component;
+    float *row = a->pairs + i * (1 + 2 * a->axes);
+    row[0] = inside ? 1 : 0;
+    for (int64_t j = 0; j < a->axes; j++) {
+        row[1 + j] = inside ? a->outer[i * a->axes + j] : 0;
+        row[1 + a->axes + j] = inside ? a->inner[i * a->axes + j] : 0;
+    }
+}
+
+/* Replaces the component's outer coordinates by its inner ones, with the same centroid and the same spread,
+ * each axis facing the way that agrees best. `sums` is the Gram matrix of the pairs; i counts values. */
+typedef struct nf_settle_component_args {
+    float *outer;
+    const float *inner;
+    const double *sums;
+    int64_t axes;
+    const int32_t *component_of;
+    int32_t component;
+} nf_settle_component_args;
+
+NF_SCALAR double nf_comoment(const double *sums, int64_t width, int64_t p, int64_t q) {
+    return sums[p * width + q] - sums[p] * sums[q] / sums[0];
+}
+
+NF_SCALAR void nf_settle_component(const nf_settle_component_args *a, int64_t i) {
+    if (a->component_of[i / a->axes] != a->component) return;
+    int64_t width = 1 + 2 * a->axes, p = 1 + i % a->axes, q = p + a->axes;
+    double outer = nf_comoment(a->sums, width, p, p), inner = nf_comoment(a->sums, width, q, q);
+    if (!(outer > 0 && inner > 0)) return;
+    double scale = copysign(sqrt(outer / inner), nf_comoment(a->sums, width, p, q));
+    a->outer[i] = (float)(a->sums[p] / a->sums[0] + scale * (a->inner[i] - a->sums[q] / a->sums[0]));
+}
+
+/* ---- Principal axes ---- */
+
+NF_SCALAR double nf_framed_value(const nf_points *points, int64_t row, int64_t column) {
+    double value = nf_value(nf_row(&points->rows, row), points->rows.type, column);
+    if (points->inverse_norms) value *= points->inverse_norms[row];
+    return (value - points->frame.origin[column]) * points->frame.scale;
+}
+
+/* i counts values. */
+typedef struct nf_frame_values_args {
+    float *values;
+    nf_points points;
+} nf_frame_values_args;
+
+NF_SCALAR void nf_frame_values(const nf_frame_values_args *a, int64_t i) {
+    int64_t row = i / a->points.rows.width;
+    a->values[i] = (float)nf_framed_value(&a->points, row, i - row * a->points.rows.width);
+}
+
+/* Subtracts its mean from column i. */
+typedef struct nf_centre_columns_args {
+    float *values;
+    double *means;
+    int64_t rows, width;
+} nf_centre_columns_args;
+
+NF_SCALAR void nf_centre_columns(const nf_centre_columns_args *a, int64_t i) {
+    double sum = 0;
+    for (int64_t row = 0; row < a->rows; row++)
+        sum += a->values[row * a->width + i];
+    double mean = a->means[i] = sum / (double)a->rows;
+    for (int64_t row = 0; row < a->rows; row++)
+        a->values[row * a->width + i] = (float)(a->values[row * a->width + i] - mean);
+}
+
+/* out = (framed rows - means) * the first `axes` columns of `basis`. i counts pairs of axes, row by row, so
+ * that a map of two components reads each row once. */
+typedef struct nf_project_rows_args {
+    float *out;
+    nf_points points;
+    const double *means; /* [row width] */
+    const double *basis; /* [row width][width], where `width` is even */
+    int64_t axes, width;
+} nf_project_rows_args;
+
+NF_SCALAR void nf_project_rows(const nf_project_rows_args *a, int64_t i) {
+    int64_t pairs = nf_div_up(a->axes, 2), row = i / pairs, axis = 2 * (i - row * pairs);
+    double first = 0, second = 0;
+    for (int64_t j = 0; j < a->points.rows.width; j++) {
+        double value = nf_framed_value(&a->points, row, j) - a->means[j];
+        first += value * a->basis[j * a->width + axis];
+        second += value * a->basis[j * a->width + axis + 1];
+    }
+    a->out[row * a->axes + axis] = (float)first;
+    if (axis + 1 < a->axes) a->out[row * a->axes + axis + 1] = (float)second;
+}
+
+/* ---- Positions; i counts values ---- */
+
+/* Stretches each axis over [0, 10], with a little noise to part rows that coincide. Components beyond the
+ * axes given are noise alone. */
+typedef struct nf_scale_start_args {
+    float *positions;
+    int64_t components;
+    nf_rows axes;
+    const int64_t *low, *high; /* as a survey of `axes` leaves them */
+    bool orient;               /* turns each axis so that its end farthest from 0 is the high one */
+    uint64_t seed;
+} nf_scale_start_args;
+
+NF_SCALAR void nf_scale_start(const nf_scale_start_args *a, int64_t i) {
+    int64_t node = i / a->components, axis = i - node * a->components;
+    double share = 0.5;
+    if (axis < a->axes.width && a->low[axis] < a->high[axis]) {
+        /* Halved, so that the range cannot overflow. */
+        double low = nf_key_double(a->low[axis]) / 2, high = nf_key_double(a->high[axis]) / 2;
+        if (low < high)
+            share = (nf_value(nf_row(&a->axes, node), a->axes.type, axis) / 2 - low) / (high - low);
+        if (a->orient && -low > high) share = 1 - share;
+    }
+    a->positions[i] = (float)(10 * share + 2e-4 * (nf_uniform(a->seed, (uint64_t)i) - 0.5));
+}
+
+/* Gives each row its node's position. */
+typedef struct nf_spread_positions_args {
+    float *embedding;
+    const float *positions;
+    const int32_t *node_of;
+    int64_t components;
+} nf_spread_positions_args;
+
+NF_SCALAR void nf_spread_positions(const nf_spread_positions_args *a, int64_t i) {
+    int64_t row = i / a->components, node = a->node_of[row];
+    a->embedding[i] = a->positions[i + (node - row) * a->components];
+}
+
+#endif

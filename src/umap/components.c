@@ -1,0 +1,54 @@
+/* The fuzzy graph's connected components, and which of them are large. */
+#include "steps/steps.h"
+#include "umap/start.h"
+
+#include <stdlib.h>
+
+/* Sizes are judged from this many nodes at random. */
+enum { CENSUS = 512 };
+
+static int ascending(const void *a, const void *b) {
+    int32_t left = *(const int32_t *)a, right = *(const int32_t *)b;
+    return (left > right) - (left < right);
+}
+
+static nf_status find_large(nf_device *device, int64_t nodes, uint64_t seed, nf_components *components) {
+    int64_t count = nf_min(nodes, CENSUS);
+    int32_t *picks, *drawn, names[CENSUS];
+    NF_NEW(device, picks, count);
+    NF_NEW(device, drawn, count);
+    NF_EACH(device, draw_distinct, count, .picks = picks, .draws = count, .population = nodes, .seed = seed);
+    NF_EACH(device, gather_ids, count, .to = drawn, .from = components->of, .picks = picks);
+    NF_COPY(device, names, drawn, count);
+    qsort(names, (size_t)count, sizeof *names, ascending);
+    for (int64_t first = 0, end = 0; first < count; first = end) {
+        while (end < count && names[end] == names[first])
+            end++;
+        if ((end - first) * NF_MAX_LARGE >= count)
+            components->large[components->large_count++] = names[first];
+    }
+    return NF_OK;
+}
+
+nf_status nf_find_components(nf_call *call, const nf_fuzzy_graph *fuzzy, uint64_t seed,
+                             nf_components *components) {
+    nf_device *device = call->device;
+    int64_t nodes = fuzzy->matrix.rows;
+    *components = (nf_components){0};
+    NF_NEW(device, components->of, nodes);
+
+    int64_t mark = nf_mark(device), *parents, *count;
+    NF_NEW(device, parents, nodes);
+    NF_NEW_FILLED(device, count, 1, 0);
+    NF_EACH(device, plant_roots, nodes, .parents = parents);
+    NF_EACH(device, join_roots, nodes, .parents = parents, .matrix = fuzzy->matrix, .k = fuzzy->k);
+    NF_EACH(device, name_components, nodes, .component_of = components->of, .count = count,
+            .parents = parents);
+    NF_COPY(device, &components->count, count, 1);
+    if (components->count == 1)
+        components->large_count = 1; /* named 0 */
+    else
+        NF_TRY(find_large(device, nodes, nf_random(seed, NF_SEED_CENSUS), components));
+    nf_release(device, mark);
+    return NF_OK;
+}

@@ -1,0 +1,70 @@
+/* The layout's loop over epochs. core/layout.h describes one epoch. */
+#include "core/layout.h"
+
+#include "steps/steps.h"
+#include "umap/umap.h"
+
+/* The device is waited for after about this many edges times components, so that a call can be cancelled. */
+static const int64_t WORK_BETWEEN_WAITS = INT64_C(1) << 33;
+
+/* As many draws as umap-learn makes for a typical row. Its own k edges weigh log2(k + 1) in all, and the
+ * union brings that to about 1.6 times as much. */
+static int draws_for(int64_t k, int64_t negative_sample_rate) {
+    return (int)fmin(ceil(1.6 * log2((double)k + 1) * (double)negative_sample_rate), NF_LAYOUT_BLOCK);
+}
+
+static float step_in(int64_t epoch, const nf_umap_options *options) {
+    double rate = options->learning_rate * (1 - (double)(epoch - 1) / (double)options->n_epochs);
+    return (float)(rate * sqrt(1 - pow(NF_ADAM_BETA2, (double)epoch)) /
+                   (1 - pow(NF_ADAM_BETA1, (double)epoch)));
+}
+
+static nf_status prepare(nf_device *device, const nf_fuzzy_graph *fuzzy, const nf_umap_options *options,
+                         int64_t components, nf_layout_job *job) {
+    int64_t nodes = fuzzy->matrix.rows;
+    int draws = draws_for(fuzzy->k, options->negative_sample_rate);
+    uint32_t *tags;
+    float *masses, *moments;
+    NF_NEW(device, tags, fuzzy->entries);
+    NF_NEW(device, masses, nodes);
+    NF_NEW_FILLED(device, moments, 2 * nf_round_up(nodes, NF_LAYOUT_BLOCK) * components, 0);
+    NF_EACH(device, tag_edges, nodes, .tags = tags, .masses = masses, .matrix = fuzzy->matrix,
+            .degrees = fuzzy->degrees, .heaviest = fuzzy->heaviest,
+            .samples_per_draw = draws ? (float)options->negative_sample_rate / (float)draws : 0);
+    *job = (nf_layout_job){.rows = nodes,
+                           .all_rows = nodes,
+                           .components = components,
+                           .offsets = fuzzy->matrix.offsets,
+                           .columns = fuzzy->matrix.columns,
+                           .tags = tags,
+                           .masses = masses,
+                           .moments = moments,
+                           .forces = {(float)log2(options->a), (float)options->b,
+                                      (float)(2 * options->b * options->repulsion_strength)},
+                           .draws = draws};
+    return NF_OK;
+}
+
+nf_status nf_lay_out(nf_device *device, const nf_fuzzy_graph *fuzzy, const nf_umap_options *options,
+                     int64_t components, float **positions) {
+    if (fuzzy->entries == 0) return NF_OK;
+    nf_layout_job job;
+    NF_TRY(prepare(device, fuzzy, options, components, &job));
+    NF_NEW(device, job.to, job.rows * components);
+    uint64_t seed = nf_random(options->seed, NF_SEED_LAYOUT);
+    int64_t between_waits = nf_max(WORK_BETWEEN_WAITS / fuzzy->entries / components, 1);
+    for (int64_t epoch = 1; epoch <= options->n_epochs; epoch++) {
+        float *from = *positions;
+        job.from = from;
+        job.epoch = (uint32_t)epoch;
+        job.seed = nf_random(seed, (uint64_t)epoch);
+        job.step = step_in(epoch, options);
+        NF_DO(device, layout_epoch, &job);
+        *positions = job.to;
+        job.to = from;
+        if (epoch % between_waits == 0) NF_TRY(device->table->wait(device));
+        nf_advance(device->call, 1 / (double)options->n_epochs);
+        NF_TRY(nf_poll(device->call));
+    }
+    return NF_OK;
+}

@@ -1,0 +1,79 @@
+/* Principal axes, by subspace iteration on X X' for a centred sample X, and every node's place along them. */
+#include "steps/steps.h"
+#include "umap/start.h"
+
+enum { SAMPLE_ROWS = 2048, SAMPLE_VALUES = 1 << 21, ITERATIONS = 6 };
+
+typedef struct projection {
+    nf_call *call;
+    const nf_frame *frame;
+    int64_t axes, width;
+    double *means; /* [row width] */
+    double *basis; /* [row width][width] */
+    float *coordinates;
+} projection;
+
+static nf_status project(const projection *p, const nf_points *points, int64_t axes, float *out) {
+    NF_EACH(p->call->device, project_rows, points->rows.count * nf_div_up(axes, 2), .out = out,
+            .points = *points, .means = p->means, .basis = p->basis, .axes = axes, .width = p->width);
+    return NF_OK;
+}
+
+/* Leaves X' U in the basis, for the leading unit eigenvectors U: the axes, each to some scale. */
+static nf_status find_axes(const projection *p, const nf_points *sample, uint64_t seed) {
+    nf_device *device = p->call->device;
+    int64_t rows = sample->rows.count, columns = sample->rows.width, width = p->width;
+    float *centred, *block, *image;
+    nf_ritz ritz;
+    NF_NEW(device, centred, rows * columns);
+    NF_NEW(device, block, rows * width);
+    NF_NEW(device, image, rows * width);
+    NF_NEW(device, ritz.mixture, width * width);
+    NF_EACH(device, frame_values, rows * columns, .values = centred, .points = *sample);
+    NF_EACH(device, centre_columns, columns, .values = centred, .means = p->means, .rows = rows,
+            .width = columns);
+    NF_EACH(device, random_block, rows * width, .block = block, .seed = seed);
+
+    nf_gram_job transposed = {rows, centred, block, columns, width, p->basis};
+    for (int iteration = 0; iteration < ITERATIONS; iteration++) {
+        NF_DO(device, gram, &transposed);
+        NF_TRY(project(p, sample, width, image));
+        NF_TRY(nf_rayleigh_ritz(device, block, image, rows, width, 0, &ritz));
+        NF_EACH(device, mix_columns, rows * width, .to = block, .from = image, .mixture = ritz.mixture,
+                .width = width);
+    }
+    NF_DO(device, gram, &transposed);
+    return NF_OK;
+}
+
+static nf_status project_chunk(void *argument, const nf_rows *chunk, int64_t first) {
+    const projection *p = argument;
+    nf_points points;
+    NF_TRY(nf_measure(p->call, chunk, p->frame, &points));
+    return project(p, &points, p->axes, p->coordinates + first * p->axes);
+}
+
+nf_status nf_principal_axes(nf_call *call, const nf_nodes *nodes, uint64_t seed, int64_t axes,
+                            float *coordinates) {
+    nf_device *device = call->device;
+    const nf_rows *rows = &nodes->source.rows;
+    int64_t mark = nf_mark(device);
+    projection p = {call, &nodes->frame, axes, nf_round_up(axes + 2, 4), .coordinates = coordinates};
+    NF_NEW(device, p.means, rows->width);
+    NF_NEW(device, p.basis, rows->width * p.width);
+
+    int64_t sample_mark = nf_mark(device);
+    int64_t count = nf_min(rows->count, nf_clamp(SAMPLE_VALUES / rows->width, NF_MAX_BLOCK, SAMPLE_ROWS));
+    nf_source sample;
+    nf_points points;
+    seed = nf_random(seed, NF_SEED_PCA);
+    NF_TRY(nf_sample(call, &nodes->source, count, seed, &sample));
+    NF_TRY(nf_fetch(call, &sample));
+    NF_TRY(nf_measure(call, &sample.rows, p.frame, &points));
+    NF_TRY(find_axes(&p, &points, nf_random(seed, 0)));
+    nf_release(device, sample_mark);
+
+    NF_TRY(nf_stream(call, &nodes->source, sizeof(double), project_chunk, &p));
+    nf_release(device, mark);
+    return NF_OK;
+}

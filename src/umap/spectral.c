@@ -1,0 +1,114 @@
+/* The leading eigenvectors of A = S^-1/2 W S^-1/2, by Chebyshev-filtered subspace iteration.
+ *
+ * A round multiplies the block by a polynomial in A that is 1 at the top eigenvalue, 1, and as small as can
+ * be below the block's lowest Ritz value. That takes one fused product per degree and no inner products, so
+ * the device is waited for only once a round. */
+#include "steps/steps.h"
+#include "umap/start.h"
+
+enum { MAX_PRODUCTS = 320, MAX_DEGREE = 48 };
+
+/* A filter favours the top of the spectrum by at most this, so that float32 keeps the columns apart. */
+static const double MAX_GAIN = 1e3;
+
+/* Residual / gap bounds the share of a vector that lies outside the block's eigenvectors. */
+static const double TOLERANCE = 0.1;
+
+typedef struct subspace {
+    nf_device *device;
+    nf_sparse matrix;
+    int64_t width;
+    float *block, *spare;
+} subspace;
+
+static void exchange(subspace *s) {
+    float *block = s->block;
+    s->block = s->spare;
+    s->spare = block;
+}
+
+/* spare = scale * (A - shift) * block + spare_scale * spare */
+static nf_status multiply(const subspace *s, double scale, double shift, double spare_scale) {
+    nf_spmm_job job = {.matrix = s->matrix,
+                       .width = s->width,
+                       .dense = s->block,
+                       .own = s->block,
+                       .out = s->spare,
+                       .scale = (float)scale,
+                       .own_scale = (float)(-scale * shift),
+                       .out_scale = (float)spare_scale};
+    NF_DO(s->device, spmm, &job);
+    nf_advance(s->device->call, 1.0 / MAX_PRODUCTS);
+    return NF_OK;
+}
+
+/* Applies T(t(A)) / T(t(1)), where T is a Chebyshev polynomial and t takes [-1, cut] to [-1, 1]. */
+static nf_status filter(subspace *s, double cut, int *products) {
+    double centre = (cut - 1) / 2, radius = (cut + 1) / 2, top = (1 - centre) / radius;
+    int degree = (int)fmin(ceil(acosh(MAX_GAIN) / acosh(top)), MAX_DEGREE);
+    double ratio = 1 / top; /* T[n - 1](top) / T[n](top) */
+    NF_TRY(multiply(s, ratio / radius, centre, 0));
+    exchange(s);
+    for (int n = 2; n <= degree; n++) {
+        double next = 1 / (2 * top - ratio);
+        NF_TRY(multiply(s, 2 * next / radius, centre, -ratio * next));
+        exchange(s);
+        ratio = next;
+    }
+    *products += degree;
+    return NF_OK;
+}
+
+static nf_status extract(subspace *s, nf_ritz *ritz) {
+    NF_TRY(multiply(s, 1, 0, 0));
+    NF_TRY(nf_rayleigh_ritz(s->device, s->block, s->spare, s->matrix.rows, s->width, 1, ritz));
+    NF_EACH(s->device, mix_columns, s->matrix.rows * s->width, .to = s->spare, .from = s->block,
+            .mixture = ritz->mixture, .width = s->width);
+    exchange(s);
+    return NF_OK;
+}
+
+static bool converged(const nf_ritz *ritz, int64_t axes) {
+    double gap = 1 - ritz->values[ritz->rank - 1];
+    for (int64_t axis = 1; axis <= axes; axis++)
+        if (!(ritz->residuals[axis] <= TOLERANCE * gap)) return false;
+    return true;
+}
+
+static nf_status iterate(subspace *s, int64_t axes, const char **failure) {
+    nf_ritz ritz;
+    NF_NEW(s->device, ritz.mixture, s->width * s->width);
+    double cut = 0.5;
+    for (int products = 0; products < MAX_PRODUCTS; products++) {
+        NF_TRY(filter(s, cut, &products));
+        NF_TRY(extract(s, &ritz));
+        *failure = ritz.rank <= axes ? "the graph has too few distinct rows for a spectral start" : NULL;
+        if (*failure || converged(&ritz, axes)) return NF_OK;
+        cut = fmin(fmax(ritz.values[ritz.rank - 1], -0.5), 1 - 1e-6);
+    }
+    *failure = "the spectral start did not converge";
+    return NF_OK;
+}
+
+nf_status nf_spectral_axes(nf_device *device, const nf_fuzzy_graph *fuzzy, const int32_t *component_of,
+                           int32_t component, uint64_t seed, int64_t axes, float *coordinates,
+                           const char **failure) {
+    /* Eight values are one vector of a CPU, and one sector of a GPU's memory. */
+    int64_t mark = nf_mark(device), nodes = fuzzy->matrix.rows, width = nf_round_up(axes + 5, 8);
+    subspace s = {.device = device, .matrix = fuzzy->matrix, .width = width};
+    float *values;
+    NF_NEW(device, values, fuzzy->entries);
+    NF_NEW(device, s.block, nodes * width);
+    NF_NEW(device, s.spare, nodes * width);
+    NF_EACH(device, normalise_edges, nodes, .values = values, .matrix = fuzzy->matrix,
+            .degrees = fuzzy->degrees);
+    s.matrix.values = values;
+    NF_EACH(device, guess_eigenvectors, nodes * width, .block = s.block, .width = width,
+            .degrees = fuzzy->degrees, .component_of = component_of, .component = component,
+            .seed = nf_random(seed, NF_SEED_SPECTRAL));
+    NF_TRY(iterate(&s, axes, failure));
+    NF_EACH(device, take_eigenvectors, nodes * axes, .coordinates = coordinates, .block = s.block,
+            .degrees = fuzzy->degrees, .axes = axes, .width = width);
+    nf_release(device, mark);
+    return NF_OK;
+}

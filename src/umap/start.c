@@ -1,0 +1,110 @@
+/* The layout's first positions: spectral, by PCA, at random or given, with each axis scaled to [0, 10]. */
+#include "umap/start.h"
+
+#include "steps/steps.h"
+
+typedef struct start {
+    nf_call *call;
+    const nf_nodes *nodes;
+    const nf_fuzzy_graph *fuzzy;
+    uint64_t seed;
+    int64_t count, axes;
+    float *coordinates; /* [count][axes] */
+} start;
+
+static nf_status fall_back(const start *s, const char *reason, nf_umap_init *init) {
+    *init = NF_UMAP_PCA;
+    return nf_tell(s->call, NF_NOTE, "%s, so the layout starts from PCA", reason);
+}
+
+/* Puts a component's own eigenvectors where PCA has put the component. */
+static nf_status settle(const start *s, const int32_t *component_of, int32_t component, const float *inner) {
+    nf_device *device = s->call->device;
+    int64_t mark = nf_mark(device), width = 1 + 2 * s->axes;
+    float *pairs;
+    double *sums;
+    NF_NEW(device, pairs, s->count * width);
+    NF_NEW(device, sums, width * width);
+    NF_EACH(device, pair_axes, s->count, .pairs = pairs, .outer = s->coordinates, .inner = inner,
+            .axes = s->axes, .component_of = component_of, .component = component);
+    NF_DO(device, gram, &(nf_gram_job){s->count, pairs, pairs, width, width, sums});
+    NF_EACH(device, settle_component, s->count * s->axes, .outer = s->coordinates, .inner = inner,
+            .sums = sums, .axes = s->axes, .component_of = component_of, .component = component);
+    nf_release(device, mark);
+    return NF_OK;
+}
+
+/* Eigenvectors say nothing of how components lie to each other, so PCA places every centroid. It also lays
+ * out the inside of the small ones, which bounds the time however many there are. */
+static nf_status place_components(const start *s, const nf_components *components, nf_umap_init *init) {
+    nf_device *device = s->call->device;
+    const char *failure = "the graph falls into many small components";
+    bool spectral = false;
+    float *inner;
+    NF_TRY(nf_principal_axes(s->call, s->nodes, s->seed, s->axes, s->coordinates));
+    NF_NEW(device, inner, s->count * s->axes);
+    for (int i = 0; i < components->large_count; i++) {
+        int32_t large = components->large[i];
+        NF_TRY(nf_spectral_axes(device, s->fuzzy, components->of, large, s->seed, s->axes, inner, &failure));
+        if (!failure) NF_TRY(settle(s, components->of, large, inner));
+        spectral |= !failure;
+    }
+    if (!spectral) return fall_back(s, failure, init);
+    return nf_tell(s->call, NF_NOTE, "the graph has %lld separate components, which are placed by PCA",
+                   (long long)components->count);
+}
+
+static nf_status start_spectral(const start *s, nf_umap_init *init) {
+    nf_components components;
+    NF_TRY(nf_find_components(s->call, s->fuzzy, s->seed, &components));
+    if (components.count > 1) return place_components(s, &components, init);
+    const char *failure;
+    NF_TRY(nf_spectral_axes(s->call->device, s->fuzzy, components.of, 0, s->seed, s->axes, s->coordinates,
+                            &failure));
+    if (!failure) return NF_OK;
+    NF_TRY(fall_back(s, failure, init));
+    return nf_principal_axes(s->call, s->nodes, s->seed, s->axes, s->coordinates);
+}
+
+static nf_status compute_axes(start *s, int64_t components, nf_umap_init *init, nf_rows *axes) {
+    nf_device *device = s->call->device;
+    s->axes = *init == NF_UMAP_RANDOM ? components : nf_min(components, NF_MAX_AXES);
+    NF_NEW(device, s->coordinates, s->count * s->axes);
+    *axes = nf_dense_rows(s->coordinates, NF_FLOAT32, s->count, s->axes);
+    if (*init == NF_UMAP_SPECTRAL) return start_spectral(s, init);
+    if (*init == NF_UMAP_PCA) return nf_principal_axes(s->call, s->nodes, s->seed, s->axes, s->coordinates);
+    NF_EACH(device, random_block, s->count * s->axes, .block = s->coordinates,
+            .seed = nf_random(s->seed, NF_SEED_START));
+    return NF_OK;
+}
+
+/* A node starts where its first row does. */
+static nf_status fetch_axes(const start *s, const nf_source *given, nf_rows *axes) {
+    nf_source source = *given;
+    int32_t *firsts;
+    NF_TRY(nf_first_rows(s->call, s->nodes, &firsts));
+    if (firsts) NF_TRY(nf_pick(s->call, given, firsts, s->count, &source));
+    NF_TRY(nf_fetch(s->call, &source));
+    *axes = source.rows;
+    return NF_OK;
+}
+
+nf_status nf_start(nf_call *call, const nf_nodes *nodes, const nf_fuzzy_graph *fuzzy, const nf_source *given,
+                   uint64_t seed, int64_t components, nf_umap_init *init, float *positions) {
+    nf_device *device = call->device;
+    int64_t mark = nf_mark(device);
+    start s = {.call = call, .nodes = nodes, .fuzzy = fuzzy, .seed = seed, .count = fuzzy->matrix.rows};
+    nf_survey_job survey = {0};
+    NF_TRY(given ? fetch_axes(&s, given, &survey.rows) : compute_axes(&s, components, init, &survey.rows));
+
+    /* These bytes make keys beyond 1e306, and a row number beyond any. */
+    NF_NEW_FILLED(device, survey.low, survey.rows.width + 1, 0x7f);
+    NF_NEW_FILLED(device, survey.high, survey.rows.width, 0x80);
+    survey.bad_row = survey.low + survey.rows.width;
+    NF_DO(device, survey, &survey);
+    NF_EACH(device, scale_start, s.count * components, .positions = positions, .components = components,
+            .axes = survey.rows, .low = survey.low, .high = survey.high, .orient = !given,
+            .seed = nf_random(seed, NF_SEED_NOISE));
+    nf_release(device, mark);
+    return NF_OK;
+}

@@ -1,0 +1,43 @@
+/* What the start is made of: connected components, and two eigenproblems solved on blocks of vectors. */
+#ifndef NF_UMAP_START_H
+#define NF_UMAP_START_H
+
+#include "umap/umap.h"
+
+/* A block has at most NF_MAX_BLOCK vectors, of which a few only speed the others' convergence. */
+enum { NF_MAX_BLOCK = 64, NF_MAX_AXES = 58, NF_MAX_LARGE = 4 };
+
+typedef struct nf_components {
+    int64_t count;
+    int32_t *of; /* [nodes] a component is named by its lowest node */
+    int large_count;
+    int32_t large[NF_MAX_LARGE]; /* those that hold about 1 / NF_MAX_LARGE of the nodes, or more */
+} nf_components;
+
+NF_CHECKED nf_status nf_find_components(nf_call *call, const nf_fuzzy_graph *fuzzy, uint64_t seed,
+                                        nf_components *components);
+
+/* The best approximations to a symmetric operator's eigenvectors within the span of a block. */
+typedef struct nf_ritz {
+    int64_t rank;                   /* the columns of `mixture` from here on are zero */
+    double values[NF_MAX_BLOCK];    /* descending, after the locked ones */
+    double residuals[NF_MAX_BLOCK]; /* |A v - value v| */
+    double *mixture;                /* [width][width] block * mixture holds the unit vectors v */
+} nf_ritz;
+
+/* `image` is the operator times `block`, whose first `locked` columns are eigenvectors already and keep their
+ * places. The caller provides `ritz->mixture`. */
+NF_CHECKED nf_status nf_rayleigh_ritz(nf_device *device, const float *block, const float *image, int64_t rows,
+                                      int64_t width, int64_t locked, nf_ritz *ritz);
+
+/* The leading non-trivial eigenvectors of one component, as `coordinates` ([nodes][axes], 0 elsewhere).
+ * `*failure` says why they are of no use, or is NULL. */
+NF_CHECKED nf_status nf_spectral_axes(nf_device *device, const nf_fuzzy_graph *fuzzy,
+                                      const int32_t *component_of, int32_t component, uint64_t seed,
+                                      int64_t axes, float *coordinates, const char **failure);
+
+/* The nodes along the principal axes of a sample, as `coordinates` ([nodes][axes]); 0 beyond the rank. */
+NF_CHECKED nf_status nf_principal_axes(nf_call *call, const nf_nodes *nodes, uint64_t seed, int64_t axes,
+                                       float *coordinates);
+
+#endif

@@ -1,0 +1,168 @@
+/* UMAP's fit: the checks on its arguments, then neighbours, fuzzy graph, start and layout. */
+#include "umap/umap.h"
+
+#include "steps/steps.h"
+
+enum { FEW_ROWS = 10000, EPOCHS_FOR_FEW = 500, EPOCHS_FOR_MANY = 200 };
+
+typedef struct fit {
+    nf_umap_options options;
+    nf_graph_options graph_options;
+    nf_source data, start, distances, indices;
+    int64_t components;
+} fit;
+
+/* ---- Arguments ---- */
+
+/* Limits of a million keep every force and position far inside float32. */
+static nf_status check_numbers(nf_call *call, const nf_umap_options *o) {
+    const struct {
+        const char *name;
+        double value, least, most;
+    } numbers[] = {
+        {"n_neighbors", (double)o->n_neighbors, 2, (double)NF_MAX_ROWS},
+        {"n_epochs", (double)o->n_epochs, -1, 1e9},
+        {"negative_sample_rate", (double)o->negative_sample_rate, 0, 1e6},
+        {"spread", o->spread, 1e-6, 1e6},
+        {"min_dist", o->min_dist, 0, 1e6},
+        {"a", o->a, 0, 1e30},
+        {"b", o->b, 0, 100},
+        {"learning_rate", o->learning_rate, 0, 1e6},
+        {"repulsion_strength", o->repulsion_strength, 0, 1e6},
+        {"set_op_mix_ratio", o->set_op_mix_ratio, 0, 1},
+        {"local_connectivity", o->local_connectivity, 0, 1e6},
+    };
+    for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++)
+        NF_REQUIRE(call, numbers[i].value >= numbers[i].least && numbers[i].value <= numbers[i].most,
+                   "%s is %.10g, but must be from %.10g to %.10g", numbers[i].name, numbers[i].value,
+                   numbers[i].least, numbers[i].most);
+    NF_REQUIRE(call, o->min_dist <= o->spread, "min_dist is %g, but must not exceed spread, which is %g",
+               o->min_dist, o->spread);
+    NF_REQUIRE(call, (o->a == 0) == (o->b == 0), "a is %g and b is %g, but give both or neither", o->a, o->b);
+    NF_REQUIRE(call, (unsigned)o->init <= NF_UMAP_RANDOM, "init is %d, which is no nf_umap_init",
+               (int)o->init);
+    return NF_OK;
+}
+
+static nf_status open_start(nf_call *call, fit *f) {
+    const nf_rows *rows = &f->start.rows;
+    NF_TRY(nf_open_source(call, "start", f->options.start, &f->start));
+    NF_REQUIRE(call, rows->count == f->data.rows.count && rows->width == f->components,
+               "start has shape (%lld, %lld), but must have the embedding's shape (%lld, %lld)",
+               (long long)rows->count, (long long)rows->width, (long long)f->data.rows.count,
+               (long long)f->components);
+    nf_extent extent;
+    return nf_survey(call, &f->start, NULL, &extent);
+}
+
+static nf_status open_neighbors(nf_call *call, fit *f) {
+    const nf_rows *distances = &f->distances.rows, *indices = &f->indices.rows;
+    NF_TRY(nf_open_source(call, "knn_distances", f->options.knn_distances, &f->distances));
+    NF_TRY(nf_open_source(call, "knn_indices", f->options.knn_indices, &f->indices));
+    NF_REQUIRE(call, indices->type == NF_INT64 && distances->type != NF_INT64,
+               "knn_indices must be int64 and knn_distances must not be: are the two swapped?");
+    NF_REQUIRE(call, distances->count == indices->count && distances->width == indices->width,
+               "knn_distances has shape (%lld, %lld), but knn_indices has shape (%lld, %lld)",
+               (long long)distances->count, (long long)distances->width, (long long)indices->count,
+               (long long)indices->width);
+    NF_REQUIRE(call, indices->count == f->data.rows.count, "knn_indices has %lld rows, but data has %lld",
+               (long long)indices->count, (long long)f->data.rows.count);
+    int64_t others = nf_min(f->options.n_neighbors, indices->count) - 1;
+    NF_REQUIRE(call, indices->width >= others,
+               "knn_indices has %lld columns, but n_neighbors is %lld, which needs %lld others a row",
+               (long long)indices->width, (long long)f->options.n_neighbors, (long long)others);
+    return NF_OK;
+}
+
+static nf_status read_arguments(nf_call *call, const nf_matrix *data, const nf_umap_options *options,
+                                const nf_matrix *embedding, fit *f) {
+    *f = (fit){.options = NF_UMAP_OPTIONS_INIT, .graph_options = NF_GRAPH_OPTIONS_INIT};
+    nf_umap_options *o = &f->options;
+    NF_TRY(nf_read_options(call, "options", options, o));
+    NF_TRY(nf_check_metric(call, o->metric, false));
+    NF_TRY(check_numbers(call, o));
+    f->graph_options.metric = o->metric;
+    f->graph_options.recall = o->recall;
+    f->graph_options.n_cells = o->n_cells;
+    f->graph_options.overlap = o->overlap;
+    f->graph_options.seed = o->seed;
+    NF_TRY(nf_check_graph_options(call, &f->graph_options));
+
+    NF_TRY(nf_open_source(call, "data", data, &f->data));
+    f->components = embedding ? embedding->columns : 0;
+    NF_TRY(nf_check_result(call, "embedding", embedding, NF_FLOAT32, data->rows, f->components));
+    NF_REQUIRE(call, f->components <= NF_MAX_WIDTH, "embedding has %lld columns, but the limit is %lld",
+               (long long)f->components, (long long)NF_MAX_WIDTH);
+    if (o->start) NF_TRY(open_start(call, f));
+    if (o->knn_indices || o->knn_distances) NF_TRY(open_neighbors(call, f));
+
+    if (o->n_epochs < 0) o->n_epochs = data->rows <= FEW_ROWS ? EPOCHS_FOR_FEW : EPOCHS_FOR_MANY;
+    if (o->a == 0) nf_fit_curve(o->min_dist, o->spread, &o->a, &o->b);
+    return NF_OK;
+}
+
+/* ---- The fit ---- */
+
+static nf_status find_neighbors(nf_call *call, const fit *f, nf_nodes *nodes, nf_graph *graph) {
+    NF_TRY(nf_collapse(call, &f->data, f->options.metric, nodes));
+    int64_t k = nf_max(nf_min(f->options.n_neighbors, nodes->source.rows.count) - 1, 1);
+    if (f->options.knn_indices) return nf_adopt_graph(call, nodes, f->distances, f->indices, k, graph);
+    return nf_build_graph(call, nodes, k, &f->graph_options, graph);
+}
+
+static nf_status deliver(nf_call *call, const nf_nodes *nodes, const float *positions,
+                         const nf_matrix *embedding) {
+    if (!nodes->node_of) return nf_deliver(call, embedding, 0, nodes->rows, positions);
+    void *room;
+    NF_TRY(nf_result_room(call, embedding, 0, nodes->rows, &room));
+    NF_EACH(call->device, spread_positions, nodes->rows * embedding->columns, .embedding = room,
+            .positions = positions, .node_of = nodes->node_of, .components = embedding->columns);
+    return nf_deliver(call, embedding, 0, nodes->rows, room);
+}
+
+static nf_status run(nf_call *call, const fit *f, const nf_matrix *embedding, nf_umap_report *given_report) {
+    const nf_umap_options *o = &f->options;
+    nf_nodes nodes;
+    nf_graph graph;
+    NF_TRY(nf_stage(call, "neighbors"));
+    NF_TRY(find_neighbors(call, f, &nodes, &graph));
+
+    /* An edge too light to fire would still join components that nothing holds together. */
+    float lightest = 1 / (float)nf_max(o->n_epochs, EPOCHS_FOR_FEW);
+    int64_t count = nodes.source.rows.count;
+    nf_fuzzy_graph fuzzy;
+    NF_TRY(nf_stage(call, "fuzzy graph"));
+    NF_TRY(nf_build_fuzzy_graph(call->device, &graph, count, o, lightest, &fuzzy));
+
+    nf_umap_init init = o->init;
+    float *positions;
+    NF_TRY(nf_stage(call, "start"));
+    NF_NEW(call->device, positions, count * f->components);
+    NF_TRY(nf_start(call, &nodes, &fuzzy, o->start ? &f->start : NULL, o->seed, f->components, &init,
+                    positions));
+
+    NF_TRY(nf_stage(call, "layout"));
+    NF_TRY(nf_lay_out(call->device, &fuzzy, o, f->components, &positions));
+    NF_TRY(deliver(call, &nodes, positions, embedding));
+
+    nf_umap_report report = {sizeof report,
+                             graph.report.recall,
+                             graph.report.n_cells,
+                             graph.report.overlap,
+                             o->n_epochs,
+                             o->a,
+                             o->b,
+                             init};
+    nf_write_report(given_report, &report);
+    return NF_OK;
+}
+
+nf_status nf_umap(const nf_context *context, const nf_matrix *data, const nf_umap_options *options,
+                  const nf_matrix *embedding, nf_umap_report *report, nf_error *error) {
+    nf_call call;
+    fit f;
+    nf_status status = nf_begin(&call, context, data);
+    if (status == NF_OK) status = read_arguments(&call, data, options, embedding, &f);
+    if (status == NF_OK) status = run(&call, &f, embedding, report);
+    return nf_end(&call, status, error);
+}
