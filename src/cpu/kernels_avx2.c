@@ -45,6 +45,14 @@ NF_INLINE unsigned at_least(floats a, floats b) {
 
 #include "cpu/interleave_x86.h"
 
+/* sum += pair . columns. Given intrinsics, GCC starts all twelve products first, and spills the sums. */
+NF_INLINE void add_products(__m256i *sum, __m256i pair, __m256i columns) {
+    __m256i products;
+    __asm__ volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+                     : "+x"(*sum), "=&x"(products)
+                     : "x"(pair), "x"(columns));
+}
+
 NF_INLINE void multiply_tile(const nf_strip *strip, const int16_t *panel, int64_t column) {
     __m256i sums[STRIP_ROWS][2] = {0};
     for (int64_t j = 0; j < strip->width; j += 2) {
@@ -52,8 +60,8 @@ NF_INLINE void multiply_tile(const nf_strip *strip, const int16_t *panel, int64_
         __m256i left = pairs[0], right = pairs[1];
         for (int r = 0; r < STRIP_ROWS; r++) {
             __m256i pair = _mm256_set1_epi32(pair_at(strip->rows[r], j));
-            sums[r][0] = _mm256_add_epi32(sums[r][0], _mm256_madd_epi16(pair, left));
-            sums[r][1] = _mm256_add_epi32(sums[r][1], _mm256_madd_epi16(pair, right));
+            add_products(&sums[r][0], pair, left);
+            add_products(&sums[r][1], pair, right);
         }
     }
 #pragma GCC unroll 8

@@ -21,9 +21,9 @@ static inline nf_coded *nf_coded_row(const nf_points *points, int64_t i) {
 
 /* What rows were multiplied by in all. Each row has its own step, so the scale only has to keep squares
  * within float32. It puts the largest near the top of that range, which leaves full precision to rows that
- * are 10^26 times smaller. Under cosine it ignores the frame's, which need not have allowed for zero rows. */
+ * are 10^26 times smaller. */
 static inline double nf_packed_scale(const nf_frame *frame) {
-    return 0x1p48 * (frame->metric == NF_COSINE ? 1 : frame->scale);
+    return 0x1p48 * frame->scale;
 }
 
 nf_bound nf_packed_bound(const nf_points *candidates);

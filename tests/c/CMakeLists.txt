@@ -1,0 +1,20 @@
+# Tests link the library's objects, and lie in the top folder, where the CUDA plug-in is looked for.
+function(nf_add_program name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE nf_objects)
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+  if(TARGET nearfield_cuda)
+    add_dependencies(${name} nearfield_cuda)
+  endif()
+endfunction()
+
+function(nf_add_test program back_end)
+  add_test(NAME ${program}.${back_end} COMMAND ${program} ${back_end})
+  set_tests_properties(${program}.${back_end} PROPERTIES SKIP_RETURN_CODE 77)
+endfunction()
+
+file(GLOB operations CONFIGURE_DEPENDS conform_*.c)
+nf_add_program(conformance conformance.c harness.c samples.c ${operations})
+foreach(back_end scalar avx2 avx512 neon cpu-direct cuda cuda-portable cuda-direct)
+  nf_add_test(conformance ${back_end})
+endforeach()

@@ -1,0 +1,105 @@
+/* assign: every label is the nearest centre of the row's own problem, and the lowest of any that tie. */
+#include "samples.h"
+
+typedef struct labelling {
+    samples data;
+    int64_t problems, *row_starts, *centre_starts, *halted;
+    int32_t *labels;
+} labelling;
+
+/* Problems of unequal size. Every fifth has no rows, and every other one of those no centres either. */
+static nf_status cut_problems(trial *t, labelling *l) {
+    const spec *s = &l->data.spec;
+    int64_t problems = l->problems = nf_max(s->problems, 1);
+    ON_HOST(t, l->row_starts, problems + 1);
+    ON_HOST(t, l->centre_starts, problems + 1);
+    ON_HOST(t, l->halted, problems);
+    for (int64_t p = 0; p < problems; p++) {
+        l->row_starts[p + 1] = l->row_starts[p] + (p % 5 == 2 ? 0 : 1 + draw_below(t, p % 4 ? 100 : 1000));
+        l->centre_starts[p + 1] = l->centre_starts[p] + (p % 10 == 2 ? 0 : 1 + draw_below(t, 100));
+        l->halted[p] = s->halted && p % 3 == 1 ? 1 + p : 0;
+    }
+    for (int64_t p = 1, given = 0, previous = 0; p <= problems; p++) {
+        given += l->centre_starts[p] > previous;
+        previous = l->centre_starts[p];
+        l->row_starts[p] = l->row_starts[p] * s->rows / l->row_starts[problems];
+        l->centre_starts[p] = given + previous * (s->others - problems) / l->centre_starts[problems];
+    }
+    l->centre_starts[problems] = s->others;
+    return NF_OK;
+}
+
+static void check_label(const void *argument, int64_t row) {
+    const labelling *l = argument;
+    int64_t p = nf_segment_of(l->row_starts, l->problems, row), width = l->data.spec.width;
+    int64_t first = l->centre_starts[p], end = l->centre_starts[p + 1];
+    int32_t label = l->labels[row];
+    if (l->halted[p]) {
+        EXPECT((uint32_t)label == POISON * 0x01010101u, "row %lld is halted, but got %d", (long long)row,
+               label);
+        return;
+    }
+    if (label < first || label >= end) {
+        fail("row %lld got %d, but problem %lld has centres [%lld, %lld)", (long long)row, label,
+             (long long)p, (long long)first, (long long)end);
+        return;
+    }
+    if (!worth_brute_force(&l->data.spec, row, end - first)) return;
+    interval got = true_distance(&l->data, row, label);
+    const double *centres = l->data.others->values;
+    for (int64_t c = first; c < end; c++) {
+        interval rival = true_distance(&l->data, row, c);
+        bool ties = c < label && (rival.high == got.low ||
+                                  !memcmp(centres + c * width, centres + label * width, (size_t)width * 8));
+        if (rival.high >= got.low && !ties) continue;
+        fail("row %lld got %d at %.12g, but %lld is at %.12g", (long long)row, label, got.low, (long long)c,
+             rival.low);
+        return;
+    }
+}
+
+static nf_status check_assign(trial *t, const void *argument) {
+    const spec *s = argument;
+    labelling l;
+    NF_TRY(make_samples(t, s, true, &l.data));
+    NF_TRY(cut_problems(t, &l));
+    nf_assign_job job = {
+        .rows = &l.data.rows->points, .centres = &l.data.others->points, .problems = l.problems};
+    TO_DEVICE(t, job.row_starts, l.row_starts, l.problems + 1);
+    TO_DEVICE(t, job.centre_starts, l.centre_starts, l.problems + 1);
+    if (s->halted) TO_DEVICE(t, job.halted, l.halted, l.problems);
+    POISONED(t, job.labels, s->rows);
+    OPERATE(t, s->spare, assign, &job);
+    TO_HOST(t, l.labels, job.labels, s->rows);
+    return for_rows(t, s->rows, check_label, &l);
+}
+
+void conform_assign(void) {
+    sweep_data("assign", check_assign, (spec){.rows = 300, .others = 150, .width = 40}, 2);
+    static const int64_t edges[] = {1, 2, 63, 64, 65, 127, 128, 129, 255, 256, 257, 513};
+    for (int64_t i = 0; i < COUNT(edges); i++) {
+        run_spec("assign", check_assign, (spec){.rows = edges[i], .others = edges[i], .width = 24});
+        run_spec("assign", check_assign,
+                 (spec){.rows = edges[i], .others = edges[COUNT(edges) - 1 - i], .width = 128});
+    }
+    static const spec cases[] = {
+        {.rows = 40003, .others = 300, .width = 32, .kind = BLOBS},
+        {.rows = 3001, .others = 1025, .width = 128, .type = NF_FLOAT16, .mixed = true},
+        {.rows = 1000, .others = 600, .width = 768, .kind = BLOBS, .metric = NF_COSINE},
+        {.rows = 5, .others = 20001, .width = 16},
+        {.rows = 600, .others = 1500, .width = 128, .kind = SHELLS},
+        {.rows = 300, .others = 700, .width = 784, .kind = SHELLS},
+        {.rows = 300, .others = 700, .width = 784, .kind = COLLINEAR},
+        {.rows = 700, .others = 1300, .width = 8, .kind = LATTICE},
+        {.rows = 3000, .others = 1100, .width = 20, .kind = FAR_BLOBS},
+        {.rows = 900, .others = 200, .width = 17, .problems = 7},
+        {.rows = 900, .others = 200, .width = 65, .problems = 7, .halted = true, .metric = NF_COSINE},
+        {.rows = 2000, .others = 1900, .width = 128, .problems = 4, .halted = true, .layout = PICKED},
+        {.rows = 5000, .others = 900, .width = 200, .problems = 61, .kind = DUPLICATES},
+        {.rows = 3000, .others = 1500, .width = 3, .problems = 700, .kind = LATTICE, .halted = true},
+        {.rows = 30000, .others = 200, .width = 20, .kind = FAR_BLOBS, .spare = ENOUGH_SPARE},
+        {.rows = 500, .others = 300, .width = 64, .spare = 20000},
+    };
+    for (int64_t i = 0; i < COUNT(cases); i++)
+        run_spec("assign", check_assign, cases[i]);
+}

@@ -1,0 +1,12 @@
+/* One suite for every back end: each operation of the device table, held to core/jobs.h. */
+#include "samples.h"
+
+int main(int argc, char **argv) {
+    start_tests(argc, argv);
+    conform_memory();
+    conform_rows();
+    conform_sums();
+    conform_assign();
+    conform_nearest();
+    return finish_tests();
+}

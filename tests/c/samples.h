@@ -1,0 +1,89 @@
+/* The conformance suite's cases, their data, and the float64 reference that judges them. */
+#ifndef NF_TESTS_SAMPLES_H
+#define NF_TESTS_SAMPLES_H
+
+#include "harness.h"
+
+typedef enum data_kind {
+    NORMAL,
+    BLOBS,
+    FAR_BLOBS,  /* unit variance, 1e4 apart */
+    OFFSET,     /* plus 1e4, or 1e9 in float64 */
+    OUTLIER,    /* one value of 1e20 */
+    TINY,       /* times 1e-25 */
+    VAST,       /* times 1e20 */
+    LOG_NORMAL, /* norms over four orders of magnitude */
+    ZERO_ROWS,
+    DUPLICATES, /* half the rows are one of five */
+    ALL_EQUAL,
+    LATTICE,   /* small integers: masses of exact ties */
+    SHELLS,    /* candidates round each query, their distances a few float32 steps apart */
+    COLLINEAR, /* every value of a row rounds the same way, so the errors reach the bound */
+    SORTED,    /* along a line: every candidate beats the one before */
+    DATA_KINDS
+} data_kind;
+
+typedef enum row_layout { DENSE, RAGGED /* an odd pitch, off alignment */, PICKED, ROW_LAYOUTS } row_layout;
+
+/* A case. What is left out is zero: normal float32 rows, dense, Euclidean, with no limit on memory. */
+typedef struct spec {
+    data_kind kind;
+    nf_type type;
+    bool mixed; /* the others are float32, whatever the rows are */
+    row_layout layout;
+    nf_metric metric;
+    bool uncentred;              /* the frame's origin is zero */
+    int64_t rows, others, width; /* no others: the rows are their own */
+    int64_t k, groups, probes;
+    bool mutual, reach;
+    int64_t problems;
+    bool halted;
+    int64_t limbs;
+    bool weights, ids;
+    int64_t spare;
+} spec;
+
+/* Names the case after its spec, and runs it. */
+void run_spec(const char *operation, nf_status (*check)(trial *t, const void *s), spec s);
+
+/* Runs variations of `base`: every type with every metric, every width, and every kind of data. */
+void sweep_data(const char *operation, nf_status (*check)(trial *t, const void *s), spec base, int metrics);
+
+typedef struct sample {
+    nf_points points;       /* on the device */
+    double *values;         /* [count][width] what the stored values mean */
+    double *norms;          /* [count] */
+    const double *compared; /* the values, normalised under cosine */
+} sample;
+
+/* Two sets in one frame. In a self-join, `others` points at `rows`. */
+typedef struct samples {
+    spec spec;
+    sample *rows, *others;
+    double *origin;
+    sample sets[2];
+} samples;
+
+NF_CHECKED nf_status make_samples(trial *t, const spec *s, bool packed, samples *made);
+
+/* The true direct distance lies within [low, high], whatever order a back end adds in. */
+typedef struct interval {
+    double low, high;
+} interval;
+
+interval true_distance(const samples *s, int64_t row, int64_t other);
+
+/* Runs `check` for every row, on the host's threads. */
+NF_CHECKED nf_status for_rows(trial *t, int64_t rows, void (*check)(const void *argument, int64_t row),
+                              const void *argument);
+
+/* Whether brute force is affordable for this row: for all in most cases, and for a sample in the largest. */
+bool worth_brute_force(const spec *s, int64_t row, int64_t candidates);
+
+void conform_memory(void);
+void conform_rows(void);
+void conform_assign(void);
+void conform_nearest(void);
+void conform_sums(void);
+
+#endif
