@@ -8,5 +8,8 @@ int main(int argc, char **argv) {
     conform_sums();
     conform_assign();
     conform_nearest();
+    conform_spmm();
+    conform_umap_graph();
+    conform_umap_layout();
     return finish_tests();
 }

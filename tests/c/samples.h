@@ -85,5 +85,8 @@ void conform_rows(void);
 void conform_assign(void);
 void conform_nearest(void);
 void conform_sums(void);
+void conform_spmm(void);
+void conform_umap_graph(void);
+void conform_umap_layout(void);
 
 #endif
