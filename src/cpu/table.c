@@ -62,8 +62,10 @@ nf_isa nf_cpu_isa(const nf_device *device) {
 const nf_kernels *nf_cpu_kernels(const nf_device *device) {
     switch (nf_cpu_isa(device)) {
 #if defined(__x86_64__)
-    case NF_ISA_AVX512:
+    case NF_ISA_AVX512: return &nf_avx512_kernels;
     case NF_ISA_AVX2: return &nf_avx2_kernels;
+#elif defined(__aarch64__)
+    case NF_ISA_NEON: return &nf_neon_kernels;
 #endif
     default: return &nf_scalar_kernels;
     }
