@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -189,11 +190,12 @@ def _against_variants(row: Row) -> Line:
         agree.append(same_bits(rule.last, timing.last))
         return timing.seconds
 
-    variants = []
-    with contextlib.suppress(ValueError):  # past the last variant
-        for variant in range(1, MAX_VARIANTS + 1):
-            variants.append(forced(tile_variant=variant))
-    portable, excess = forced(portable=1), rule.seconds / min(variants) - 1
+    variants = {}
+    for variant in range(1, MAX_VARIANTS + 1):
+        with contextlib.suppress(ValueError):  # there is no such variant, or it cannot take this shape
+            variants[variant] = forced(tile_variant=variant)
+    portable = forced(portable=1)
+    excess = rule.seconds / min(variants.values(), default=math.nan) - 1
 
     def ms(seconds: float) -> str:
         return number(1e3 * seconds / problem.iterations)
@@ -201,7 +203,7 @@ def _against_variants(row: Row) -> Line:
     cells = {
         "Iterations": str(problem.iterations),
         "Rule": ms(rule.seconds),
-        "Variants": ", ".join(f"{i}: {ms(seconds)}" for i, seconds in enumerate(variants, 1)),
+        "Variants": ", ".join(f"{i}: {ms(seconds)}" for i, seconds in variants.items()),
         "Portable": ms(portable),
         "Rule over best": f"{excess:+.1%}",
         "Mark": verdict("5%", excess <= 0.05),
