@@ -237,6 +237,37 @@ NF_API NF_CHECKED nf_status nf_umap(const nf_context *context, const nf_matrix *
                                     const nf_umap_options *options, const nf_matrix *embedding,
                                     nf_umap_report *report, nf_error *error);
 
+/* ---- Files ----
+ *
+ * Models share one container of named matrices, which docs/file-format.md specifies. A file saved by this
+ * release opens in every later one. Of `context`, only threads, stream and callback count. */
+
+/* A name is 1 to 27 characters from a-z, 0-9, _ and the full stop. The matrix may be empty. */
+typedef struct nf_named_matrix {
+    const char *name;
+    nf_matrix matrix;
+} nf_named_matrix;
+
+typedef struct nf_file nf_file;
+
+/* Saves up to 4,096 arrays, from the host or a GPU. `kind` says what they make up, and is spelled like a
+ * name, in up to 31 characters. An older file at `path` is replaced in one step, and only on success. */
+NF_API NF_CHECKED nf_status nf_file_save(const nf_context *context, const char *path, const char *kind,
+                                         const nf_named_matrix *arrays, int64_t count, nf_error *error);
+
+/* Maps a file and checks all of it. The caller closes `*file`, which is NULL after a failure. While it is
+ * open, nf_file_save may replace the file, but nothing may write into it. */
+NF_API NF_CHECKED nf_status nf_file_open(const nf_context *context, const char *path, nf_file **file,
+                                         nf_error *error);
+
+/* These point into the file, and last until it is closed. The arrays come in the order saved: on the host,
+ * dense, aligned to 64 bytes and read-only. */
+NF_API const char *nf_file_kind(const nf_file *file);
+NF_API const nf_named_matrix *nf_file_arrays(const nf_file *file, int64_t *count);
+
+/* `file` may be NULL. */
+NF_API void nf_file_close(nf_file *file);
+
 #ifdef __cplusplus
 }
 #endif

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from nearfield._container import load
 from nearfield._kmeans import KMeansResult, kmeans
 from nearfield._neighbors import NeighborGraph, Neighbors, knn, knn_graph
 from nearfield._read import Dataset, read
@@ -23,8 +24,12 @@ __all__ = [
     "kmeans",
     "knn",
     "knn_graph",
+    "load",
     "read",
 ]
+
+for _result in (Dataset, KMeansResult, NeighborGraph, Neighbors):
+    _result.__module__ = __name__  # pickles name the public class
 
 # These import scikit-learn, which takes most of a second.
 _ON_FIRST_USE = {"KMeans": "_kmeans_estimator", "UMAP": "_umap_estimator"}

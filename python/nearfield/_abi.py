@@ -131,6 +131,10 @@ class UmapReport(ctypes.Structure):
     )
 
 
+class NamedMatrix(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("matrix", Matrix))
+
+
 _CONTEXT, _MATRIX = POINTER(Context), POINTER(Matrix)
 _KMEANS = (_CONTEXT, _MATRIX, POINTER(KMeansOptions), _MATRIX, _MATRIX, POINTER(c_double))
 
@@ -143,6 +147,8 @@ ARGUMENTS = {
     "nf_distances": (_CONTEXT, _MATRIX, _MATRIX, c_int, _MATRIX),
     "nf_knn_graph": (_CONTEXT, _MATRIX, POINTER(GraphOptions), _MATRIX, _MATRIX, POINTER(GraphReport)),
     "nf_umap": (_CONTEXT, _MATRIX, POINTER(UmapOptions), _MATRIX, POINTER(UmapReport)),
+    "nf_file_save": (_CONTEXT, c_char_p, c_char_p, POINTER(NamedMatrix), c_int64),
+    "nf_file_open": (_CONTEXT, c_char_p, POINTER(c_void_p)),
 }
 
 
@@ -157,6 +163,10 @@ def library() -> ctypes.CDLL:
             "or set NEARFIELD_LIBRARY to a build of libnearfield.so"
         ) from None
     loaded.nf_version.restype = c_char_p
+    loaded.nf_file_kind.restype, loaded.nf_file_kind.argtypes = c_char_p, (c_void_p,)
+    loaded.nf_file_arrays.restype = POINTER(NamedMatrix)
+    loaded.nf_file_arrays.argtypes = (c_void_p, POINTER(c_int64))
+    loaded.nf_file_close.restype, loaded.nf_file_close.argtypes = None, (c_void_p,)
     return loaded
 
 

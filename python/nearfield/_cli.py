@@ -74,7 +74,16 @@ def _parser() -> ArgumentParser:
         "--recall", type=_recall, default=0.98, help="the share of true neighbours to find; 1 is exact (0.98)"
     )
 
-    describer = command("info", "describe this machine's devices, or a file")
+    clusterer = command("cluster", "group vectors by k-means")
+    clusterer.set_defaults(run=_commands.cluster_file)
+    _add_job_arguments(clusterer)
+    add = clusterer.add_argument
+    add("-k", dest="n_clusters", type=_count, required=True, metavar="K", help="the number of clusters")
+    add("--n-init", type=_count, default=1, metavar="N", help="keep the best of this many seedings (1)")
+    add("--max-iter", type=_count, default=300, metavar="N", help="stop after this many iterations (300)")
+    add("--balanced", action="store_true", help="make clusters of similar size")
+
+    describer = command("info", "describe this machine's devices, a file of vectors or a saved model")
     describer.set_defaults(run=_commands.info)
     describer.add_argument("file", type=Path, nargs="?", metavar="FILE")
     return parser

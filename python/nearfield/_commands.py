@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 import nearfield
-from nearfield import _umap
+from nearfield import _container, _umap
 from nearfield._call import Call, describe_device
 from nearfield._output import staged
 from nearfield._progress import reporter
@@ -123,6 +123,31 @@ def map_file(arguments: Namespace) -> None:
     print(f"The picture is {arguments.output / 'map.png'}")
 
 
+def cluster_file(arguments: Namespace) -> None:
+    job = _Job(arguments)
+    settings = {name: getattr(arguments, name) for name in ("n_clusters", "n_init", "max_iter", "balanced")}
+    with job.output() as folder:
+        model = nearfield.KMeans(
+            metric=arguments.metric, random_state=arguments.seed, **settings, **job.common
+        )
+        model.fit(job.vectors)
+        with job.reporter.stage("writing"):
+            np.save(folder / "clusters.npy", model.labels_)
+            np.save(folder / "centers.npy", model.cluster_centers_)
+            model.save(folder / "model.nf")
+        sizes = np.bincount(model.labels_, minlength=arguments.n_clusters)
+        smallest, largest = int(sizes.min()), int(sizes.max())
+        results = {
+            "inertia": model.inertia_,
+            "n_iter": model.n_iter_,
+            "smallest": smallest,
+            "largest": largest,
+        }
+        job.report["clusters"] = settings | results
+    print(f"{job.summary('Clustered')}: {len(sizes):,} clusters of {smallest:,} to {largest:,} rows.")
+    print(f"The labels are {arguments.output / 'clusters.npy'}")
+
+
 def _save_graph(path: Path, graph: nearfield.NeighborGraph) -> None:
     np.savez(
         path,
@@ -135,17 +160,26 @@ def _save_graph(path: Path, graph: nearfield.NeighborGraph) -> None:
 
 
 def info(arguments: Namespace) -> None:
-    if arguments.file:
-        _describe_file(arguments.file)
-    else:
+    if not arguments.file:
         _describe_machine()
+    elif arguments.file.suffix.lower() == ".nf":
+        _describe_model(arguments.file)
+    else:
+        _describe_vectors(arguments.file)
 
 
 def _size(n_bytes: float) -> str:
     return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e6:.3g} MB"
 
 
-def _describe_file(path: Path) -> None:
+def _describe_model(path: Path) -> None:
+    with _container.opened(path) as contents:
+        print(f"{path}: {contents.kind} model, {_size(path.stat().st_size)}, checksums correct")
+        for name in contents.matrices:
+            print(f"  {name}: {contents.describe(name)}")
+
+
+def _describe_vectors(path: Path) -> None:
     vectors = read(path).vectors
     rows, columns = vectors.shape
     print(f"{path}: {rows:,} rows of {columns:,} {vectors.dtype.name} values, {_size(vectors.nbytes)}")

@@ -7,7 +7,7 @@ from sklearn.utils.validation import validate_data
 
 from nearfield._arrays import Operand
 from nearfield._call import Call
-from nearfield._families import Array
+from nearfield._families import Array, to_host
 
 
 class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
@@ -16,6 +16,7 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
     n_jobs: int | None
     verbose: bool
     n_features_in_: int
+    feature_names_in_: Array
 
     def _call(self) -> Call:
         return Call(self.device, self.memory_limit, self.n_jobs, self.verbose)
@@ -34,6 +35,13 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
                 f"{self.n_features_in_} features as input (X has shape {rows.shape})"
             )
         return rows
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds NumPy arrays, so that it opens without the framework or the GPU that made it."""
+        state = super().__getstate__()
+        return {
+            name: to_host(value) if hasattr(value, "__dlpack__") else value for name, value in state.items()
+        }
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

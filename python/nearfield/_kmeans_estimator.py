@@ -2,14 +2,28 @@
 
 from typing import Any, Self
 
+import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
-from nearfield import _kmeans
+from nearfield import _container, _kmeans
 from nearfield._arguments import RandomState
 from nearfield._estimator import Estimator
-from nearfield._families import Array
+from nearfield._families import Array, to_host
 from nearfield._neighbors import all_distances
+
+# Saved with a model. Those that say where and how a computation runs are not.
+_PARAMETERS = {
+    "n_clusters": int,
+    "init": str | None,
+    "n_init": int,
+    "max_iter": int,
+    "tol": int | float,
+    "metric": str,
+    "balanced": bool,
+    "random_state": int | None,
+}
+_RESULTS = {"inertia": int | float, "n_iter": int, "feature_names": list | None}
 
 
 class KMeans(ClusterMixin, Estimator):
@@ -38,6 +52,8 @@ class KMeans(ClusterMixin, Estimator):
         The weighted sum of squared Euclidean distances, or of cosine distances, to the nearest centres.
     n_iter_ : int
     """
+
+    __module__ = "nearfield"  # pickles name the public class
 
     def __init__(
         self,
@@ -108,6 +124,21 @@ class KMeans(ClusterMixin, Estimator):
         call = self._call()
         return all_distances(call, self.cluster_centers_, self._view_like_fitted(call, X), self.metric)
 
+    def save(self, path: _container.FilePath) -> None:
+        """Writes a file for `nearfield.load`. An older one is replaced in one step, and only on success."""
+        check_is_fitted(self)
+        arrays = {"centers": to_host(self.cluster_centers_)}
+        arrays["labels"] = to_host(self.labels_).astype(np.int64, copy=False)[:, None]
+        parameters = {name: getattr(self, name) for name in _PARAMETERS} | {"balanced": bool(self.balanced)}
+        if not isinstance(self.init, str):
+            arrays["init"], parameters["init"] = to_host(self.init).astype(np.float64), None
+        if not isinstance(self.random_state, int | np.integer):
+            parameters["random_state"] = None
+        names = getattr(self, "feature_names_in_", None)
+        results = {"inertia": self.inertia_, "n_iter": self.n_iter_, "feature_names": names}
+        arrays |= {"parameters": _container.as_record(parameters), "results": _container.as_record(results)}
+        _container.save(path, "kmeans", arrays)
+
     def _assign(self, X: Array, sample_weight: Array | None) -> tuple[Array, float]:
         check_is_fitted(self)
         call = self._call()
@@ -117,3 +148,23 @@ class KMeans(ClusterMixin, Estimator):
     @property
     def _n_features_out(self) -> int:
         return int(self.cluster_centers_.shape[0])
+
+
+def restore(contents: _container.Contents) -> KMeans:
+    model, results = (
+        KMeans(**contents.record("parameters", _PARAMETERS)),
+        contents.record("results", _RESULTS),
+    )
+    if model.init is None:
+        model.init = contents.array("init", ("float64",), None, None)
+    model.cluster_centers_ = contents.array("centers", ("float32", "float64"), None, None)
+    model.labels_ = contents.array("labels", ("int64",), None, 1).ravel()
+    clusters, model.n_features_in_ = model.cluster_centers_.shape
+    if model.labels_.min() < 0 or model.labels_.max() >= clusters:
+        raise contents.damaged(f"a label is not among its {clusters} centres")
+    model.inertia_, model.n_iter_ = float(results["inertia"]), results["n_iter"]
+    if (names := results["feature_names"]) is not None:
+        if len(names) != model.n_features_in_:
+            raise contents.damaged(f"it names {len(names)} of {model.n_features_in_} features")
+        model.feature_names_in_ = np.array(names, object)
+    return model

@@ -36,6 +36,8 @@ class UMAP(Estimator):
         Of the neighbour graph. None where the neighbours came as a pair of arrays.
     """
 
+    __module__ = "nearfield"  # pickles name the public class
+
     def __init__(
         self,
         n_neighbors: int = 15,

@@ -24,6 +24,7 @@ STRUCTS = {
     "nf_graph_report": _abi.GraphReport,
     "nf_umap_options": _abi.UmapOptions,
     "nf_umap_report": _abi.UmapReport,
+    "nf_named_matrix": _abi.NamedMatrix,
     "nf_internal_options": _internal.Options,
 }
 

@@ -187,6 +187,24 @@ def test_a_terminal_gets_a_bar_and_a_stopped_run_leaves_nothing(number, folder):
     assert contents(folder) == before
 
 
+def test_cluster(plain_device, folder, capsys):
+    x, which = blobs(200, 8, 4)
+    assert run(f"cluster rows.npy -k 4 -o out --n-init 2 --device {plain_device}") == 0
+    assert "4 clusters of 50 to 50 rows" in capsys.readouterr().out
+    assert sorted(os.listdir("out")) == ["centers.npy", "clusters.npy", "model.nf", "report.json"]
+    labels, centers = np.load("out/clusters.npy"), np.load("out/centers.npy")
+    assert adjusted_rand_score(which, labels) == 1
+    np.testing.assert_array_equal(nf.load("out/model.nf").predict(x), labels)
+    inertia = json.loads((folder / "out/report.json").read_text())["clusters"]["inertia"]
+    assert inertia == pytest.approx(((x - centers[labels]) ** 2).sum(), rel=1e-5)
+
+    assert run("info out/model.nf") == 0
+    assert "centers: float32 of shape (4, 8)" in capsys.readouterr().out
+    before = contents(folder)
+    assert run("cluster rows.npy -k 201 -o out") == 1
+    assert contents(folder) == before
+
+
 def test_info(capsys):
     assert run("info") == 0
     version, cpu, gpu, *_ = capsys.readouterr().out.splitlines()

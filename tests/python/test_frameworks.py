@@ -1,5 +1,6 @@
 """Arrays from torch, CuPy, JAX and any other DLPack producer. A framework that is absent is skipped."""
 
+import pickle
 import sys
 
 import ml_dtypes
@@ -107,6 +108,17 @@ def test_kinds_mix(convert, where):
     assert (graph.to_scipy() != plain.to_scipy()).nnz == 0
     maps = [nf.UMAP(n_epochs=5, precomputed_knn=g, device=where).fit_transform(x) for g in (graph, plain)]
     np.testing.assert_array_equal(*maps)
+
+
+@every_framework
+def test_saved_models_hold_numpy_arrays(convert, where, tmp_path):
+    theirs = convert(blobs(300, 8, 4)[0])
+    model = nf.KMeans(4, init=theirs[:4], device=where).fit(theirs)
+    model.save(tmp_path / "model.nf")
+    for copy in (nf.load(tmp_path / "model.nf"), pickle.loads(pickle.dumps(model))):
+        for name in ("cluster_centers_", "labels_", "init"):
+            assert type(getattr(copy, name)) is np.ndarray
+            np.testing.assert_array_equal(getattr(copy, name), to_host(getattr(model, name)))
 
 
 @every_entry

@@ -1,0 +1,55 @@
+/* The layout of a saved file, which docs/file-format.md specifies. It must never change for version 1. */
+#ifndef NF_CORE_CONTAINER_H
+#define NF_CORE_CONTAINER_H
+
+#include "core/entry.h"
+
+#define NF_FILE_MAGIC "\x89NFIELD\n"
+#define NF_MAX_ARRAY_BYTES (INT64_C(1) << 48) /* so that no sum of sizes overflows */
+
+enum {
+    NF_FILE_VERSION = 1,
+    NF_FILE_ALIGNMENT = 64,
+    NF_MAX_ARRAYS = 4096,
+    NF_CHECKSUM_BLOCK = 1 << 20,
+};
+
+typedef struct nf_file_entry {
+    char name[28];
+    uint32_t type;
+    int64_t rows, columns;
+    int64_t offset;
+    uint64_t checksum; /* of the values and their padding: the wrapping sum of each block's nf_checksum */
+} nf_file_entry;
+
+typedef struct nf_file_header {
+    char magic[8];
+    uint32_t version, count;
+    int64_t file_bytes;
+    uint64_t checksum; /* of the rest of the header: `kind` and the entries */
+    char kind[32];
+    nf_file_entry entries[];
+} nf_file_header;
+
+_Static_assert(sizeof(nf_file_header) == 64 && sizeof(nf_file_entry) == 64, "the file's layout is fixed");
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files are mapped, and are little-endian");
+
+static inline int64_t nf_header_bytes(int64_t count) {
+    return (int64_t)sizeof(nf_file_header) + count * (int64_t)sizeof(nf_file_entry);
+}
+
+/* XXH64, for a positive multiple of 32 bytes. */
+uint64_t nf_checksum(const void *data, int64_t bytes, uint64_t seed);
+
+uint64_t nf_header_checksum(const nf_file_header *header);
+
+/* The bytes of an entry's values with their padding, or -1 if no array has that type and shape. */
+int64_t nf_stored_bytes(const nf_file_entry *entry);
+
+/* Whether a name fits a field of `size` bytes with its terminator, and is made of [a-z0-9_.]. */
+bool nf_is_file_name(const char *name, size_t size);
+
+/* nf_begin for work that never needs a GPU to compute on. */
+NF_CHECKED nf_status nf_begin_on_host(nf_call *call, const nf_context *context);
+
+#endif

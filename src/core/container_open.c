@@ -1,0 +1,167 @@
+/* nf_file_open: maps a file, and trusts nothing in it until every size and checksum has been checked. */
+#include "core/container.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+struct nf_file {
+    nf_file_header *header; /* the start of the read-only mapping */
+    int64_t bytes;
+    nf_named_matrix arrays[];
+};
+
+typedef struct reader {
+    nf_call *call;
+    const char *path;
+    nf_file_header *header;
+    int64_t bytes;
+} reader;
+
+/* Refuses the file unless `condition` holds. */
+#define EXPECT(self, condition, ...)                                                                         \
+    do {                                                                                                     \
+        if (!(condition)) return NF_FAIL((self)->call, NF_IO_ERROR, __VA_ARGS__);                            \
+    } while (0)
+
+static nf_status map_descriptor(reader *self, int descriptor) {
+    struct stat about;
+    EXPECT(self, fstat(descriptor, &about) == 0 && S_ISREG(about.st_mode), "%.300s is not a regular file",
+           self->path);
+    EXPECT(self, about.st_size > 0, "%.300s is truncated: it is empty", self->path);
+    void *mapping = mmap(NULL, about.st_size, PROT_READ, MAP_SHARED, descriptor, 0);
+    EXPECT(self, mapping != MAP_FAILED, "cannot map %.300s: %m", self->path);
+    self->header = mapping;
+    self->bytes = about.st_size;
+    return NF_OK;
+}
+
+static nf_status map_file(reader *self) {
+    int descriptor = open(self->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe would block */
+    EXPECT(self, descriptor >= 0, "cannot read %.300s: %m", self->path);
+    nf_status status = map_descriptor(self, descriptor);
+    (void)close(descriptor);
+    return status;
+}
+
+static nf_status check_header(const reader *self) {
+    const nf_file_header *header = self->header;
+    const char *path = self->path;
+    EXPECT(self, memcmp(header->magic, NF_FILE_MAGIC, nf_min(self->bytes, sizeof header->magic)) == 0,
+           "%.300s is not a nearfield file, or is damaged at its start", path);
+    EXPECT(self, self->bytes >= nf_header_bytes(0), "%.300s is truncated inside its header", path);
+    EXPECT(self, header->version <= NF_FILE_VERSION,
+           "%.300s has format version %u, which is newer than nearfield " NF_VERSION " can read: upgrade it",
+           path, header->version);
+    EXPECT(self, self->bytes >= header->file_bytes, "%.300s is truncated: it has %lld of its %lld bytes",
+           path, (long long)self->bytes, (long long)header->file_bytes);
+    EXPECT(self, self->bytes == header->file_bytes, "%.300s is damaged: it has %lld bytes, not %lld", path,
+           (long long)self->bytes, (long long)header->file_bytes);
+    bool fits = header->count <= NF_MAX_ARRAYS && nf_header_bytes(header->count) <= self->bytes;
+    EXPECT(self, header->version > 0 && fits && header->checksum == nf_header_checksum(header),
+           "%.300s is damaged: its header fails its checksum", path);
+    EXPECT(self, nf_is_file_name(header->kind, sizeof header->kind), "%.300s is damaged: its kind is no name",
+           path);
+    return NF_OK;
+}
+
+/* The arrays must fill the rest of the file exactly, so every byte is under a checksum. */
+static nf_status check_entries(const reader *self) {
+    const nf_file_entry *entries = self->header->entries;
+    const char *path = self->path;
+    int64_t end = nf_header_bytes(self->header->count);
+    for (uint32_t i = 0; i < self->header->count; i++) {
+        const nf_file_entry *entry = &entries[i];
+        EXPECT(self, nf_is_file_name(entry->name, sizeof entry->name),
+               "%.300s is damaged: array %u has no name", path, i);
+        for (uint32_t j = 0; j < i; j++)
+            EXPECT(self, strcmp(entry->name, entries[j].name) != 0, "%.300s is damaged: it holds %s twice",
+                   path, entry->name);
+        EXPECT(self, entry->type <= NF_INT64,
+               "%.300s holds %s as type %u, which is newer than nearfield " NF_VERSION
+               " can read: upgrade it",
+               path, entry->name, entry->type);
+        int64_t stored = nf_stored_bytes(entry);
+        EXPECT(self, stored >= 0 && entry->offset == end && stored <= self->bytes - end,
+               "%.300s is damaged: %s, of shape (%lld, %lld), does not fit its place", path, entry->name,
+               (long long)entry->rows, (long long)entry->columns);
+        end += stored;
+    }
+    EXPECT(self, end == self->bytes, "%.300s is damaged: its arrays do not fill it", path);
+    return NF_OK;
+}
+
+typedef struct summing {
+    const reader *reader;
+    const char *values;
+    int64_t bytes;
+    int64_t sum; /* atomic, and wraps */
+} summing;
+
+static void sum_block(void *argument, int64_t block, int worker) {
+    (void)worker;
+    summing *job = argument;
+    int64_t first = block * NF_CHECKSUM_BLOCK, bytes = nf_min(NF_CHECKSUM_BLOCK, job->bytes - first);
+    nf_atomic_add(&job->sum, (int64_t)nf_checksum(job->values + first, bytes, block));
+    nf_advance(job->reader->call, (double)bytes / (double)job->reader->bytes);
+}
+
+static nf_status check_values(const reader *self, const nf_file_entry *entry) {
+    summing job = {self, (const char *)self->header + entry->offset, nf_stored_bytes(entry), 0};
+    NF_TRY(nf_parallel(self->call->device, nf_div_up(job.bytes, NF_CHECKSUM_BLOCK), sum_block, &job));
+    EXPECT(self, (uint64_t)job.sum == entry->checksum, "%.300s is damaged: %s fails its checksum", self->path,
+           entry->name);
+    return NF_OK;
+}
+
+static nf_status open_file(reader *self, nf_file **opened) {
+    NF_REQUIRE(self->call, self->path, "path is NULL");
+    NF_REQUIRE(self->call, opened, "file is NULL");
+    NF_TRY(nf_stage(self->call, "opening"));
+    NF_TRY(map_file(self));
+    NF_TRY(check_header(self));
+    NF_TRY(check_entries(self));
+    nf_file_header *header = self->header;
+    for (uint32_t i = 0; i < header->count; i++)
+        NF_TRY(check_values(self, &header->entries[i]));
+    NF_TRY(nf_stage(self->call, NULL));
+
+    nf_file *file = malloc(sizeof *file + header->count * sizeof *file->arrays);
+    if (!file) return NF_FAIL(self->call, NF_NO_MEMORY, "the host is out of memory");
+    *file = (nf_file){header, self->bytes};
+    for (uint32_t i = 0; i < header->count; i++) {
+        const nf_file_entry *entry = &header->entries[i];
+        char *values = (char *)header + entry->offset;
+        nf_matrix matrix = {values, (nf_type)entry->type, NF_HOST, entry->rows, entry->columns, 0};
+        file->arrays[i] = (nf_named_matrix){entry->name, matrix};
+    }
+    *opened = file;
+    return NF_OK;
+}
+
+nf_status nf_file_open(const nf_context *context, const char *path, nf_file **file, nf_error *error) {
+    nf_call call;
+    reader self = {.call = &call, .path = path};
+    if (file) *file = NULL;
+    nf_status status = nf_begin_on_host(&call, context);
+    if (status == NF_OK) status = open_file(&self, file);
+    if (status != NF_OK && self.header) (void)munmap(self.header, self.bytes);
+    return nf_end(&call, status, error);
+}
+
+const char *nf_file_kind(const nf_file *file) {
+    return file->header->kind;
+}
+
+const nf_named_matrix *nf_file_arrays(const nf_file *file, int64_t *count) {
+    *count = file->header->count;
+    return file->arrays;
+}
+
+void nf_file_close(nf_file *file) {
+    if (!file) return;
+    (void)munmap(file->header, file->bytes);
+    free(file);
+}

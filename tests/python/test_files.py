@@ -1,0 +1,221 @@
+"""Saved models. `build` writes format version 1 from docs/file-format.md alone, so it must never be edited."""
+
+import json
+import os
+import pickle
+import resource
+import struct
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.exceptions import NotFittedError
+from xxhash import xxh64_intdigest
+
+import nearfield as nf
+from nearfield import _container
+from reference import assert_same_bits, blobs, normal
+
+TYPES = ["float32", "float16", "bfloat16", "uint8", "int8", "float64", "int64"]
+
+
+def build(kind, arrays, version=1, **lies):
+    """`lies` replace fields of the first entry, under checksums that are valid."""
+    start, entries, body = 64 + 64 * len(arrays), b"", b""
+    for name, array in arrays.items():
+        values = array.tobytes() + bytes(-array.nbytes % 64)
+        blocks = (values[at : at + 2**20] for at in range(0, len(values), 2**20))
+        fields = {"name": name.encode(), "type": TYPES.index(array.dtype.name)}
+        fields |= {"rows": array.shape[0], "columns": array.shape[1], "offset": start + len(body)}
+        fields["checksum"] = sum(xxh64_intdigest(block, i) for i, block in enumerate(blocks)) % 2**64
+        entries += struct.pack("<28sIqqqQ", *(fields if entries else fields | lies).values())
+        body += values
+    rest = struct.pack("32s", kind.encode()) + entries
+    first = struct.pack("<IIqQ", version, len(arrays), start + len(body), xxh64_intdigest(rest))
+    return b"\x89NFIELD\n" + first + rest + body
+
+
+def record(**fields):
+    return np.frombuffer(json.dumps(fields).encode(), np.uint8)[None]
+
+
+SETTINGS = {"n_clusters": 2, "init": "random", "n_init": 3, "max_iter": 9, "tol": 0, "metric": "cosine"}
+MODEL = {
+    "centers": np.array([[1, 0], [0, 1]], np.float32),
+    "labels": np.array([[0], [1], [1]]),
+    "parameters": record(**SETTINGS, balanced=False, random_state=7),
+    "results": record(inertia=0.25, n_iter=4, feature_names=None),
+}
+
+
+def load_bytes(folder, contents):
+    (folder / "built.nf").write_bytes(contents)
+    return nf.load(folder / "built.nf")
+
+
+@pytest.fixture
+def saved(tmp_path):
+    nf.KMeans(50, max_iter=2, device="cpu").fit(normal(3000, 64)).save(tmp_path / "model.nf")
+    return tmp_path / "model.nf"
+
+
+def test_a_version_1_model_opens(tmp_path):
+    model = load_bytes(tmp_path, build("kmeans", MODEL | {"from_a_later_release": normal(2, 2)}))
+    assert model.get_params().items() >= SETTINGS.items()
+    assert (model.inertia_, model.n_iter_, model.labels_.tolist()) == (0.25, 4, [0, 1, 1])
+    assert model.predict([[5, 1], [1, 2]]).tolist() == [0, 1]
+
+
+@given(
+    shapes=st.lists(st.sampled_from([(1, 1), (3, 21), (1024, 128), (70_001, 5), (2, 300_001)]), max_size=3),
+    dtype=st.sampled_from([np.float32, np.float16, np.uint8, np.float64, np.int64]),
+    gap=st.integers(0, 3),
+)
+def test_saving_follows_the_specification(tmp_path, shapes, dtype, gap):
+    arrays = {
+        f"array.{i}": np.abs(20 * normal(rows, columns + gap, i)).astype(dtype)[:, :columns]
+        for i, (rows, columns) in enumerate(shapes)
+    }
+    _container.save(tmp_path / "any.nf", "anything", arrays)
+    assert xxh64_intdigest((tmp_path / "any.nf").read_bytes()) == xxh64_intdigest(build("anything", arrays))
+    with _container.opened(tmp_path / "any.nf") as contents:
+        assert_same_bits([contents.array(name, TYPES, None, None) for name in arrays], arrays.values())
+
+
+@pytest.mark.gpu
+def test_saving_from_a_gpu(tmp_path):
+    x = normal(70_001, 9)
+    _container.save(tmp_path / "any.nf", "rows", {"x": pytest.importorskip("torch").tensor(x).cuda()[:, 2:]})
+    assert xxh64_intdigest((tmp_path / "any.nf").read_bytes()) == xxh64_intdigest(
+        build("rows", {"x": x[:, 2:]})
+    )
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_save_load_and_pickle(metric, dtype, plain_device, tmp_path):
+    x = pd.DataFrame(blobs(400, 3, 5)[0].astype(dtype), columns=["a", "é", '"c"'])
+    model = nf.KMeans(np.int64(5), metric=metric, tol=0, random_state=3, device=plain_device).fit(x)
+    model.save(str(tmp_path / "modèle.nf"))
+    loaded = nf.load(tmp_path / "modèle.nf")
+    assert loaded.device == "auto"
+    assert b"_kmeans_estimator" not in pickle.dumps(model)
+    for copy in (loaded.set_params(device=plain_device), pickle.loads(pickle.dumps(model))):
+        assert copy.get_params() == model.get_params()
+        assert copy.feature_names_in_.tolist() == list(x)
+        names = ["cluster_centers_", "labels_", "inertia_", "n_iter_", "n_features_in_"]
+        assert_same_bits(*([getattr(m, name) for name in names] for m in (copy, model)))
+        assert_same_bits(*((m.predict(x), m.transform(x)) for m in (copy, model)))
+
+
+def test_only_a_fitted_model_is_saved(tmp_path):
+    with pytest.raises(NotFittedError):
+        nf.KMeans().save(tmp_path / "model.nf")
+
+
+def test_a_truncated_file(saved, tmp_path):
+    whole = saved.read_bytes()
+    for length in (0, 3, 40, 64, 200, len(whole) // 2, len(whole) - 1):
+        with pytest.raises(OSError, match=r"built\.nf is truncated"):
+            load_bytes(tmp_path, whole[:length])
+
+
+@pytest.mark.parametrize(
+    "filler", [bytes(4096), np.random.default_rng(0).bytes(4096)], ids=["zeros", "noise"]
+)
+def test_4_kib_overwritten(filler, saved, tmp_path):
+    whole = saved.read_bytes()
+    for at in [*range(0, len(whole) - 4096, 4096), 32, len(whole) - 4096, len(whole)]:
+        with pytest.raises(OSError, match="is damaged"):
+            load_bytes(tmp_path, whole[:at] + filler + whole[at + 4096 :])
+
+
+@pytest.mark.parametrize(
+    "contents",
+    [build("kmeans", MODEL, version=2), build("kmeans", MODEL, type=99), build("hologram", MODEL)],
+    ids=["version", "type", "kind"],
+)
+def test_a_file_from_a_newer_release(contents, tmp_path):
+    with pytest.raises(OSError, match=r"newer.*upgrade"):
+        load_bytes(tmp_path, contents)
+
+
+@pytest.mark.parametrize(
+    "lie",
+    [
+        {"rows": 1000},
+        {"rows": 0},
+        {"rows": -2, "columns": -2},
+        {"rows": 2**62 + 1, "columns": 4},
+        {"rows": 1, "columns": 4},
+        {"offset": 0},
+        {"offset": 2**62},
+        {"type": 3},
+        {"name": b"labels"},
+        {"name": b"x" * 28},
+        {"name": b"other"},
+    ],
+    ids=str,
+)
+def test_sizes_that_disagree_under_valid_checksums(lie, tmp_path):
+    with pytest.raises(OSError, match="is damaged"):
+        load_bytes(tmp_path, build("kmeans", MODEL, **lie))
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        {"labels": np.array([[0], [2]])},
+        {"labels": np.array([[0, 1]])},
+        {"centers": np.zeros((0, 2), np.float32)},
+        {"parameters": record(n_clusters=2)},
+        {"results": np.full((1, 4), 255, np.uint8)},
+        {"results": record(inertia="none", n_iter=4, feature_names=None)},
+        {"results": record(inertia=0, n_iter=4, feature_names=["a"])},
+    ],
+)
+def test_arrays_that_make_no_model(arrays, tmp_path):
+    with pytest.raises(OSError, match="is damaged"):
+        load_bytes(tmp_path, build("kmeans", MODEL | arrays))
+
+
+def test_other_files(tmp_path):
+    with pytest.raises(OSError, match="not a nearfield file"):
+        load_bytes(tmp_path, pickle.dumps(MODEL))
+    with pytest.raises(OSError, match=r"absent\.nf: No such file"):
+        nf.load(tmp_path / "absent.nf")
+    with pytest.raises(OSError, match="not a regular file"):
+        nf.load(tmp_path)
+
+
+def test_a_failed_save_keeps_the_older_file(saved, tmp_path):
+    model, older = nf.load(saved).set_params(n_init=5), saved.read_bytes()
+    with pytest.raises(OSError, match=r"absent/model\.nf: No such file"):
+        model.save(tmp_path / "absent" / "model.nf")
+    with pytest.raises(OSError, match="not a regular file"):
+        model.save(tmp_path)
+
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(
+        resource.RLIMIT_FSIZE, (len(older) // 2, limits[1])
+    )  # fails a write as a full disk does
+    try:
+        with pytest.raises(OSError, match="File too large"):
+            model.save(saved)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert saved.read_bytes() == older
+    assert os.listdir(tmp_path) == ["model.nf"]
+
+
+def test_saves_at_once_leave_one_whole_file_with_its_permissions(saved, tmp_path):
+    model = nf.load(saved)
+    saved.chmod(0o600)
+    with ThreadPoolExecutor(8) as pool:
+        for copy in pool.map(lambda _: model.save(saved) or nf.load(saved), range(16)):
+            assert_same_bits([copy.labels_], [model.labels_])
+    assert os.listdir(tmp_path) == ["model.nf"]
+    assert saved.stat().st_mode & 0o777 == 0o600
