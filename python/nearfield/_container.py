@@ -78,8 +78,9 @@ def save(path: FilePath, kind: str, arrays: Mapping[str, np.ndarray]) -> None:
     """Each array is 2-D, and of a type that the library has."""
     call = Call("cpu", None, None, False)
     types = {name: name for name in _abi.TYPES}
-    operands = {name.encode(): call.view(name, array, types) for name, array in arrays.items()}
-    named = (_abi.NamedMatrix * len(operands))(*((name, view.matrix) for name, view in operands.items()))
+    views = {name: call.view(name, array, types) for name, array in arrays.items()}
+    entries = [_abi.NamedMatrix(name.encode(), view.matrix) for name, view in views.items()]
+    named = (_abi.NamedMatrix * len(entries))(*entries)
     call.run("nf_file_save", _c_path(path), kind.encode(), named, len(named))
 
 

@@ -18,3 +18,11 @@ nf_add_program(conformance conformance.c harness.c samples.c ${operations})
 foreach(back_end scalar avx2 avx512 neon cpu-direct cuda cuda-portable cuda-direct)
   nf_add_test(conformance ${back_end})
 endforeach()
+
+nf_add_program(container container.c harness.c)
+nf_add_test(container cpu)
+nf_add_test(container cuda)
+
+nf_add_program(example ${PROJECT_SOURCE_DIR}/examples/neighbors.c)
+add_test(NAME example COMMAND example)
+set_tests_properties(example PROPERTIES PASS_REGULAR_EXPRESSION "^row 1 at 0.25\nrow 4 at 0.75\n$")

@@ -96,7 +96,7 @@ def test_map_of_few_rows(rows):
 @pytest.mark.parametrize(
     "values",
     [
-        np.array(["$x^$", "_hidden", "a" * 100, "猫"] * 50),
+        np.array(["$x^$", "_hidden", "a" * 100, "кот"] * 50),
         np.arange(200),
         np.append(np.linspace(0, 1, 199), np.nan),
         np.array([1.0, np.nan] * 100),

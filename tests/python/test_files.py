@@ -1,4 +1,4 @@
-"""Saved models. `build` writes format version 1 from docs/file-format.md alone, so it must never be edited."""
+"""Saved models. `build` writes format version 1 from docs/file-format.md alone, so it must stay as it is."""
 
 import json
 import os
