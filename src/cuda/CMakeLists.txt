@@ -15,7 +15,9 @@ endforeach()
 file(GLOB portable CONFIGURE_DEPENDS *.cu)
 file(GLOB hopper CONFIGURE_DEPENDS sm90/*.cu)
 set_source_files_properties(${portable} PROPERTIES COMPILE_OPTIONS "${targets}")
-set_source_files_properties(${hopper} PROPERTIES COMPILE_OPTIONS -gencode=arch=compute_90a,code=sm_90a)
+# IEEE square roots and divisions are calls, which would serialise wgmma; the error bound has slack for two ulps.
+set_source_files_properties(${hopper} PROPERTIES
+  COMPILE_OPTIONS "-gencode=arch=compute_90a,code=sm_90a;--prec-sqrt=false;--prec-div=false")
 
 # These files of the core keep no global state, so the plug-in carries a copy and imports nothing.
 set(runtime ../core/arena.c ../core/call.c ../core/groups.c ../core/pool.c)

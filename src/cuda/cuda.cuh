@@ -24,6 +24,9 @@ const nf_card *nf_card_of(const nf_device *device);
 /* The stream that every operation is launched on. */
 cudaStream_t nf_stream_of(const nf_device *device);
 
+/* A function of the driver, which the plug-in does not link. */
+void *nf_driver_function(const char *name);
+
 NF_CHECKED nf_status nf_cuda_check(nf_device *device, cudaError_t error, const char *what);
 
 #define NF_CUDA(device, expression) NF_TRY(nf_cuda_check(device, expression, #expression))

@@ -93,7 +93,7 @@ NF_SCALAR void nf_move_centres(const nf_update *a, int64_t i) {
              a->origin[column] + nf_centre_sum(a, centre, column) / a->divisors[centre]);
     double shift = nf_value(a->centres, a->type, i) - before;
     if (shift == 0 || nf_atomic_load(&a->shifts[centre]) > NF_SHIFT_LIMIT) return;
-    double share = fmin(shift * shift / a->allowed_shifts[problem], 2);
+    double share = fmin(shift * shift / a->allowed_shifts[problem], 2.0);
     nf_atomic_add(&a->shifts[centre], (int64_t)ceil(share * (double)NF_SHIFT_LIMIT));
 }
 
@@ -307,7 +307,7 @@ NF_SCALAR void nf_rank_candidates(const nf_rank_candidates_args *a, int64_t i) {
         double distance = nf_neighbor_distance(rival);
         double cost =
             (a->weights ? (double)a->weights[row] : 1) * (a->cosine ? distance : distance * distance);
-        gain *= fmin(cost / a->potentials[row], 1);
+        gain *= fmin(cost / a->potentials[row], 1.0);
         break;
     }
     a->keys[i] = nf_neighbor_at(-(float)gain, (int32_t)i);

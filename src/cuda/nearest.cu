@@ -1,0 +1,237 @@
+/* The k nearest, exactly, for any k: bound, collect, settle.
+ *
+ * Selecting inside a tensor-core kernel would stall it, so the kernel only compares. A first pass over a sample of
+ * each query's candidates bounds its k-th best score from below. A second collects every candidate that could beat
+ * that bound, rounding allowed for. A warp then sorts the finds and rescores those still in contention. A query with
+ * more finds than room goes round again, with a tighter limit and more room, and in the end is scanned directly. */
+#include <stdio.h>
+#include "core/groups.h"
+#include "cuda/settle.cuh"
+
+enum { THREADS = 256, ROOM_GROWTH = 8, ATTEMPTS = 3 };
+
+/* Handling one find costs about as much as this many multiply-adds on the tensor cores. */
+static const double FIND_PRODUCTS = 20000;
+
+/* About 0.1 s of the direct scan on an H100. */
+static const double DIRECT_VALUES = 0x1p37;
+
+/* Queries waiting for their lists: rows[0..count), or `count` rows from `first` on. */
+typedef struct waiting {
+    const int32_t *rows;
+    int64_t first, count;
+    const float *limits; /* NULL before the first attempt */
+} waiting;
+
+typedef struct search {
+    nf_device *device;
+    nf_sitting sitting;
+    int64_t group_size, candidate_slots; /* the mean, and all */
+    int64_t probes;                      /* per query, at most */
+    int stride;                          /* of the sample */
+} search;
+
+/* ---- Planning ---- */
+
+/* Sampling every s-th candidate costs 1/s of a pass and brings about s k finds. Odd strides miss fewer patterns. */
+static int choose_stride(const search *self) {
+    const nf_nearest_job *job = &self->sitting.job;
+    double products = (double)self->group_size * self->sitting.shortlist.queries.packed.pitch;
+    double repeats = (double)self->probes, k = (double)job->k;
+    double stride = fmin(sqrt(products / (FIND_PRODUCTS * k * repeats * repeats)), fmax(200 / (k * repeats), 3));
+    return ((int)fmin(fmin(stride, 13), (double)self->group_size / (8 * k))) | 1;
+}
+
+/* Twice the finds expected, of which many are met again in a query's other groups. */
+static int64_t first_capacity(const search *self) {
+    double repeats = 1 + 0.75 * (double)nf_min(self->probes - 1, 8);
+    return nf_round_up((int64_t)(2.3 * (double)(self->sitting.job.k + 4) * self->stride * repeats), WARP);
+}
+
+/* Cuts the candidates so that few queries still fill the card, and so that the blocks running at once share few
+ * enough queries for L2 to hold those that do not stay in shared memory. */
+static int choose_pieces(const search *self, const nf_grouping *grouping, int stride, int64_t least) {
+    const nf_card *card = nf_card_of(self->device);
+    int64_t tiles = nf_div_up(grouping->queries, ITEM_QUERIES);
+    int64_t tile_bytes = ITEM_QUERIES * self->sitting.shortlist.queries.packed.pitch * (int64_t)sizeof(__half);
+    int64_t pieces = nf_max(nf_div_up(4 * card->multiprocessors, tiles), card->multiprocessors * tile_bytes * 6 / card->l2_bytes);
+    return (int)nf_clamp(nf_min(pieces, self->group_size / stride / 1024), least, UINT16_MAX);
+}
+
+static int64_t least_pieces(const search *self) {
+    return nf_min(nf_div_up(5 * self->sitting.job.k / 2, MAXIMA_CLASSES), UINT16_MAX);
+}
+
+/* ---- One attempt ---- */
+
+static __global__ void __launch_bounds__(THREADS)
+    gather_probes(int32_t *to, const int32_t *probes, const int32_t *rows, int64_t count, int64_t each) {
+    int64_t i = global_thread();
+    if (i < count * each) to[i] = probes[rows[i / each] * each + i % each];
+}
+
+/* Seats the queries by the first `used` of their probes. */
+static nf_status group_queries(search *self, const int32_t *probes, int64_t used, nf_grouping *grouping) {
+    nf_sitting *sitting = &self->sitting;
+    const nf_nearest_job *job = &sitting->job;
+    *grouping = {1, NULL, NULL, sitting->seats, self->candidate_slots, NULL, 1};
+    if (!job->groups) return NF_OK;
+    nf_groups groups = {job->groups, (int64_t *)job->starts, (int32_t *)job->members};
+    bool inverted = job->mutual && used > 1 && probes == job->probes && sitting->seats == job->queries->rows.count;
+    if (!inverted) NF_TRY(nf_group(self->device, probes, sitting->seats, used, job->probe_count, job->groups, &groups));
+    *grouping = {job->groups, groups.starts, job->starts, inverted ? self->candidate_slots : sitting->seats * used,
+                 self->candidate_slots, NULL, 1};
+    sitting->shortlist.queries.seats = groups.members;
+    return NF_OK;
+}
+
+/* Runs the shortlist kernel over a grouping, in launches short enough to be cancelled between. */
+static nf_status run_pass(search *self, nf_shortlist_mode mode, const nf_grouping *grouping, int stride) {
+    nf_device *device = self->device;
+    nf_shortlist shortlist = self->sitting.shortlist;
+    int64_t total = count_items(grouping), mark = nf_mark(device);
+    int64_t step = nf_items_per_launch(device, self->group_size / stride / grouping->pieces, shortlist.queries.packed.pitch);
+    nf_item *items;
+    step = nf_clamp(nf_spare(device) / (int64_t)sizeof *items, 1, nf_min(step, total));
+    NF_NEW(device, items, step);
+    shortlist.mode = mode;
+    shortlist.stride = stride;
+    shortlist.items = items;
+    for (int64_t first = 0; first < total; first += step) {
+        shortlist.item_count = nf_min(step, total - first);
+        NF_TRY(nf_plan_items(device, grouping, stride, first, shortlist.item_count, items, NULL));
+        NF_TRY(nf_run_shortlist(device, &shortlist));
+        if (total - first > 2 * step) NF_TRY(nf_cuda_wait(device));
+        NF_TRY(nf_poll(device->call));
+    }
+    nf_release(device, mark);
+    return NF_OK;
+}
+
+/* Sets the limits from a sample of each query's first group, in whose order the queries are later settled. */
+static nf_status bound(search *self, const int32_t *probes) {
+    nf_device *device = self->device;
+    nf_sitting *sitting = &self->sitting;
+    nf_grouping grouping;
+    float *limits;
+    NF_NEW(device, limits, sitting->seats);
+    NF_TRY(group_queries(self, probes, 1, &grouping));
+    sitting->order = sitting->shortlist.queries.seats;
+
+    int64_t mark = nf_mark(device), least = least_pieces(self);
+    int64_t room = nf_spare(device) / 2 / (sitting->seats * MAXIMA_CLASSES * (int64_t)sizeof(uint32_t));
+    grouping.pieces = (int)nf_clamp(room, least, choose_pieces(self, &grouping, self->stride, least));
+    sitting->shortlist.pieces = grouping.pieces;
+    NF_NEW_FILLED(device, sitting->shortlist.maxima, sitting->seats * grouping.pieces * MAXIMA_CLASSES, 0);
+    NF_TRY(run_pass(self, NF_MAXIMA, &grouping, self->stride));
+    NF_TRY(nf_set_limits(device, sitting, limits));
+    nf_release(device, mark);
+    sitting->shortlist.limits = limits;
+    return NF_OK;
+}
+
+static void seat(search *self, waiting queries) {
+    nf_sitting *sitting = &self->sitting;
+    sitting->seats = queries.count;
+    sitting->order = sitting->shortlist.queries.seats = NULL;
+    sitting->shortlist.queries.rows = queries.rows;
+    sitting->shortlist.queries.first_row = (int32_t)queries.first;
+    sitting->shortlist.limits = queries.limits;
+}
+
+static nf_status attempt(search *self, waiting queries, int64_t capacity, nf_leftovers leftovers) {
+    nf_device *device = self->device;
+    const nf_nearest_job *job = &self->sitting.job;
+    nf_shortlist *shortlist = &self->sitting.shortlist;
+    const int32_t *probes = job->groups ? job->probes + queries.first * job->probe_count : NULL;
+    if (job->groups && queries.rows) {
+        int32_t *gathered;
+        NF_NEW(device, gathered, queries.count * job->probe_count);
+        NF_LAUNCH(device, gather_probes, nf_div_up(queries.count * job->probe_count, THREADS), THREADS, 0, gathered,
+                  job->probes, queries.rows, queries.count, job->probe_count);
+        probes = gathered;
+    }
+    seat(self, queries);
+    if (!queries.limits) NF_TRY(bound(self, probes));
+
+    nf_grouping grouping;
+    NF_TRY(group_queries(self, probes, self->probes, &grouping));
+    grouping.pieces = choose_pieces(self, &grouping, 1, 1);
+    shortlist->capacity = (int)capacity;
+    NF_NEW(device, shortlist->found, queries.count * capacity);
+    NF_NEW_FILLED(device, shortlist->counts, queries.count, 0);
+    NF_TRY(run_pass(self, NF_COLLECT, &grouping, 1));
+    return nf_settle(device, &self->sitting, leftovers);
+}
+
+/* ---- Attempts ---- */
+
+static waiting some_of(waiting all, int64_t first, int64_t most) {
+    return {all.rows ? all.rows + first : NULL, all.rows ? 0 : all.first + first, nf_min(most, all.count - first),
+            all.limits ? all.limits + first : NULL};
+}
+
+static nf_status scan_directly(search *self, waiting queries) {
+    double values = (double)(self->group_size + 1) * (double)self->probes * (double)nf_max(self->sitting.queries.rows.width, 128);
+    int64_t step = nf_max((int64_t)(DIRECT_VALUES / values), 8 * nf_card_of(self->device)->multiprocessors);
+    for (int64_t first = 0; first < queries.count; first += step) {
+        seat(self, some_of(queries, first, step));
+        NF_TRY(nf_scan_directly(self->device, &self->sitting));
+        NF_TRY(nf_cuda_wait(self->device));
+        NF_TRY(nf_poll(self->device->call));
+    }
+    return NF_OK;
+}
+
+static nf_status answer(search *self, waiting queries, int64_t capacity, int attempts) {
+    nf_device *device = self->device;
+    const nf_nearest_job *job = &self->sitting.job;
+    /* With room for every candidate nothing overflows, unless the groups are uneven. */
+    if (!job->groups) capacity = nf_min(capacity, self->group_size + 1);
+    int64_t seat_bytes = 8 * nf_max(capacity, least_pieces(self) * MAXIMA_CLASSES / 2) + 32 * self->probes + 32;
+    int64_t step = (nf_spare(device) / 4 * 3 - 32 * job->groups) / seat_bytes;
+    if (attempts == 0 || step < 1 || capacity > INT32_MAX / 4) return scan_directly(self, queries);
+    /* Without groups, nothing is lost by taking a launch's worth of queries at a time. */
+    if (!job->groups)
+        step = nf_min(step, ITEM_QUERIES * nf_items_per_launch(device, self->group_size, self->sitting.shortlist.queries.packed.pitch));
+
+    for (int64_t first = 0, start = nf_mark(device); first < queries.count; first += step) {
+        waiting some = some_of(queries, first, step);
+        nf_leftovers leftovers;
+        uint32_t left;
+        NF_NEW_FILLED(device, leftovers.count, 1, 0);
+        NF_NEW(device, leftovers.rows, some.count);
+        NF_NEW(device, leftovers.limits, some.count);
+        int64_t mark = nf_mark(device);
+        NF_TRY(attempt(self, some, capacity, leftovers));
+        nf_release(device, mark);
+        NF_COPY(device, &left, leftovers.count, 1);
+        if (getenv("NF_TRACE")) fprintf(stderr, "nearest %ld queries k %ld stride %d capacity %ld left %u\n", some.count, job->k, self->stride, capacity, left);
+        if (left) NF_TRY(answer(self, {leftovers.rows, 0, left, leftovers.limits}, capacity * ROOM_GROWTH, attempts - 1));
+        nf_release(device, start);
+        if (!queries.limits) nf_advance(device->call, job->share * (double)some.count / (double)queries.count);
+    }
+    return NF_OK;
+}
+
+nf_status nf_cuda_nearest(nf_device *device, const nf_nearest_job *job) {
+    int64_t queries = job->queries->rows.count, candidates = job->candidates->rows.count;
+    if (queries == 0) return NF_OK;
+    search self = {};
+    self.device = device;
+    self.sitting.job = *job;
+    self.sitting.queries = *job->queries;
+    self.sitting.candidates = *job->candidates;
+    self.sitting.shortlist.metric = job->queries->frame.metric;
+    self.sitting.shortlist.queries = {packed_of(job->queries), queries, NULL, NULL, 0};
+    self.sitting.shortlist.candidates = {packed_of(job->candidates), candidates, job->groups ? job->members : NULL, NULL, 0};
+    self.probes = job->groups ? job->probe_count : 1;
+    self.candidate_slots = candidates;
+    if (job->groups) NF_COPY(device, &self.candidate_slots, job->starts + job->groups, 1);
+    NF_REQUIRE(device->call, nf_max(self.candidate_slots, queries * self.probes) <= UINT32_MAX,
+               "%lld rows in %lld cells each are too many for one GPU at a time", (long long)queries, (long long)self.probes);
+    self.group_size = self.candidate_slots / nf_max(job->groups, 1);
+    self.stride = choose_stride(&self);
+    bool direct = device->call->internal.direct || self.candidate_slots == 0;
+    return answer(&self, {NULL, 0, queries, NULL}, first_capacity(&self), direct ? 0 : ATTEMPTS);
+}

@@ -1,0 +1,187 @@
+/* The passes that read whole rows once: the survey, packing, and direct distances. A team takes a row. */
+#include "cuda/packed.cuh"
+#include "cuda/teams.cuh"
+
+enum { THREADS = 256, WARPS = THREADS / WARP };
+
+/* ---- The survey: blockIdx.y picks the span ---- */
+
+enum { SURVEY_ROWS_PER_TEAM = 4 };
+
+/* Folds a block's extremes into the job's. */
+template <typename T>
+NF_DEVICE void publish_extremes(const nf_survey_job *job, int span, T (&low)[SPAN_VALUES], T (&high)[SPAN_VALUES]) {
+    __shared__ T lows[WARPS][SPAN], highs[WARPS][SPAN];
+#pragma unroll
+    for (int v = 0; v < SPAN_VALUES; v++) {
+        for (int step = TEAM; step < WARP; step *= 2) {
+            low[v] = fmin(low[v], __shfl_xor_sync(ALL_LANES, low[v], step));
+            high[v] = fmax(high[v], __shfl_xor_sync(ALL_LANES, high[v], step));
+        }
+        if (lane() < TEAM) {
+            lows[threadIdx.x / WARP][span_column(0, v)] = low[v];
+            highs[threadIdx.x / WARP][span_column(0, v)] = high[v];
+        }
+    }
+    __syncthreads();
+    int column = threadIdx.x;
+    if (column >= SPAN || span + column >= job->rows.width) return;
+    T least = lows[0][column], greatest = highs[0][column];
+    for (int warp = 1; warp < WARPS; warp++) {
+        least = fmin(least, lows[warp][column]);
+        greatest = fmax(greatest, highs[warp][column]);
+    }
+    nf_atomic_min(&job->low[span + column], nf_double_key(least));
+    nf_atomic_max(&job->high[span + column], nf_double_key(greatest));
+}
+
+template <typename T>
+static __global__ void __launch_bounds__(THREADS) survey_rows(const __grid_constant__ nf_survey_job job) {
+    int span = blockIdx.y * SPAN, width = (int)job.rows.width;
+    T low[SPAN_VALUES], high[SPAN_VALUES];
+#pragma unroll
+    for (int v = 0; v < SPAN_VALUES; v++)
+        low[v] = INFINITY, high[v] = -INFINITY;
+    for (int64_t row = global_thread() / TEAM; row < job.rows.count; row += grid_threads() / TEAM) {
+        T values[SPAN_VALUES], zero = 0;
+        load_span(nf_row(&job.rows, row), job.rows.type, span, width, values);
+#pragma unroll
+        for (int v = 0; v < SPAN_VALUES; v++) {
+            low[v] = fmin(low[v], values[v]);
+            high[v] = fmax(high[v], values[v]);
+            zero = fma(values[v], (T)0, zero); /* NaN after any value that is not finite */
+        }
+        if (zero != 0) nf_atomic_min(job.bad_row, job.first + row);
+        if (!job.hashes) continue;
+        uint64_t hash = 0;
+#pragma unroll
+        for (int v = 0; v < SPAN_VALUES; v++)
+            if (span_column(span, v) < width) hash += nf_hash_term(values[v], span_column(span, v));
+        hash = team_sum(hash);
+        if (member() == 0) nf_atomic_add((int64_t *)&job.hashes[row], (int64_t)hash);
+    }
+    publish_extremes(&job, span, low, high);
+}
+
+nf_status nf_cuda_survey(nf_device *device, const nf_survey_job *job) {
+    int64_t count = job->rows.count, spans = nf_div_up(job->rows.width, SPAN);
+    if (count == 0) return NF_OK;
+    if (job->hashes) NF_DO(device, fill, job->hashes, 0, count * (int64_t)sizeof *job->hashes);
+    int64_t blocks = striding_blocks(device, nf_div_up(count, SURVEY_ROWS_PER_TEAM) * TEAM * spans, THREADS);
+    dim3 grid((unsigned)nf_div_up(blocks, spans), (unsigned)spans);
+    (is_plain(&job->rows) ? survey_rows<float> : survey_rows<double>)<<<grid, THREADS, 0, nf_stream_of(device)>>>(*job);
+    return nf_cuda_check(device, cudaGetLastError(), "survey_rows");
+}
+
+/* ---- Packing ---- */
+
+template <typename T>
+NF_DEVICE double inverse_norm(const nf_rows *rows, const void *row) {
+    double squares = 0;
+    for (int span = 0; span < rows->width; span += SPAN) {
+        T values[SPAN_VALUES];
+        load_span(row, rows->type, span, (int)rows->width, values);
+#pragma unroll
+        for (int v = 0; v < SPAN_VALUES; v++)
+            squares = fma((double)values[v], (double)values[v], squares);
+    }
+    squares = team_sum(squares);
+    return squares > 0 ? 1 / sqrt(squares) : 0;
+}
+
+/* Rounds one row, and returns its norm and residual, rounded up. */
+template <typename T>
+NF_DEVICE nf_extremes pack_row(const nf_points *points, const nf_packed *packed, int64_t i, double inverse) {
+    const void *row = nf_row(&points->rows, i);
+    int width = (int)points->rows.width;
+    double scale = points->frame.scale * CODE_SCALE, squares = 0;
+    float errors = 0;
+    for (int span = 0; span < width; span += SPAN) {
+        T values[SPAN_VALUES];
+        load_span(row, points->rows.type, span, width, values);
+#pragma unroll
+        for (int four = 0; four < SPAN_VALUES; four += 4) {
+            int column = span_column(span, four);
+            __half codes[4];
+            float four_squares = 0;
+#pragma unroll
+            for (int v = 0; v < 4; v++) {
+                double origin = column + v < width ? __ldg(&points->frame.origin[column + v]) : 0;
+                float exact = (float)((__dmul_rn(values[four + v], inverse) - origin) * scale);
+                codes[v] = __float2half_rn(exact);
+                float rounded = __half2float(codes[v]);
+                four_squares = fmaf(rounded, rounded, four_squares);
+                errors = fmaf(exact - rounded, exact - rounded, errors);
+            }
+            squares += four_squares;
+            uint2 word;
+            memcpy(&word, codes, sizeof word);
+            if (column < packed->pitch) *(uint2 *)(packed->codes + i * packed->pitch + column) = word;
+        }
+    }
+    float square = (float)(team_sum(squares) + (inverse == 0 ? scale * scale : 0)), norm = sqrtf(square) * (1 + 0x1p-20f);
+    /* Allows for the sum of `errors` and for the rounding to float32 on the way. */
+    float residual = sqrtf(team_sum(errors)) * (1 + (float)(width + 32) * 0x1p-24f) + norm * 0x1p-23f +
+                     least_residual(packed->pitch);
+    if (member() == 0) {
+        packed->biases[i] = points->frame.metric == NF_DOT ? 0 : -square / 2;
+        packed->squares[i] = square;
+        packed->residuals[i] = residual;
+    }
+    return {norm, residual};
+}
+
+template <typename T>
+static __global__ void __launch_bounds__(THREADS)
+    pack_rows(const __grid_constant__ nf_points points, const __grid_constant__ nf_packed packed) {
+    nf_extremes worst = {0, 0};
+    for (int64_t i = global_thread() / TEAM; i < points.rows.count; i += grid_threads() / TEAM) {
+        double inverse = 1;
+        if (points.frame.metric == NF_COSINE) inverse = inverse_norm<T>(&points.rows, nf_row(&points.rows, i));
+        if (points.inverse_norms && member() == 0) points.inverse_norms[i] = inverse;
+        if (!points.packed) continue;
+        nf_extremes row = pack_row<T>(&points, &packed, i, inverse);
+        worst = {fmaxf(worst.norm, row.norm), fmaxf(worst.residual, row.residual)};
+    }
+    unsigned norm = __reduce_max_sync(ALL_LANES, __float_as_uint(worst.norm));
+    unsigned residual = __reduce_max_sync(ALL_LANES, __float_as_uint(worst.residual));
+    if (points.packed && lane() == 0) {
+        atomicMax((unsigned *)&packed.extremes->norm, norm);
+        atomicMax((unsigned *)&packed.extremes->residual, residual);
+    }
+}
+
+int64_t nf_cuda_packed_bytes(int64_t count, int64_t width) {
+    return codes_offset(count) + count * code_pitch(width) * (int64_t)sizeof(__half);
+}
+
+nf_status nf_cuda_pack(nf_device *device, const nf_points *points) {
+    nf_packed packed = {};
+    if (points->packed) {
+        packed = packed_of(points);
+        NF_DO(device, fill, packed.extremes, 0, sizeof *packed.extremes);
+    }
+    NF_LAUNCH_FOR(is_plain(&points->rows), device, pack_rows, striding_blocks(device, points->rows.count * TEAM, THREADS),
+                  THREADS, 0, *points, packed);
+    return NF_OK;
+}
+
+/* ---- Direct distances ---- */
+
+template <typename T>
+static __global__ void __launch_bounds__(THREADS)
+    measure_pairs(const __grid_constant__ nf_points rows, const __grid_constant__ nf_points others, nf_distances_job job) {
+    for (int64_t pair = global_thread() / TEAM; pair < rows.rows.count * job.per_row; pair += grid_threads() / TEAM) {
+        int64_t row = job.per_row == 1 ? pair : pair / job.per_row;
+        int64_t other = job.ids ? job.ids[pair] : pair - row * job.per_row;
+        double distance = other < 0 ? INFINITY : direct_distance<T>(&rows, row, &others, other);
+        if (member() == 0) nf_store(job.distances, job.type, pair, distance);
+    }
+}
+
+nf_status nf_cuda_distances(nf_device *device, const nf_distances_job *job) {
+    int64_t blocks = striding_blocks(device, job->rows->rows.count * job->per_row * TEAM, THREADS);
+    NF_LAUNCH_FOR(is_plain(&job->rows->rows) && is_plain(&job->others->rows), device, measure_pairs, blocks, THREADS, 0,
+                  *job->rows, *job->others, *job);
+    return NF_OK;
+}

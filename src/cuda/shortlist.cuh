@@ -1,0 +1,114 @@
+/* The tensor-core kernels behind `assign` and `nearest`: what they are given, and what they leave.
+ *
+ * A kernel works through items, each up to 128 queries against a run of candidates, and never stores a score
+ * matrix. What it keeps of the scores depends on its mode. */
+#ifndef NF_CUDA_SHORTLIST_CUH
+#define NF_CUDA_SHORTLIST_CUH
+
+#include "cuda/packed.cuh"
+
+typedef enum nf_shortlist_mode {
+    NF_BEST,   /* labels the queries whose best candidate is certain, and lists the rest as doubts */
+    NF_MAXIMA, /* the best score in each of 64 classes of candidates; the k-th of them bounds the k-th of all */
+    NF_COLLECT /* every candidate whose score reaches the query's limit */
+} nf_shortlist_mode;
+
+enum { ITEM_QUERIES = 128, SLICE = 64, MAXIMA_CLASSES = 64, DOUBT_CLASSES = 32 };
+
+/* Items name slots. A slot's seat indexes the kernel's results, and the seat's row is a row of `packed`. */
+typedef struct nf_side {
+    nf_packed packed;
+    int64_t count;        /* of rows in `packed` */
+    const int32_t *seats; /* by slot; NULL where they are the same */
+    const int32_t *rows;  /* by seat; NULL where the row is first_row + seat */
+    int32_t first_row;
+} nf_side;
+
+NF_SCALAR int32_t seat_at(const nf_side *side, uint32_t slot) {
+    return side->seats ? side->seats[slot] : (int32_t)slot;
+}
+
+NF_SCALAR int32_t row_in(const nf_side *side, int32_t seat) {
+    return side->rows ? side->rows[seat] : side->first_row + seat;
+}
+
+NF_SCALAR bool is_gathered(const nf_side *side) {
+    return side->seats || side->rows;
+}
+
+/* Candidate c of an item is slot (first_candidate + c) * stride. An item with no candidates is to be skipped. */
+typedef struct __align__(16) nf_item {
+    uint32_t first_query, first_candidate;
+    int32_t candidates;
+    uint16_t queries, piece;
+} nf_item;
+
+/* A query whose nearest candidate is one of several. Candidate c is in class c % 32 and run c / 32, and the lane
+ * that saw a class is class / 2 % 4. */
+typedef struct __align__(16) nf_doubt {
+    int32_t row, first_candidate, candidates;
+    uint32_t classes; /* a bit for each class that holds a contender */
+    int32_t runs[4];  /* by lane: the one run that holds all its contenders, or -1 */
+} nf_doubt;
+
+typedef struct nf_shortlist {
+    nf_shortlist_mode mode;
+    nf_metric metric;
+    nf_side queries, candidates;
+    const nf_item *items;
+    int64_t item_count;
+    int stride; /* above 1, only a sample of the candidates is seen */
+
+    int32_t *labels; /* NF_BEST */
+    nf_doubt *doubts;
+    uint32_t *doubt_count;
+    bool doubt_all;
+
+    uint32_t *maxima; /* NF_MAXIMA: [seat][pieces][64] as nf_float_key */
+    int pieces;
+
+    const float *limits; /* NF_COLLECT: [seat], never -infinity */
+    uint64_t *found;     /* [seat][capacity] nf_neighbor_at(-score, row), in any order */
+    uint32_t *counts;    /* [seat] may pass the capacity */
+    int capacity;
+} nf_shortlist;
+
+/* How the queries and candidates are grouped. */
+typedef struct nf_grouping {
+    int64_t groups;
+    const int64_t *query_starts, *candidate_starts; /* NULL for one group of all */
+    int64_t queries, candidates;                    /* slots, or at least that many */
+    const int64_t *halted;                          /* groups to leave out; may be NULL */
+    int pieces;                                     /* a group's candidates are cut into this many items */
+} nf_grouping;
+
+static inline int64_t count_items(const nf_grouping *grouping) {
+    return (grouping->queries / ITEM_QUERIES + grouping->groups) * grouping->pieces;
+}
+
+/* Writes items [first, first + count) of a grouping, and zeroes `counter` unless it is NULL. */
+NF_CHECKED nf_status nf_plan_items(nf_device *device, const nf_grouping *grouping, int stride, int64_t first,
+                                   int64_t count, nf_item *items, uint32_t *counter);
+
+/* How many items of this many candidates make a launch short enough to be cancelled after. */
+int64_t nf_items_per_launch(const nf_device *device, int64_t candidates, int pitch);
+
+/* Runs the variant that the tile rule picks. */
+NF_CHECKED nf_status nf_run_shortlist(nf_device *device, const nf_shortlist *job);
+
+/* ---- The variants ---- */
+
+typedef struct nf_hopper_shape {
+    bool resident; /* the item's queries stay in shared memory, rather than streaming with each tile */
+    int query_slots, stages;
+    /* Biases are read after their tile's stages are freed, and have no barrier. Their ring holds every tile that
+     * stages + 1 slices can touch, so the producer cannot catch up with them. */
+    int bias_slots;
+    int lead; /* slices that one warpgroup multiplies before the other may start a tile */
+} nf_hopper_shape;
+
+int nf_hopper_shared_bytes(nf_shortlist_mode mode, nf_hopper_shape shape);
+NF_CHECKED nf_status nf_launch_hopper(nf_device *device, const nf_shortlist *job, nf_hopper_shape shape);
+NF_CHECKED nf_status nf_launch_portable(nf_device *device, const nf_shortlist *job);
+
+#endif

@@ -1,0 +1,125 @@
+/* Hopper's instructions behind names: mbarriers, the tensor copy engine (TMA) and warpgroup multiplies. */
+#ifndef NF_CUDA_SM90_PTX_CUH
+#define NF_CUDA_SM90_PTX_CUH
+
+#include <cuda.h>
+
+#include "cuda/cuda.cuh"
+
+enum { WARPGROUP = 4 * WARP };
+
+/* ---- mbarriers, by their shared-memory addresses ---- */
+
+NF_DEVICE void barrier_init(uint32_t barrier, int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
+}
+
+NF_DEVICE void barrier_arrive(uint32_t barrier) {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+/* Arrives, and holds the phase open until TMA has written that many bytes. */
+NF_DEVICE void barrier_arrive_expecting(uint32_t barrier, uint32_t bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+
+/* Arrives once this thread's cp.async copies so far have landed. */
+NF_DEVICE void barrier_arrive_after_copies(uint32_t barrier) {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
+/* Waits for the phase of that parity to end. On a new barrier, parity 1 has ended. */
+NF_DEVICE void barrier_wait(uint32_t barrier, uint32_t parity) {
+    asm volatile("{\n"
+                 ".reg .pred done;\n"
+                 "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
+                 "@!done bra again;\n"
+                 "}" ::"r"(barrier), "r"(parity) : "memory");
+}
+
+/* Orders ordinary accesses to shared memory, cp.async included, before those of TMA and wgmma. */
+NF_DEVICE void fence_for_async_proxy(void) {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
+
+/* ---- Named barriers between two warpgroups ---- */
+
+NF_DEVICE void wait_for_turn(int name) {
+    asm volatile("bar.sync %0, %1;" ::"r"(name), "n"(2 * WARPGROUP) : "memory");
+}
+
+NF_DEVICE void give_turn(int name) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(name), "n"(2 * WARPGROUP) : "memory");
+}
+
+template <int REGISTERS>
+NF_DEVICE void shrink_registers(void) {
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+}
+
+template <int REGISTERS>
+NF_DEVICE void grow_registers(void) {
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(REGISTERS));
+}
+
+/* ---- TMA ---- */
+
+/* Copies the map's box whose corner is (row, column). What lies outside the tensor arrives as zeros. */
+NF_DEVICE void copy_box_async(uint32_t to, const CUtensorMap *map, int row, int column, uint32_t barrier) {
+    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];"
+                 ::"r"(to), "l"(map), "r"(column), "r"(row), "r"(barrier) : "memory");
+}
+
+/* ---- wgmma ---- */
+
+/* Describes rows of 128 swizzled bytes, in groups of eight that are 1,024 bytes apart. */
+NF_DEVICE uint64_t swizzled_operand(uint32_t address) {
+    return (address & 0x3ffff) >> 4 | UINT64_C(1) << 16 | UINT64_C(1024) / 16 << 32 | UINT64_C(1) << 62;
+}
+
+NF_DEVICE void multiplies_begin(void) {
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+NF_DEVICE void multiplies_commit(void) {
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+/* Waits until at most PENDING committed groups are unfinished. */
+template <int PENDING>
+NF_DEVICE void multiplies_wait(void) {
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
+}
+
+/* Keeps the compiler from moving a use of the sums to before this point. */
+NF_DEVICE void pin_sums(float (&sums)[128]) {
+#pragma unroll
+    for (int i = 0; i < 128; i++)
+        asm volatile("" : "+f"(sums[i])::"memory");
+}
+
+#define NF_SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
+#define NF_SUMS_16(i) NF_SUMS_4(i), NF_SUMS_4(i + 4), NF_SUMS_4(i + 8), NF_SUMS_4(i + 12)
+#define NF_SUMS_64(i) NF_SUMS_16(i), NF_SUMS_16(i + 16), NF_SUMS_16(i + 32), NF_SUMS_16(i + 48)
+
+/* sums = a b' + (accumulate ? sums : 0), for fp16 a of 64 x 16 and b of 256 x 16. */
+NF_DEVICE void multiply_64x256x16(float (&sums)[128], uint64_t a, uint64_t b, bool accumulate) {
+    asm volatile("{\n"
+                 ".reg .pred accumulate;\n"
+                 "setp.ne.b32 accumulate, %130, 0;\n"
+                 "wgmma.mma_async.sync.aligned.m64n256k16.f32.f16.f16 {"
+                 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
+                 "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, "
+                 "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, "
+                 "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, %65, %66, %67, %68, %69, "
+                 "%70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, %82, %83, %84, %85, %86, "
+                 "%87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98, %99, %100, %101, %102, %103, "
+                 "%104, %105, %106, %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, "
+                 "%118, %119, %120, %121, %122, %123, %124, %125, %126, %127 "
+                 "}, %128, %129, accumulate, 1, 1, 0, 0;\n"
+                 "}"
+                 : NF_SUMS_64(0), NF_SUMS_64(64)
+                 : "l"(a), "l"(b), "r"((int)accumulate));
+}
+
+#endif

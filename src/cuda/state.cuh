@@ -1,0 +1,35 @@
+/* What a GPU holds for the length of one call. */
+#ifndef NF_CUDA_STATE_CUH
+#define NF_CUDA_STATE_CUH
+
+#include "cuda/cuda.cuh"
+
+enum { STAGING_BUFFERS = 4 };
+
+/* Made on the first upload. */
+typedef struct nf_uploads {
+    cudaStream_t stream;
+    cudaEvent_t vacated[NF_UPLOAD_SLOTS], arrived[NF_UPLOAD_SLOTS];
+    char *staging; /* pinned, and borrowed from the process */
+    cudaEvent_t drained[STAGING_BUFFERS];
+    int next_buffer;
+} nf_uploads;
+
+typedef struct nf_cuda_state {
+    void *callers_context;
+    nf_uploads uploads;
+} nf_cuda_state;
+
+static inline nf_cuda_state *nf_state_of(const nf_device *device) {
+    return (nf_cuda_state *)device->state;
+}
+
+cudaMemoryType nf_memory_kind(const void *memory);
+cudaError_t nf_copy_rows(void *to, int64_t to_pitch, const nf_rows *from, cudaStream_t stream);
+
+nf_status nf_cuda_vacate(nf_device *device, int slot);
+nf_status nf_cuda_upload(nf_device *device, int slot, void *to, const nf_rows *from);
+nf_status nf_cuda_arrive(nf_device *device, int slot);
+void nf_close_uploads(nf_uploads *uploads);
+
+#endif

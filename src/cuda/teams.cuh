@@ -1,0 +1,131 @@
+/* Reading rows as stored, by teams of eight lanes, and the direct distance between two of them.
+ *
+ * A team reads a span of 128 columns at a time. Lane m holds 16 of them: value v is column 32 (v / 4) + 4 m + v % 4.
+ * Kernels come in two forms that give the same bits. The float form takes plain rows with 4 wide loads in flight;
+ * the double form takes any. */
+#ifndef NF_CUDA_TEAMS_CUH
+#define NF_CUDA_TEAMS_CUH
+
+#include <cuda_fp16.h>
+
+#include "cuda/cuda.cuh"
+
+enum { TEAM = 8, TEAMS_PER_WARP = WARP / TEAM, SPAN = 128, SPAN_VALUES = SPAN / TEAM };
+
+/* Plain rows hold values that fit a float, in aligned fours. */
+static inline bool is_plain(const nf_rows *rows) {
+    int64_t four = 4 * nf_type_size(rows->type);
+    return four <= 16 && rows->width % 4 == 0 && rows->pitch % four == 0 && (uintptr_t)rows->data % four == 0;
+}
+
+/* NF_LAUNCH for the form of `kernel` that the rows allow. */
+#define NF_LAUNCH_FOR(plain, device, kernel, ...)                                                            \
+    do {                                                                                                     \
+        if (plain)                                                                                           \
+            NF_LAUNCH(device, kernel<float>, __VA_ARGS__);                                                   \
+        else                                                                                                 \
+            NF_LAUNCH(device, kernel<double>, __VA_ARGS__);                                                  \
+    } while (0)
+
+/* Blocks enough for `threads` in all, but no more than the card runs at once: the kernel strides over its work. */
+static inline int64_t striding_blocks(const nf_device *device, int64_t threads, int block_threads) {
+    return nf_min(nf_div_up(threads, block_threads), nf_card_of(device)->multiprocessors * (2048 / block_threads));
+}
+
+NF_DEVICE int64_t grid_threads(void) {
+    return (int64_t)gridDim.x * blockDim.x;
+}
+
+NF_DEVICE int lane(void) {
+    return threadIdx.x % WARP;
+}
+
+NF_DEVICE int member(void) {
+    return threadIdx.x % TEAM;
+}
+
+NF_DEVICE int span_column(int span, int value) {
+    return span + value / 4 * 32 + member() * 4 + value % 4;
+}
+
+/* Every lane of the team gets the same sum. */
+template <typename T>
+NF_DEVICE T team_sum(T value) {
+    unsigned team = 0xffu << (lane() & ~(TEAM - 1));
+#pragma unroll
+    for (int step = 1; step < TEAM; step *= 2)
+        value += __shfl_xor_sync(team, value, step);
+    return value;
+}
+
+template <typename Four>
+NF_DEVICE void load_fours(const void *row, int span, int width, Four (&fours)[4]) {
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        int column = span_column(span, 4 * i);
+        fours[i] = column < width ? __ldg((const Four *)row + column / 4) : Four{};
+    }
+}
+
+/* Columns past the width read as zero. */
+NF_DEVICE void load_span(const void *row, nf_type type, int span, int width, float (&values)[SPAN_VALUES]) {
+    if (type == NF_FLOAT32) {
+        float4 fours[4];
+        load_fours(row, span, width, fours);
+        memcpy(values, fours, sizeof fours);
+    } else if (type == NF_FLOAT16 || type == NF_BFLOAT16) {
+        uint2 fours[4];
+        load_fours(row, span, width, fours);
+#pragma unroll
+        for (int v = 0; v < SPAN_VALUES; v++) {
+            uint16_t bits = (uint16_t)((v % 4 < 2 ? fours[v / 4].x : fours[v / 4].y) >> v % 2 * 16);
+            values[v] = type == NF_FLOAT16 ? __half2float(__ushort_as_half(bits)) : __uint_as_float((uint32_t)bits << 16);
+        }
+    } else {
+        /* A byte in the low bits of 2^23 is read without a conversion; a signed one is offset by 128 first. */
+        uint32_t fours[4], flip = type == NF_INT8 ? 0x80808080u : 0;
+        load_fours(row, span, width, fours);
+#pragma unroll
+        for (int v = 0; v < SPAN_VALUES; v++)
+            values[v] = __uint_as_float(__byte_perm(fours[v / 4] ^ flip, 0x4b000000u, 0x7440 + v % 4)) -
+                        (flip ? 0x1p23f + 128 : 0x1p23f);
+    }
+}
+
+NF_DEVICE void load_span(const void *row, nf_type type, int span, int width, double (&values)[SPAN_VALUES]) {
+#pragma unroll
+    for (int v = 0; v < SPAN_VALUES; v++) {
+        int column = span_column(span, v);
+        values[v] = column >= width        ? 0
+                    : type == NF_FLOAT32 ? ((const float *)row)[column]
+                                           : nf_value(row, type, column);
+    }
+}
+
+/* The direct distance of core/jobs.h between row i of `a` and row j of `b`, for every lane of the team. */
+template <typename T>
+NF_DEVICE double direct_distance(const nf_points *a, int64_t i, const nf_points *b, int64_t j) {
+    nf_metric metric = a->frame.metric;
+    const void *row = nf_row(&a->rows, i), *other = nf_row(&b->rows, j);
+    double scale = metric == NF_COSINE ? a->inverse_norms[i] : 1, other_scale = metric == NF_COSINE ? b->inverse_norms[j] : 1;
+    double sums[2] = {0, 0};
+    int width = (int)a->rows.width;
+    for (int span = 0; span < width; span += SPAN) {
+        T x[SPAN_VALUES], y[SPAN_VALUES];
+        load_span(row, a->rows.type, span, width, x);
+        load_span(other, b->rows.type, span, width, y);
+#pragma unroll
+        for (int v = 0; v < SPAN_VALUES; v++) {
+            double left = x[v], right = y[v];
+            /* Both products are rounded, so that the distance is the same both ways round. */
+            if (metric == NF_COSINE) left = __dmul_rn(left, scale), right = __dmul_rn(right, other_scale);
+            if (metric != NF_DOT) left = right = left - right;
+            sums[v % 2] = fma(left, right, sums[v % 2]);
+        }
+    }
+    double sum = team_sum(sums[0] + sums[1]);
+    if (metric == NF_COSINE) return scale == 0 || other_scale == 0 ? 1 : sum / 2;
+    return metric == NF_DOT ? -sum : sqrt(sum);
+}
+
+#endif

@@ -1,0 +1,70 @@
+/* Filling shared-memory tiles with cp.async, by 128 threads.
+ *
+ * A tile holds a slice of 64 codes of each row, in 128 bytes. The 16-byte chunk c of row r sits at position c ^ r % 8,
+ * which is free of bank conflicts for ldmatrix and is the 128-byte swizzle of TMA and wgmma. */
+#ifndef NF_CUDA_TILES_CUH
+#define NF_CUDA_TILES_CUH
+
+#include "cuda/shortlist.cuh"
+
+enum { LOADERS = 128, TILE_ROW_BYTES = 128, ROWS_PER_ROUND = LOADERS / 8 };
+
+static __device__ const float NO_CANDIDATE_BIAS = -INFINITY;
+
+NF_DEVICE uint32_t shared_address(const void *pointer) {
+    return (uint32_t)__cvta_generic_to_shared(pointer);
+}
+
+NF_DEVICE uint32_t swizzled(int row, int chunk) {
+    return row * TILE_ROW_BYTES + (chunk ^ row % 8) * 16;
+}
+
+/* Copies `bytes` from `pitch` * `row` bytes past `from`, and fills up to 16 with zeros. The address is worked out in
+ * the same statement, or the compiler would hold one for every row in registers. */
+NF_DEVICE void copy_16_async(uint32_t to, const void *from, uint32_t row, uint32_t pitch, int bytes) {
+    asm volatile("{\n"
+                 ".reg .u64 address;\n"
+                 "mad.wide.u32 address, %2, %3, %1;\n"
+                 "cp.async.cg.shared.global [%0], [address], 16, %4;\n"
+                 "}" ::"r"(to), "l"(from), "r"(row), "r"(pitch), "r"(bytes) : "memory");
+}
+
+NF_DEVICE void copy_4_async(uint32_t to, const void *from) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to), "l"(from) : "memory");
+}
+
+NF_DEVICE void wait_for_copies(void) {
+    asm volatile("cp.async.wait_all;" ::: "memory");
+}
+
+/* The row at position `i` of a run of `count` slots, or -1 past its end. */
+NF_DEVICE int32_t row_at(const nf_side *side, uint32_t first, int i, int count, int stride) {
+    return i < count ? row_in(side, seat_at(side, (first + i) * stride)) : -1;
+}
+
+/* The rows that this thread copies chunks of. Past the end they repeat the last, whose scores are ignored. */
+template <int ROUNDS>
+NF_DEVICE void find_rows(const nf_side *side, uint32_t first, int count, int stride, int32_t (&rows)[ROUNDS]) {
+#pragma unroll
+    for (int round = 0; round < ROUNDS; round++)
+        rows[round] = row_at(side, first, min(round * ROWS_PER_ROUND + (int)threadIdx.x % LOADERS / 8, count - 1), count, stride);
+}
+
+template <int ROUNDS>
+NF_DEVICE void gather_tile(uint32_t tile, const nf_packed *packed, const int32_t (&rows)[ROUNDS], int slice) {
+    int chunk = threadIdx.x % 8, column = slice * SLICE + chunk * 8;
+    bool inside = column < packed->pitch;
+    const __half *codes = packed->codes + (inside ? column : 0);
+    tile += swizzled(threadIdx.x % LOADERS / 8, chunk);
+#pragma unroll
+    for (int round = 0; round < ROUNDS; round++)
+        copy_16_async(tile + round * ROWS_PER_ROUND * TILE_ROW_BYTES, codes, rows[round],
+                      packed->pitch * sizeof(__half), inside ? 16 : 0);
+}
+
+/* Padding scores minus infinity, whatever its codes are. */
+NF_DEVICE void copy_bias(float *to, const nf_packed *packed, int32_t row) {
+    copy_4_async(shared_address(to), row < 0 ? &NO_CANDIDATE_BIAS : packed->biases + row);
+}
+
+#endif
