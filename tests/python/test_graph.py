@@ -82,10 +82,14 @@ def test_k_may_be_all_the_other_rows_but_no_more(rows, device):
 
 
 def test_to_scipy_leaves_out_missing_neighbours():
-    graph = nf.knn_graph(normal(60, 4), 20, n_cells=10, overlap=1, device="cpu")
-    matrix = graph.to_scipy()
-    assert matrix.nnz == (graph.indices >= 0).sum() < graph.indices.size
-    assert np.isfinite(matrix.data).all()
+    indices, distances = np.array([[1, -1], [-1, -1]]), np.array([[2, np.inf], [np.inf, np.inf]])
+    graph = nf.NeighborGraph(indices, distances, "euclidean", recall=0.5, n_cells=2, overlap=1)
+    assert graph.to_scipy().toarray().tolist() == [[0, 2], [0, 0]]
+
+
+def test_cells_smaller_than_k_still_give_k_neighbours(device):
+    x = normal(60, 4)
+    assert_well_formed(x, nf.knn_graph(x, 20, n_cells=10, overlap=1, device=device))
 
 
 @pytest.mark.parametrize("include_self", [False, True])
@@ -109,8 +113,4 @@ def test_to_scipy_agrees_with_scikit_learn(mode, include_self):
 def test_any_cells(device, rows, width, k, n_cells, overlap, metric):
     x = normal(rows, width, seed=k)
     graph = nf.knn_graph(x, k, metric=metric, n_cells=n_cells, overlap=min(overlap, n_cells), device=device)
-    found = graph.indices >= 0
-    np.testing.assert_array_equal(found, np.isfinite(graph.distances))
-    assert (graph.indices != np.arange(rows)[:, None]).all()
-    if (full := found.all(axis=1)).any():
-        assert_distances_belong(x, x[full], graph.distances[full], graph.indices[full], metric)
+    assert_well_formed(x, graph)

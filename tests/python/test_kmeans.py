@@ -116,11 +116,12 @@ def test_an_empty_cluster_takes_the_farthest_row(device):
     np.testing.assert_allclose(result.centers, column(1.5, 50))
 
 
-def test_many_clusters_repeat(device):
+@pytest.mark.parametrize(("k", "init"), [(4096, "random"), (200, "k-means++")])
+def test_many_clusters_repeat(k, init, device):
     x = np.random.default_rng(0).random((100_000, 8), np.float32)
-    first = nf.kmeans(x, 4096, max_iter=2, device=device)
-    assert_same_bits(nf.kmeans(x, 4096, max_iter=2, device=device), first)
-    assert_same_bits(nf.kmeans(x, 4096, max_iter=2, memory_limit="8MB", device=device), first)
+    first = nf.kmeans(x, k, init=init, max_iter=2, device=device)
+    assert_same_bits(nf.kmeans(x, k, init=init, max_iter=2, device=device), first)
+    assert_same_bits(nf.kmeans(x, k, init=init, max_iter=2, memory_limit="8MB", device=device), first)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
