@@ -171,14 +171,21 @@ static waiting some_of(waiting all, int64_t first, int64_t most) {
             all.limits ? all.limits + first : NULL};
 }
 
+/* Only the first attempt counts as progress. */
+static nf_status report(const search *self, waiting all, waiting done) {
+    if (!all.limits) nf_advance(self->device->call, self->sitting.job.share * (double)done.count / (double)all.count);
+    return nf_poll(self->device->call);
+}
+
 static nf_status scan_directly(search *self, waiting queries) {
     double values = (double)(self->group_size + 1) * (double)self->probes * (double)nf_max(self->sitting.queries.rows.width, 128);
     int64_t step = nf_max((int64_t)(DIRECT_VALUES / values), 8 * nf_card_of(self->device)->multiprocessors);
     for (int64_t first = 0; first < queries.count; first += step) {
-        seat(self, some_of(queries, first, step));
+        waiting some = some_of(queries, first, step);
+        seat(self, some);
         NF_TRY(nf_scan_directly(self->device, &self->sitting));
         NF_TRY(nf_cuda_wait(self->device));
-        NF_TRY(nf_poll(self->device->call));
+        NF_TRY(report(self, queries, some));
     }
     return NF_OK;
 }
@@ -209,7 +216,7 @@ static nf_status answer(search *self, waiting queries, int64_t capacity, int att
         if (getenv("NF_TRACE")) fprintf(stderr, "nearest %ld queries k %ld stride %d capacity %ld left %u\n", some.count, job->k, self->stride, capacity, left);
         if (left) NF_TRY(answer(self, {leftovers.rows, 0, left, leftovers.limits}, capacity * ROOM_GROWTH, attempts - 1));
         nf_release(device, start);
-        if (!queries.limits) nf_advance(device->call, job->share * (double)some.count / (double)queries.count);
+        NF_TRY(report(self, queries, some));
     }
     return NF_OK;
 }
