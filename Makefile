@@ -17,6 +17,7 @@ IN_PLACE = PYTHONPATH="$(CURDIR)/python" NEARFIELD_LIBRARY="$(abspath $(BUILD))/
 C_FILES = $(shell find include src tests examples bench -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: demo test test-gpu sanitize lint library clean
+.SILENT: demo library
 
 demo: library
 ifndef INPUT

@@ -31,7 +31,7 @@ def draw_map(path: Path, layout: np.ndarray, values: np.ndarray, title: str, leg
     )
     points = layout[shown]
     style = {
-        "s": np.clip(25_000 / len(points) ** 0.9, 0.15, 50),
+        "s": np.clip(2500 / len(points) ** 0.7, 0.15, 40),
         "alpha": np.clip(2.2 / len(points) ** 0.11, 0.3, 0.9),
         "linewidths": 0,
     }
