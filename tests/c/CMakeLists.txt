@@ -19,6 +19,10 @@ foreach(back_end scalar avx2 avx512 neon cpu-direct cuda cuda-portable cuda-dire
   nf_add_test(conformance ${back_end})
 endforeach()
 
+nf_add_program(interface interface.c harness.c)
+nf_add_test(interface cpu)
+nf_add_test(interface cuda)
+
 nf_add_program(container container.c harness.c)
 nf_add_test(container cpu)
 nf_add_test(container cuda)

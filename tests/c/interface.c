@@ -1,0 +1,270 @@
+/* The public C interface: what a caller in C can do, or do wrong, that Python cannot. */
+#include "harness.h"
+
+#include <stdio.h>
+
+enum { ROWS = 600, WIDTH = 64, CLUSTERS = 16, K = 6, MOST_ALLOCATIONS = 100000 };
+
+static float values[ROWS][WIDTH];
+static const nf_matrix DATA = {values, NF_FLOAT32, NF_HOST, ROWS, WIDTH, 0};
+
+typedef struct results {
+    float centers[CLUSTERS][WIDTH], distances[ROWS][K], embedding[ROWS][2];
+    int64_t labels[ROWS], indices[ROWS][K];
+} results;
+
+static results got, wanted;
+
+static nf_matrix floats(void *data, int64_t rows, int64_t columns) {
+    return (nf_matrix){data, NF_FLOAT32, NF_HOST, rows, columns, 0};
+}
+
+static nf_matrix ids(void *data, int64_t columns) {
+    return (nf_matrix){data, NF_INT64, NF_HOST, ROWS, columns, 0};
+}
+
+/* ---- One call of each kind ---- */
+
+static nf_status kmeans_with(const nf_context *context, const nf_matrix *data,
+                             const nf_kmeans_options *options, nf_error *error) {
+    nf_matrix centers = floats(got.centers, CLUSTERS, WIDTH), labels = ids(got.labels, 1);
+    return nf_kmeans(context, data, options, &centers, &labels, NULL, NULL, error);
+}
+
+static nf_status graph_with(const nf_context *context, const nf_graph_options *options,
+                            nf_graph_report *report, nf_error *error) {
+    nf_matrix distances = floats(got.distances, ROWS, K), indices = ids(got.indices, K);
+    return nf_knn_graph(context, &DATA, options, &distances, &indices, report, error);
+}
+
+static nf_status kmeans(const nf_context *context, nf_error *error) {
+    nf_kmeans_options options = NF_KMEANS_OPTIONS_INIT;
+    options.max_iter = 4;
+    return kmeans_with(context, &DATA, &options, error);
+}
+
+static nf_status knn(const nf_context *context, nf_error *error) {
+    nf_matrix distances = floats(got.distances, ROWS, K), indices = ids(got.indices, K);
+    return nf_knn(context, &DATA, &DATA, NF_COSINE, &distances, &indices, error);
+}
+
+static nf_status knn_graph(const nf_context *context, nf_error *error) {
+    nf_graph_options options = NF_GRAPH_OPTIONS_INIT;
+    options.n_cells = 6;
+    return graph_with(context, &options, NULL, error);
+}
+
+static nf_status umap(const nf_context *context, nf_error *error) {
+    nf_umap_options options = NF_UMAP_OPTIONS_INIT;
+    options.n_epochs = 3;
+    nf_matrix data = floats(values, ROWS / 4, WIDTH), embedding = floats(got.embedding, ROWS / 4, 2);
+    return nf_umap(context, &data, &options, &embedding, NULL, error);
+}
+
+typedef nf_status (*entry_point)(const nf_context *context, nf_error *error);
+
+/* ---- Expectations ---- */
+
+static void expect_status(nf_status status, const nf_error *error, nf_status right, const char *words) {
+    EXPECT(status == right && strstr(error->message, words), "status %d and \"%s\", wanted %d and \"%s\"",
+           status, error->message, right, words);
+}
+
+static void keep_results(void) {
+    wanted = got;
+    memset(&got, 0, sizeof got);
+}
+
+static void expect_same_results(const char *when) {
+    EXPECT(memcmp((char *)&got, (char *)&wanted, sizeof got) == 0, "the results differ %s", when);
+}
+
+static void run_plainly(entry_point call) {
+    nf_internal_options internal;
+    nf_context context = test_context(&internal);
+    nf_error error = {"left over"};
+    memset(&got, 0, sizeof got);
+    nf_status status = call(&context, &error);
+    EXPECT(status == NF_OK && !error.message[0], "status %d and \"%s\"", status, error.message);
+}
+
+/* ---- Cases for each entry point ---- */
+
+/* The first allocation that does not exist ends the loop. A GPU, where a call takes longer, gets a sample. */
+static void fail_allocations(entry_point call) {
+    run_plainly(call);
+    keep_results();
+    nf_internal_options internal;
+    nf_context context = test_context(&internal);
+    bool all = strcmp(context.device, "cpu") == 0 && !quick_run();
+    nf_error error;
+    nf_status status;
+    for (internal.fail_allocation = 1;
+         (status = call(&context, &error)) != NF_OK && internal.fail_allocation < MOST_ALLOCATIONS;
+         internal.fail_allocation += all ? 1 : 1 + internal.fail_allocation / 2)
+        expect_status(status, &error, NF_NO_MEMORY, "out of memory");
+    EXPECT(status == NF_OK && internal.fail_allocation > 1, "status %d at allocation %lld", status,
+           (long long)internal.fail_allocation);
+    expect_same_results("after failed allocations");
+}
+
+typedef struct listener {
+    pthread_t thread;
+    int events, cancel_at;
+} listener;
+
+static int hear(void *user, nf_event_kind kind, const char *text, double fraction) {
+    listener *self = user;
+    EXPECT(pthread_equal(self->thread, pthread_self()), "the callback ran on another thread");
+    EXPECT(text && *text && fraction >= 0 && fraction <= 1, "event %d has fraction %g", kind, fraction);
+    EXPECT(self->events < self->cancel_at, "the callback ran again after it had cancelled");
+    return ++self->events == self->cancel_at;
+}
+
+static void cancel_at_each_event(entry_point call) {
+    run_plainly(call);
+    keep_results();
+    nf_internal_options internal;
+    nf_context context = test_context(&internal);
+    context.callback = hear;
+    for (int at = 1;; at++) {
+        listener self = {pthread_self(), 0, at};
+        nf_error error;
+        context.user = &self;
+        nf_status status = call(&context, &error);
+        bool cancelled = self.events == at;
+        expect_status(status, &error, cancelled ? NF_CANCELLED : NF_OK, cancelled ? "cancelled" : "");
+        if (cancelled) continue;
+        EXPECT(at > 2, "no stage was reported to begin and end");
+        break;
+    }
+    expect_same_results("after cancelled calls");
+}
+
+static void vary_threads(entry_point call) {
+    run_plainly(call);
+    keep_results();
+    nf_internal_options internal;
+    nf_context context = test_context(&internal);
+    for (context.threads = 1; context.threads < 20; context.threads *= 4) {
+        EXPECT(call(&context, NULL) == NF_OK, "failed on %lld threads", (long long)context.threads);
+        expect_same_results("with other threads");
+    }
+}
+
+static void starve(entry_point call) {
+    nf_internal_options internal;
+    nf_context context = test_context(&internal);
+    context.memory_limit = 100;
+    nf_error error;
+    expect_status(call(&context, &error), &error, NF_NO_MEMORY, "memory_limit");
+}
+
+/* ---- Structs from other releases, and mistakes ---- */
+
+/* Fields beyond an older struct's size are not read: they take their defaults. */
+static void older_structs(const nf_context *context) {
+    nf_error error;
+    nf_kmeans_options options = NF_KMEANS_OPTIONS_INIT;
+    expect_status(kmeans_with(context, &DATA, NULL, &error), &error, NF_OK, "");
+    keep_results();
+    options.size = offsetof(nf_kmeans_options, max_iter);
+    options.max_iter = -1;
+    options.seed = 7;
+    expect_status(kmeans_with(context, &DATA, &options, &error), &error, NF_OK, "");
+    expect_same_results("from the defaults");
+    options.size = 0;
+    expect_status(kmeans_with(context, &DATA, &options, &error), &error, NF_INVALID, "size");
+
+    nf_graph_report report = {offsetof(nf_graph_report, n_cells), 0, -7, -7};
+    expect_status(graph_with(context, NULL, &report, &error), &error, NF_OK, "");
+    EXPECT(report.recall > 0.9 && report.n_cells == -7 && report.size == offsetof(nf_graph_report, n_cells),
+           "an older report got recall %g, n_cells %lld", report.recall, (long long)report.n_cells);
+}
+
+/* Options that this release does not know are refused; a report's unknown fields are left alone. */
+static void newer_structs(const nf_context *context) {
+    struct {
+        nf_graph_options known;
+        int64_t added;
+    } options = {NF_GRAPH_OPTIONS_INIT, 1};
+    struct {
+        nf_graph_report known;
+        int64_t added;
+    } report = {NF_GRAPH_REPORT_INIT, -7};
+    options.known.size = sizeof options;
+    report.known.size = sizeof report;
+    nf_error error;
+    expect_status(graph_with(context, NULL, &report.known, &error), &error, NF_OK, "");
+    EXPECT(report.known.n_cells >= 1 && report.added == -7, "a newer report was misfilled");
+    expect_status(graph_with(context, &options.known, NULL, &error), &error, NF_INVALID, "options.size");
+}
+
+static void bad_matrices(const nf_context *context) {
+    const struct {
+        nf_matrix data;
+        const char *words;
+    } cases[] = {{{NULL, NF_FLOAT32, NF_HOST, ROWS, WIDTH, 0}, "NULL"},
+                 {{values, (nf_type)99, NF_HOST, ROWS, WIDTH, 0}, "type"},
+                 {{values, NF_FLOAT32, NF_HOST, 0, WIDTH, 0}, "data"},
+                 {{values, NF_FLOAT32, NF_HOST, -1, WIDTH, 0}, "data"},
+                 {{values, NF_FLOAT32, NF_HOST, ROWS, WIDTH, WIDTH - 1}, "stride"},
+                 {{values, NF_FLOAT32, NF_HOST, ROWS, WIDTH - 1, WIDTH}, "centers"},
+                 {{values, NF_FLOAT32, NF_HOST, ROWS - 1, WIDTH, 0}, "labels has shape (600, 1)"}};
+    nf_error error;
+    for (int64_t i = 0; i < COUNT(cases); i++)
+        expect_status(kmeans_with(context, &cases[i].data, NULL, &error), &error, NF_INVALID, cases[i].words);
+    expect_status(kmeans_with(context, NULL, NULL, &error), &error, NF_INVALID, "data");
+    float kept = values[77][3];
+    values[77][3] = NAN;
+    expect_status(kmeans(context, &error), &error, NF_INVALID, "77");
+    EXPECT(kmeans(context, NULL) == NF_INVALID, "the status needs no nf_error");
+    values[77][3] = kept;
+}
+
+static void bad_contexts(const nf_context *context) {
+    nf_error error;
+    nf_context bad = *context;
+    bad.device = "gpu";
+    expect_status(knn(&bad, &error), &error, NF_INVALID, "\"gpu\"");
+    bad = *context;
+    bad.threads = -2;
+    expect_status(knn(&bad, &error), &error, NF_INVALID, "threads is -2");
+    bad = *context;
+    bad.reserved = &(nf_internal_options){.isa = "mmx"};
+    expect_status(knn(&bad, &error), &error, NF_INVALID, "NEARFIELD_ISA is \"mmx\"");
+}
+
+int main(int argc, char **argv) {
+    start_tests(argc, argv);
+    for (uint64_t i = 0; i < ROWS; i++)
+        for (uint64_t j = 0; j < WIDTH; j++)
+            values[i][j] = (float)(nf_uniform(i, j) + nf_uniform(ROWS + i % 9, j) / 2);
+
+    const struct {
+        const char *name;
+        entry_point call;
+    } entries[] = {{"kmeans", kmeans}, {"knn", knn}, {"knn_graph", knn_graph}, {"umap", umap}};
+    const struct {
+        const char *name;
+        void (*run)(entry_point call);
+    } ordeals[] = {{"allocations", fail_allocations},
+                   {"cancel", cancel_at_each_event},
+                   {"threads", vary_threads},
+                   {"limit", starve}};
+    for (int64_t e = 0; e < COUNT(entries); e++)
+        for (int64_t o = 0; o < COUNT(ordeals); o++) {
+            char name[64];
+            (void)snprintf(name, sizeof name, "%s/%s/", entries[e].name, ordeals[o].name);
+            if (begin_case(name)) ordeals[o].run(entries[e].call);
+        }
+
+    nf_internal_options internal;
+    nf_context context = test_context(&internal);
+    memset(&got, 0, sizeof got);
+    if (begin_case("older-structs")) older_structs(&context);
+    if (begin_case("newer-structs")) newer_structs(&context);
+    if (begin_case("bad-matrices")) bad_matrices(&context);
+    if (begin_case("bad-contexts")) bad_contexts(&context);
+    return finish_tests();
+}
