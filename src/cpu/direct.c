@@ -3,7 +3,7 @@
 
 nf_ruler nf_make_ruler(const nf_kernels *kernels, const nf_points *rows, const nf_points *others,
                        nf_scratch *scratch) {
-    nf_ruler ruler = {kernels, rows, others, NULL, -1};
+    nf_ruler ruler = {kernels, rows, others, NULL, -1, 0};
     NF_CARVE(scratch, ruler.values, rows->rows.width);
     return ruler;
 }
@@ -15,15 +15,13 @@ double nf_direct_distance(nf_ruler *ruler, int64_t row, int64_t other, int64_t n
     double other_factor = metric == NF_COSINE ? ruler->others->inverse_norms[other] : 1;
     if (row_factor == 0 || other_factor == 0) return 1;
 
-    const void *values = nf_row(others, other);
     if (ruler->held != row) {
-        const void *own = nf_row(rows, row);
-        ruler->kernels->widen(own, rows->type, rows->width, row_factor, ruler->values,
-                              rows->type == others->type ? values : own);
+        ruler->kernels->widen(nf_row(rows, row), rows->type, rows->width, row_factor, ruler->values,
+                              nf_row(rows, ruler->upcoming));
         ruler->held = row;
     }
-    double sum = ruler->kernels->compare(ruler->values, values, others->type, rows->width, metric,
-                                         other_factor, nf_row(others, next));
+    double sum = ruler->kernels->compare(ruler->values, nf_row(others, other), others->type, rows->width,
+                                         metric, other_factor, nf_row(others, next));
     return metric == NF_EUCLIDEAN ? sqrt(sum) : metric == NF_COSINE ? sum / 2 : 0 - sum;
 }
 
@@ -41,6 +39,7 @@ static void distances_task(void *argument, int64_t task, nf_scratch scratch) {
     for (int64_t pair = first, row = first / job->per_row, j = first % job->per_row; pair < end; pair++) {
         int64_t other = job->ids ? job->ids[pair] : j;
         int64_t next = job->ids && pair + 1 < end && job->ids[pair + 1] >= 0 ? job->ids[pair + 1] : other;
+        ruler.upcoming = nf_min(row + 1, job->rows->rows.count - 1);
         nf_store(job->distances, job->type, pair,
                  other < 0 ? INFINITY : nf_direct_distance(&ruler, row, other, next));
         if (++j == job->per_row) {

@@ -10,6 +10,7 @@ typedef struct nf_ruler {
     const nf_points *rows, *others;
     double *values; /* [width] of row `held`, normalised under cosine */
     int64_t held;
+    int64_t upcoming; /* the row that will probably be held next, to be fetched into the cache early */
 } nf_ruler;
 
 nf_ruler nf_make_ruler(const nf_kernels *kernels, const nf_points *rows, const nf_points *others,

@@ -164,8 +164,8 @@ static void rescore_task(void *argument, int64_t task, nf_scratch scratch) {
     nf_rescorer rescorer = nf_make_rescorer(&s->shortlists, &scratch);
     nf_span run = nf_span_part((nf_span){s->order, 0, s->shortlists.count}, task, rescoring_run(s));
     for (int64_t i = 0; i < run.count; i++) {
-        nf_prefetch_shortlist(&s->shortlists,
-                              s->shortlists.first + nf_span_id(run, nf_min(i + 1, run.count - 1)));
+        rescorer.ruler.upcoming = s->shortlists.first + nf_span_id(run, nf_min(i + 1, run.count - 1));
+        nf_prefetch_shortlist(&s->shortlists, rescorer.ruler.upcoming);
         nf_close_shortlist(&s->shortlists, &rescorer, s->shortlists.first + nf_span_id(run, i));
     }
     nf_advance(s->call, s->query_share * (double)run.count);
