@@ -64,6 +64,9 @@ typedef struct nf_device_table {
     nf_status (*spmm)(nf_device *device, const struct nf_spmm_job *job);
     nf_status (*gram)(nf_device *device, const struct nf_gram_job *job);
     nf_status (*layout_epoch)(nf_device *device, const struct nf_layout_job *job);
+
+    /* The size of an nf_assign_job's memo, or 0 if one would not pay. NULL where the back end keeps none. */
+    int64_t (*memo_bytes)(int64_t rows, int64_t centres, int64_t problems, int64_t width);
 } nf_device_table;
 
 typedef struct nf_block {

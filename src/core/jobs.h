@@ -45,6 +45,9 @@ typedef struct nf_assign_job {
     const int64_t *row_starts, *centre_starts; /* [problems + 1] */
     const int64_t *halted;                     /* [problems] non-zero leaves the labels alone; may be NULL */
     int32_t *labels;                           /* [rows] numbered across all problems */
+    /* May be NULL. memo_bytes, zero at first, in which the back end notes what spares it work in later calls.
+     * Between those, only the centres' values and `halted` may change. */
+    void *memo;
 } nf_assign_job;
 
 /* Each query's k nearest candidates by (direct distance rounded to float32, id), padded with NF_NO_NEIGHBOR.

@@ -1,16 +1,27 @@
 /* FlashAssign. Each row keeps one leading centre. A rival replaces it outright when the bound rules the
- * leader out; only when both stay in the running are their direct distances computed. */
+ * leader out; only when both stay in the running are their direct distances computed.
+ *
+ * With a memo, a row is first tried against just the centres that its bounds leave within reach. */
 #include "cpu/direct.h"
+#include "cpu/memo.h"
 #include "cpu/panels.h"
 
 /* Interleaving a block costs about as much as multiplying it by eight rows. */
 enum { MIN_TASK_ROWS = 96, MAX_TASK_ROWS = 960 };
+
+/* A product on its own costs twice what it does in a tile, and a tile renews all of the row's bounds. */
+enum { CENTRES_PER_RIVAL = 4 };
+
+/* This many rows have their bounds read, and their codes requested, before the first of them is multiplied.
+ */
+enum { LOOKAHEAD = 8 };
 
 typedef struct assignment {
     const nf_assign_job *job;
     const nf_kernels *kernels;
     nf_call *call;
     nf_bound bound;
+    nf_memo memo;
     int64_t capacity, task_rows;
 } assignment;
 
@@ -25,13 +36,23 @@ typedef struct leader {
 typedef struct workspace {
     nf_panels panels;
     nf_ruler ruler;
-    leader *leaders; /* [task_rows] */
+    leader *leaders;    /* [task_rows] */
+    int32_t *unsettled; /* [task_rows] rows that their bounds did not help */
+    int32_t *rivals;    /* [memo.columns] */
+    float *scores;      /* [memo.columns] */
+
+    int64_t problem;
+    nf_span centres;
+    const float *drifts; /* of those centres; NULL if the problem goes without bounds */
 } workspace;
 
 static workspace make_workspace(const assignment *a, nf_scratch *scratch) {
     workspace w = {.panels = nf_make_panels(a->kernels, a->job->rows->rows.width, a->capacity, scratch)};
     w.ruler = nf_make_ruler(a->kernels, a->job->rows, a->job->centres, scratch);
     NF_CARVE(scratch, w.leaders, a->task_rows);
+    NF_CARVE(scratch, w.unsettled, a->task_rows);
+    NF_CARVE(scratch, w.rivals, a->memo.columns);
+    NF_CARVE(scratch, w.scores, a->memo.columns);
     return w;
 }
 
@@ -49,9 +70,30 @@ static void challenge(nf_ruler *ruler, int64_t row, leader *lead, int32_t rival,
     lead->distance = distance;
 }
 
+static const leader NO_LEADER = {.id = -1, .best = -INFINITY, .limit = -INFINITY};
+
+static void declare_winner(const assignment *a, const workspace *w, int64_t row, const leader *lead) {
+    a->job->labels[row] = lead->id;
+    if (!w->drifts) return;
+    const nf_coded *coded = nf_coded_row(a->job->rows, row);
+    int32_t c = lead->id - (int32_t)w->centres.first;
+    float upper = nf_memo_upper(coded->square, nf_coded_row(a->job->centres, lead->id)->half, lead->score);
+    a->memo.rows[row] = (nf_memo_row){c + 1, upper - w->drifts[c], sqrtf(coded->square), coded->residual};
+}
+
+/* ---- Every centre, in tiles ---- */
+
+static void renew_bounds(const assignment *a, const workspace *w, int64_t row, const float *products) {
+    int64_t first = w->panels.ids[0] - w->centres.first;
+    float square = nf_coded_row(a->job->rows, row)->square, *lowers = a->memo.lowers + row * a->memo.columns;
+    for (int64_t c = 0; c < w->panels.count; c++)
+        lowers[first + c] = nf_memo_lower(square, w->panels.halves[c], products[c], w->drifts[first + c]);
+}
+
 static void scan_products(const assignment *a, workspace *w, int64_t row, const float *products,
                           leader *lead) {
     const nf_panels *panels = &w->panels;
+    if (w->drifts) renew_bounds(a, w, row, products);
     float maxima[NF_RUN];
     a->kernels->maxima(products, panels->halves, panels->padded, NF_RUN, maxima);
     for (int half = NF_RUN / 2; half > 0; half /= 2)
@@ -86,9 +128,11 @@ static void measure_block(workspace *w, nf_span rows, nf_span block) {
             challenge(&w->ruler, nf_span_id(rows, i), &w->leaders[i], nf_span_id(block, c), 0);
 }
 
-static void assign_rows(const assignment *a, workspace *w, nf_span rows, nf_span centres) {
+static void assign_rows(const assignment *a, workspace *w, nf_span rows) {
+    nf_span centres = w->centres;
+    if (rows.count == 0) return;
     for (int64_t i = 0; i < rows.count; i++)
-        w->leaders[i] = (leader){.id = -1, .best = -INFINITY, .limit = -INFINITY};
+        w->leaders[i] = NO_LEADER;
     int64_t length = nf_block_length(a->kernels, a->capacity, centres.count);
     for (int64_t b = 0; b * length < centres.count; b++) {
         if (b > 0 && nf_poll(a->call) != NF_OK) return;
@@ -98,8 +142,69 @@ static void assign_rows(const assignment *a, workspace *w, nf_span rows, nf_span
             scan_block(a, w, rows, nf_span_part(centres, b, length));
     }
     for (int64_t i = 0; i < rows.count; i++)
-        a->job->labels[nf_span_id(rows, i)] = w->leaders[i].id;
+        declare_winner(a, w, nf_span_id(rows, i), &w->leaders[i]);
 }
+
+/* ---- The centres within reach, one at a time ---- */
+
+/* Also renews the bound on centre `c` of the problem. */
+static float score_alone(const assignment *a, const workspace *w, int64_t row, int64_t c) {
+    const nf_coded *x = nf_coded_row(a->job->rows, row),
+                   *y = nf_coded_row(a->job->centres, w->centres.first + c);
+    float product = (float)a->kernels->dot(x->codes, y->codes, w->panels.width) * (x->step * y->step);
+    a->memo.lowers[row * a->memo.columns + c] = nf_memo_lower(x->square, y->half, product, w->drifts[c]);
+    return product - y->half;
+}
+
+/* The last leader is always within its own reach. */
+static bool has_rivals(const assignment *a, const workspace *w, int64_t row) {
+    nf_memo_row state = a->memo.rows[row];
+    float drift = w->drifts[state.leader - 1], upper = state.upper + drift + NF_BOUND_SLACK * drift;
+    return nf_memo_rivals(&a->memo, a->kernels, &a->bound, w->problem, row, upper, w->rivals) > 1;
+}
+
+/* Returns false if the rivals are too many to be worth taking singly. */
+static bool face_rivals(const assignment *a, workspace *w, int64_t row) {
+    const nf_coded *coded = nf_coded_row(a->job->rows, row);
+    int32_t first = (int32_t)w->centres.first, last_leader = a->memo.rows[row].leader - 1;
+    float own = score_alone(a, w, row, last_leader), best = own;
+    float upper = nf_memo_upper(coded->square, nf_coded_row(a->job->centres, first + last_leader)->half, own);
+    int64_t count = nf_memo_rivals(&a->memo, a->kernels, &a->bound, w->problem, row, upper, w->rivals);
+    if (count * CENTRES_PER_RIVAL > w->centres.count) return false;
+    for (int64_t i = 0; i < count; i++) {
+        w->scores[i] = w->rivals[i] == last_leader ? own : score_alone(a, w, row, w->rivals[i]);
+        best = nf_larger(best, w->scores[i]);
+    }
+    leader lead = NO_LEADER;
+    if (count > 1) lead.limit = nf_score_limit(&a->bound, coded->square, coded->residual, best);
+    for (int64_t i = 0; i < count; i++)
+        if (w->scores[i] >= lead.limit) challenge(&w->ruler, row, &lead, first + w->rivals[i], w->scores[i]);
+    declare_winner(a, w, row, &lead);
+    return true;
+}
+
+/* Labels the rows that their bounds settle, and returns the others. */
+static nf_span consult_memo(const assignment *a, workspace *w, nf_span rows) {
+    nf_span unsettled = {w->unsettled, 0, 0};
+    for (int64_t row = rows.first, end = row + rows.count; row < end;) {
+        int32_t contested[LOOKAHEAD], count = 0;
+        for (; row < end && count < LOOKAHEAD; row++) {
+            if (a->memo.rows[row].leader == 0) {
+                w->unsettled[unsettled.count++] = (int32_t)row;
+            } else if (has_rivals(a, w, row)) {
+                contested[count++] = (int32_t)row;
+                nf_prefetch_coded(a->job->rows, row);
+            } else {
+                a->job->labels[row] = (int32_t)w->centres.first + a->memo.rows[row].leader - 1;
+            }
+        }
+        for (int32_t i = 0; i < count; i++)
+            if (!face_rivals(a, w, contested[i])) w->unsettled[unsettled.count++] = contested[i];
+    }
+    return unsettled;
+}
+
+/* ---- Tasks ---- */
 
 /* A task is a run of rows, which may cross from one problem into the next. */
 static void assign_task(void *argument, int64_t task, nf_scratch scratch) {
@@ -110,9 +215,13 @@ static void assign_task(void *argument, int64_t task, nf_scratch scratch) {
     int64_t end = nf_min(row + a->task_rows, job->row_starts[job->problems]);
     for (int64_t p = nf_segment_of(job->row_starts, job->problems, row); row < end; p++) {
         nf_span rows = {NULL, row, nf_min(job->row_starts[p + 1], end) - row};
-        nf_span centres = {NULL, job->centre_starts[p], job->centre_starts[p + 1] - job->centre_starts[p]};
-        if (rows.count > 0 && !(job->halted && job->halted[p])) assign_rows(a, &w, rows, centres);
         row += rows.count;
+        if (rows.count == 0 || (job->halted && job->halted[p])) continue;
+        w.problem = p;
+        w.centres = (nf_span){NULL, job->centre_starts[p], job->centre_starts[p + 1] - job->centre_starts[p]};
+        bool bounded = w.centres.count <= a->memo.columns && !a->call->internal.direct;
+        w.drifts = bounded ? a->memo.drifts + p * a->memo.columns : NULL;
+        assign_rows(a, &w, bounded ? consult_memo(a, &w, rows) : rows);
     }
 }
 
@@ -125,6 +234,7 @@ nf_status nf_cpu_assign(nf_device *device, const nf_assign_job *job) {
                     .kernels = nf_cpu_kernels(device),
                     .call = device->call,
                     .bound = nf_packed_bound(job->centres),
+                    .memo = nf_open_memo(nf_cpu_kernels(device), job),
                     .capacity = nf_block_capacity(device, job->rows->rows.width, most),
                     .task_rows =
                         nf_clamp(nf_round_up(task_rows, MIN_TASK_ROWS), MIN_TASK_ROWS, MAX_TASK_ROWS)};

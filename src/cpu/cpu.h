@@ -18,6 +18,7 @@ nf_status nf_cpu_scan(nf_device *device, int64_t *values, int64_t count);
 nf_status nf_cpu_survey(nf_device *device, const nf_survey_job *job);
 int64_t nf_cpu_packed_bytes(int64_t count, int64_t width);
 nf_status nf_cpu_pack(nf_device *device, const nf_points *points);
+int64_t nf_cpu_memo_bytes(int64_t rows, int64_t centres, int64_t problems, int64_t width);
 nf_status nf_cpu_assign(nf_device *device, const nf_assign_job *job);
 nf_status nf_cpu_nearest(nf_device *device, const nf_nearest_job *job);
 nf_status nf_cpu_distances(nf_device *device, const nf_distances_job *job);

@@ -206,6 +206,15 @@ static void multiply(const nf_strip *strip) {
     }
 }
 
+static int32_t dot(const int16_t *a, const int16_t *b, int64_t width) {
+    int64_t padded = (width + NF_RUN - 1) & -NF_RUN;
+    int32_t sum = 0;
+#pragma GCC unroll 4
+    for (int64_t j = 0; j < padded; j++)
+        sum += a[j] * b[j];
+    return sum;
+}
+
 /* ---- Selection ---- */
 
 NF_INLINE uint64_t passing_bits(const float *products, const float *bars, float offset, int count) {
@@ -273,5 +282,5 @@ static float kth_largest(const float *scores, int64_t count, int64_t k) {
 #define KERNELS                                                                                              \
     {                                                                                                        \
         widen, compare, extend, hash, add_fixed, shift, encode, STRIP_ROWS, PANEL_COLUMNS, interleave,       \
-            multiply, passing, maxima, kth_largest                                                           \
+            multiply, dot, passing, maxima, kth_largest                                                      \
     }

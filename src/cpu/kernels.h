@@ -62,6 +62,7 @@ typedef struct nf_kernels {
     /* Lays `panel_columns` rows out as `multiply` reads them, in as many values as their padded codes. */
     void (*interleave)(const nf_coded *const *rows, int64_t width, int16_t *panel);
     void (*multiply)(const nf_strip *strip);
+    int32_t (*dot)(const int16_t *a, const int16_t *b, int64_t width);
 
     /* ---- Selection; `count` is in whole runs ---- */
 

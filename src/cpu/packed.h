@@ -19,6 +19,12 @@ static inline nf_coded *nf_coded_row(const nf_points *points, int64_t i) {
     return (nf_coded *)(((nf_packed *)points->packed)->rows + i * nf_coded_bytes(points->rows.width));
 }
 
+static inline void nf_prefetch_coded(const nf_points *points, int64_t i) {
+    const char *row = (const char *)nf_coded_row(points, i);
+    for (int64_t byte = 0; byte < nf_coded_bytes(points->rows.width); byte += 64)
+        __builtin_prefetch(row + byte, 0, 2);
+}
+
 /* What rows were multiplied by in all. Each row has its own step, so the scale only has to keep squares
  * within float32. It puts the largest near the top of that range, which leaves full precision to rows that
  * are 10^26 times smaller. */

@@ -155,6 +155,7 @@ const nf_device_table nf_cpu_table = {
     .survey = nf_cpu_survey,
     .packed_bytes = nf_cpu_packed_bytes,
     .pack = nf_cpu_pack,
+    .memo_bytes = nf_cpu_memo_bytes,
     .assign = nf_cpu_assign,
     .nearest = nf_cpu_nearest,
     .distances = nf_cpu_distances,

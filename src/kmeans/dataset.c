@@ -10,10 +10,14 @@ static int64_t bytes_per_row(const nf_call *call, const nf_source *source) {
     return nf_packed_bytes(call, source) + WORKING_BYTES_PER_ROW;
 }
 
-/* An eighth of the memory is kept for streaming and seeding, beside two sets of two-limb sums. */
+/* Two sets of two-limb sums. */
+static int64_t sums_bytes(const nf_source *source, int64_t centres) {
+    return 4 * centres * (source->rows.width + 2) * (int64_t)sizeof(int64_t);
+}
+
+/* An eighth of the memory is kept for streaming and seeding. */
 static int64_t rows_that_fit(const nf_call *call, const nf_source *source, int64_t centres) {
-    int64_t sums = 4 * centres * (source->rows.width + 2) * (int64_t)sizeof(int64_t);
-    int64_t room = nf_spare(call->device) / 8 * 7 - sums;
+    int64_t room = nf_spare(call->device) / 8 * 7 - sums_bytes(source, centres);
     int64_t rows = nf_max(room, 0) / (nf_fetched_bytes(call, source) + bytes_per_row(call, source));
     return rows >= source->rows.count ? source->rows.count : rows / NF_BLOCK_ROWS * NF_BLOCK_ROWS;
 }
@@ -57,6 +61,20 @@ nf_status nf_load_dataset(nf_call *call, nf_dataset *set, int64_t centres) {
     if (kept.rows.count == set->source.rows.count) set->source = kept;
     NF_TRY(make_part(call, set, &kept.rows, 0, &set->resident));
     set->resident.resident = true;
+    return NF_OK;
+}
+
+nf_status nf_keep_memo(nf_call *call, nf_dataset *set, int64_t centres) {
+    nf_device *device = call->device;
+    const nf_rows *rows = &set->resident.points.rows;
+    if (!device->table->memo_bytes || rows->count < set->source.rows.count) return NF_OK;
+    int64_t bytes = device->table->memo_bytes(rows->count, centres, set->problems, rows->width);
+    int64_t needed = rows->count * WORKING_BYTES_PER_ROW + sums_bytes(&set->source, centres);
+    if (bytes == 0 || bytes + needed > nf_spare(device) / 4) return NF_OK;
+    char *memo;
+    NF_NEW_FILLED(device, memo, bytes, 0);
+    set->memo = memo;
+    set->memo_centres = centres;
     return NF_OK;
 }
 
@@ -120,6 +138,7 @@ nf_status nf_assign_part(nf_call *call, const nf_dataset *set, const nf_part *pa
                          .centre_starts = centres->starts,
                          .halted = halted,
                          .labels = part->labels};
+    if (centres->points.rows.count == set->memo_centres) job.memo = set->memo;
     return call->device->table->assign(call->device, &job);
 }
 

@@ -274,6 +274,8 @@ static nf_status fit(task *self, const nf_matrix *centers, const nf_matrix *labe
         NF_TRY(allowed_shifts(self, shifts));
         plan.allowed_shifts = shifts;
     }
+    if (options->max_iter > 2 && !options->balanced)
+        NF_TRY(nf_keep_memo(call, &self->set, self->centres.points.rows.count));
     NF_TRY(fit_once(self, nf_random(options->seed, 0), &self->centres, &plan));
     if (runs > 1) NF_TRY(restart(self, runs, plan));
     NF_TRY(nf_deliver(call, centers, 0, centers->rows, self->centres.points.rows.data));

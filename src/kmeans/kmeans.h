@@ -28,6 +28,10 @@ typedef struct nf_dataset {
 
     /* Set by nf_load_dataset: as many of the first rows as fit. The rest are streamed in every pass. */
     nf_part resident;
+
+    /* Set by nf_keep_memo: what assigning the resident rows to that many centres has learnt. */
+    void *memo;
+    int64_t memo_centres;
 } nf_dataset;
 
 typedef struct nf_centres {
@@ -40,6 +44,10 @@ NF_CHECKED nf_status nf_fetch_if_room(nf_call *call, nf_source *source, int64_t 
 
 /* Leaves room for fitting that many centres. Does nothing to a set that is loaded. */
 NF_CHECKED nf_status nf_load_dataset(nf_call *call, nf_dataset *set, int64_t centres);
+
+/* Lets later assignments of a loaded set to this many centres, shared equally between its problems, build on
+ * earlier ones, where the back end can and there is room. */
+NF_CHECKED nf_status nf_keep_memo(nf_call *call, nf_dataset *set, int64_t centres);
 
 /* Data sets, not yet loaded, of the rows named and of `each` random rows from every problem. A sample of all
  * the rows is the set itself. */

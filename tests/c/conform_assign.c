@@ -58,20 +58,67 @@ static void check_label(const void *argument, int64_t row) {
     }
 }
 
+static nf_status prepare(trial *t, const spec *s, labelling *l, nf_assign_job *job) {
+    NF_TRY(make_samples(t, s, true, &l->data));
+    NF_TRY(cut_problems(t, l));
+    *job = (nf_assign_job){
+        .rows = &l->data.rows->points, .centres = &l->data.others->points, .problems = l->problems};
+    TO_DEVICE(t, job->row_starts, l->row_starts, l->problems + 1);
+    TO_DEVICE(t, job->centre_starts, l->centre_starts, l->problems + 1);
+    return NF_OK;
+}
+
+static nf_status assign_and_check(trial *t, labelling *l, nf_assign_job *job) {
+    const spec *s = &l->data.spec;
+    if (s->halted) TO_DEVICE(t, job->halted, l->halted, l->problems);
+    POISONED(t, job->labels, s->rows);
+    OPERATE(t, s->spare, assign, job);
+    TO_HOST(t, l->labels, job->labels, s->rows);
+    return for_rows(t, s->rows, check_label, l);
+}
+
 static nf_status check_assign(trial *t, const void *argument) {
+    labelling l;
+    nf_assign_job job;
+    NF_TRY(prepare(t, argument, &l, &job));
+    return assign_and_check(t, &l, &job);
+}
+
+/* Most centres go part of the way to a row, some straight at it; the rest stay, or jump. */
+static void move_centres(trial *t, const samples *data, double stride) {
+    const spec *s = &data->spec;
+    for (int64_t c = 0; c < s->others; c++) {
+        double *centre = data->others->values + c * s->width;
+        const double *target = data->rows->values + (c % 2 ? c % s->rows : draw_below(t, s->rows)) * s->width;
+        int64_t fate = draw_below(t, 30);
+        if (fate == 0) target = data->others->values + draw_below(t, s->others) * s->width;
+        double part = fate < 2 ? 1 : fate < 10 ? 0 : stride * draw_uniform(t);
+        for (int64_t j = 0; j < s->width; j++)
+            centre[j] = (1 - part) * centre[j] + part * target[j];
+    }
+}
+
+/* The centres move between calls, which share a memo where the back end keeps one. */
+static nf_status check_moving(trial *t, const void *argument) {
     const spec *s = argument;
     labelling l;
-    NF_TRY(make_samples(t, s, true, &l.data));
-    NF_TRY(cut_problems(t, &l));
-    nf_assign_job job = {
-        .rows = &l.data.rows->points, .centres = &l.data.others->points, .problems = l.problems};
-    TO_DEVICE(t, job.row_starts, l.row_starts, l.problems + 1);
-    TO_DEVICE(t, job.centre_starts, l.centre_starts, l.problems + 1);
-    if (s->halted) TO_DEVICE(t, job.halted, l.halted, l.problems);
-    POISONED(t, job.labels, s->rows);
-    OPERATE(t, s->spare, assign, &job);
-    TO_HOST(t, l.labels, job.labels, s->rows);
-    return for_rows(t, s->rows, check_label, &l);
+    nf_assign_job job;
+    NF_TRY(prepare(t, s, &l, &job));
+    const nf_device_table *table = t->device->table;
+    int64_t bytes = table->memo_bytes ? table->memo_bytes(s->rows, s->others, l.problems, s->width) : 0;
+    if (bytes) {
+        NF_TRY(guarded(t, NULL, bytes, &job.memo));
+        NF_DO(t->device, fill, job.memo, 0, bytes);
+    }
+    static const double strides[] = {0.5, 0.1, 0.02, 1e-3, 1e-6, 0, 0.05};
+    for (int64_t round = 0; round < COUNT(strides); round++) {
+        for (int64_t p = 0; p < l.problems; p++)
+            l.halted[p] = s->halted && (p + round) % 3 == 1;
+        move_centres(t, &l.data, strides[round]);
+        NF_TRY(update_others(t, &l.data));
+        NF_TRY(assign_and_check(t, &l, &job));
+    }
+    return NF_OK;
 }
 
 void conform_assign(void) {
@@ -102,4 +149,14 @@ void conform_assign(void) {
     };
     for (int64_t i = 0; i < COUNT(cases); i++)
         run_spec("assign", check_assign, cases[i]);
+    for (int i = 0; i < 2 * DATA_KINDS; i++)
+        run_spec("assign-moving", check_moving,
+                 (spec){.kind = (data_kind)(i / 2),
+                        .metric = (nf_metric)(i % 2),
+                        .rows = 200,
+                        .others = 50,
+                        .width = 70});
+    run_spec("assign-moving", check_moving, (spec){.kind = BLOBS, .rows = 120, .others = 600, .width = 64});
+    run_spec("assign-moving", check_moving,
+             (spec){.kind = BLOBS, .rows = 700, .others = 300, .width = 64, .problems = 7, .halted = true});
 }

@@ -248,6 +248,19 @@ nf_status make_samples(trial *t, const spec *s, bool packed, samples *made) {
     return NF_OK;
 }
 
+nf_status update_others(trial *t, samples *s) {
+    sample *set = s->others;
+    int64_t count = set->points.rows.count * s->spec.width;
+    float *stored;
+    ON_HOST(t, stored, count);
+    for (int64_t i = 0; i < count; i++)
+        set->values[i] = put(stored, NF_FLOAT32, i, set->values[i]);
+    NF_COPY(t->device, (float *)set->points.rows.data, stored, count);
+    NF_TRY(normalise(t, s->spec.metric, set));
+    OPERATE(t, 0, pack, &set->points);
+    return NF_OK;
+}
+
 /* ---- The reference ---- */
 
 interval true_distance(const samples *s, int64_t row, int64_t other) {

@@ -66,6 +66,10 @@ typedef struct samples {
 
 NF_CHECKED nf_status make_samples(trial *t, const spec *s, bool packed, samples *made);
 
+/* Rounds, stores and packs the others again after their `values` have changed. They are dense float32, and
+ * must stay within the frame. */
+NF_CHECKED nf_status update_others(trial *t, samples *s);
+
 /* The true direct distance lies within [low, high], whatever order a back end adds in. */
 typedef struct interval {
     double low, high;
