@@ -87,17 +87,21 @@ NF_LANEWISE void pull_batch(nf_forces forces, const block *b, const uint32_t *ow
 NF_LANEWISE void attract(const nf_layout_job *job, const block *b, const int64_t components) {
     int64_t next = job->offsets[b->number * BLOCK], end = job->offsets[b->number * BLOCK + b->count];
     uint32_t owners[BATCH];
+    const float *others[BATCH];
     while (next < end) {
         int count = 0;
-        for (; next < end && count <= BATCH - WORD - NF_LANES; next += WORD)
-            for (uint64_t bits = firing_edges(job->tags + next, end - next, job->epoch); bits;
-                 bits &= bits - 1) {
-                int64_t e = next + __builtin_ctzll(bits), owner = nf_edge_owner(job->tags[e]);
-                const float *other = job->from + job->columns[e] * components;
-                for (int64_t c = 0; c < components; c++)
-                    b->gaps[c][count] = b->own[c][owner] - other[c];
-                owners[count++] = (uint32_t)owner;
+        for (; next < end && count <= BATCH - WORD - NF_LANES; next += WORD) {
+            uint64_t firing = firing_edges(job->tags + next, end - next, job->epoch);
+            for (; firing; firing &= firing - 1, count++) {
+                int64_t e = next + __builtin_ctzll(firing);
+                owners[count] = nf_edge_owner(job->tags[e]);
+                others[count] = job->from + job->columns[e] * components;
+                __builtin_prefetch(others[count]);
             }
+        }
+        for (int e = 0; e < count; e++)
+            for (int64_t c = 0; c < components; c++)
+                b->gaps[c][e] = b->own[c][owners[e]] - others[e][c];
         pull_batch(job->forces, b, owners, count, components);
     }
 }

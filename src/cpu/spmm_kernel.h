@@ -12,14 +12,19 @@ nf_spmm_kernel nf_spmm_rows_avx2;
  * is WIDE or NARROW vectors. */
 enum { PIECE = 256, WIDE = 4, NARROW = 8 / NF_LANES };
 
+/* Rows of the dense block are prefetched this many entries early. */
+enum { AHEAD = 24 };
+
 /* One row, from `column` on. With `vectors` constant, the sums stay in registers. */
 NF_LANEWISE void multiply_strip(const nf_spmm_job *job, int64_t row, int64_t column, const int64_t vectors) {
     const nf_sparse *matrix = &job->matrix;
+    int64_t last = matrix->offsets[matrix->rows] - 1;
     nf_lanes totals[WIDE] = {{0}};
     for (int64_t e = matrix->offsets[row], end = matrix->offsets[row + 1]; e < end;) {
         nf_lanes sums[WIDE] = {{0}};
         for (int64_t stop = nf_min(end, e + PIECE); e < stop; e++) {
             const float *from = job->dense + matrix->columns[e] * job->width + column;
+            __builtin_prefetch(job->dense + matrix->columns[nf_min(e + AHEAD, last)] * job->width + column);
             for (int64_t v = 0; v < vectors; v++)
                 sums[v] += matrix->values[e] * nf_load_lanes(from + v * NF_LANES);
         }

@@ -90,8 +90,8 @@ NF_SCALAR float nf_local_reach(const float *distances, int64_t count, float conn
  * The logarithm of the sum is convex in 1 / sigma, so Newton's method climbs to the root from 0, in about
  * five steps at any scale. Distances ascend. */
 NF_SCALAR float nf_bandwidth(const float *distances, int64_t count, float rho, float target) {
-    for (; count > 0 && distances[0] <= rho; count--, target--)
-        distances++;
+    for (; count > 0 && distances[0] <= rho; count--, distances++)
+        target -= 1;
     if (target <= 0) return 0;
     if ((float)count <= target) return INFINITY;
     float unit = distances[count - 1] - rho, decay = 0;

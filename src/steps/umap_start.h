@@ -13,6 +13,7 @@
     X(random_block, 16384)                                                                                   \
     X(guess_eigenvectors, 16384)                                                                             \
     X(mix_columns, 8192)                                                                                     \
+    X(square_values, 65536)                                                                                  \
     X(take_eigenvectors, 16384)                                                                              \
     X(pair_axes, 8192)                                                                                       \
     X(settle_component, 16384)                                                                               \
@@ -126,6 +127,15 @@ NF_SCALAR void nf_mix_columns(const nf_mix_columns_args *a, int64_t i) {
     for (int64_t j = 0; j < a->width; j++)
         sum += a->from[i - column + j] * a->mixture[j * a->width + column];
     a->to[i] = (float)sum;
+}
+
+typedef struct nf_square_values_args {
+    float *to;
+    const float *from;
+} nf_square_values_args;
+
+NF_SCALAR void nf_square_values(const nf_square_values_args *a, int64_t i) {
+    a->to[i] = a->from[i] * a->from[i];
 }
 
 /* Columns 1 to `axes`, times S^-1/2, which takes the degrees' noise out of them. */

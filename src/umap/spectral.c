@@ -11,8 +11,14 @@ enum { MAX_PRODUCTS = 320, MAX_DEGREE = 48 };
 /* A filter favours the top of the spectrum by at most this, so that float32 keeps the columns apart. */
 static const double MAX_GAIN = 1e3;
 
-/* Residual / gap bounds the share of a vector that lies outside the block's eigenvectors. */
-static const double TOLERANCE = 0.1;
+/* A residual over the spread of the block's values is about the part of a vector that lies outside its span.
+ * At 0.1, Fashion-MNIST's map still depends on the seed (trustworthiness 0.973 or 0.975). */
+static const double TOLERANCE = 0.03;
+
+/* An eigenvector often marks one small, loosely tied cluster and leaves all other nodes at one point. Where a
+ * leading axis does that, PCA starts better: on overlapping topics, Spearman 0.26 against 0.19. */
+enum { LEADING_AXES = 2 };
+static const double LEAST_SHARE = 0.03;
 
 typedef struct subspace {
     nf_device *device;
@@ -75,19 +81,45 @@ static bool converged(const nf_ritz *ritz, int64_t axes) {
     return true;
 }
 
+/* A unit vector spread evenly over m nodes has fourth powers that sum to 1 / m, and column 0 is spread over
+ * the whole component. So the ratio of the two sums is the share of the nodes that an axis tells apart. */
+static nf_status least_share(const subspace *s, int64_t axes, double *share) {
+    nf_device *device = s->device;
+    int64_t mark = nf_mark(device), rows = s->matrix.rows, width = s->width;
+    double *gram, sums[NF_MAX_BLOCK];
+    NF_NEW(device, gram, width * width);
+    NF_EACH(device, square_values, rows * width, .to = s->spare, .from = s->block);
+    NF_DO(device, gram, &(nf_gram_job){rows, s->spare, s->spare, width, width, gram});
+    nf_rows diagonal = {gram, NF_FLOAT64, axes + 1, 1, (width + 1) * (int64_t)sizeof *gram, NULL};
+    NF_DO(device, copy, sums, sizeof *sums, &diagonal);
+    nf_release(device, mark);
+    *share = 1;
+    for (int64_t axis = 1; axis <= axes; axis++)
+        *share = fmin(*share, sums[0] / sums[axis]);
+    return NF_OK;
+}
+
+static nf_status give_up(const char **failure, const char *reason) {
+    *failure = reason;
+    return NF_OK;
+}
+
 static nf_status iterate(subspace *s, int64_t axes, const char **failure) {
     nf_ritz ritz;
     NF_NEW(s->device, ritz.mixture, s->width * s->width);
-    double cut = 0.5;
+    *failure = NULL;
+    double cut = 0.5, share;
     for (int products = 0; products < MAX_PRODUCTS; products++) {
         NF_TRY(filter(s, cut, &products));
         NF_TRY(extract(s, &ritz));
-        *failure = ritz.rank <= axes ? "the graph has too few distinct rows for a spectral start" : NULL;
-        if (*failure || converged(&ritz, axes)) return NF_OK;
+        if (ritz.rank <= axes)
+            return give_up(failure, "there are too few distinct rows for a spectral start");
+        NF_TRY(least_share(s, nf_min(axes, LEADING_AXES), &share));
+        if (share < LEAST_SHARE) return give_up(failure, "the spectral start singles out a few remote rows");
+        if (converged(&ritz, axes)) return NF_OK;
         cut = fmin(fmax(ritz.values[ritz.rank - 1], -0.5), 1 - 1e-6);
     }
-    *failure = "the spectral start did not converge";
-    return NF_OK;
+    return give_up(failure, "the spectral start did not converge");
 }
 
 nf_status nf_spectral_axes(nf_device *device, const nf_fuzzy_graph *fuzzy, const int32_t *component_of,

@@ -61,7 +61,7 @@ static void judge_product(const nf_spmm_job *job, const float *found) {
     }
 }
 
-/* Runs the job again in two ranges of rows, which must give the same bits. */
+/* Runs the job again in two ranges of rows with far offsets, which must give the same bits. */
 static nf_status multiply_in_ranges(trial *t, nf_spmm_job job, const float *expected) {
     int64_t rows = job.matrix.rows, cut = rows / 3, count = rows * job.width;
     const float *out = job.out;
@@ -109,6 +109,9 @@ static nf_status check_spmm(trial *t, const void *argument) {
     judge_product(&host, found);
 
     NF_COPY(t->device, job.out, host.out, count);
+    NF_TRY(raised_offsets(t, host.matrix.offsets, c->rows, &job.matrix.offsets));
+    job.matrix.columns = LOWERED(job.matrix.columns);
+    job.matrix.values = LOWERED(job.matrix.values);
     return multiply_in_ranges(t, job, found);
 }
 

@@ -102,7 +102,7 @@ static void judge_row(const nf_layout_job *job, const float *rates, int64_t row,
     }
 }
 
-/* Runs the job again in two ranges of rows, which must give the same bits. */
+/* Runs the job again in two ranges of rows with far offsets, which must give the same bits. */
 static nf_status move_in_ranges(trial *t, nf_layout_job job, const float *moments, const float *expected) {
     int64_t cut = job.rows / 2 / BLOCK * BLOCK, count = job.rows * job.components;
     float *found;
@@ -149,6 +149,9 @@ static nf_status check_epoch(trial *t, const void *argument) {
     TO_HOST(t, moments, job.moments, moment_count(&host));
     for (int64_t row = 0; row < c->rows; row++)
         judge_row(&host, rates, row, to, moments);
+    NF_TRY(raised_offsets(t, host.offsets, c->rows, &job.offsets));
+    job.columns = LOWERED(job.columns);
+    job.tags = LOWERED(job.tags);
     return move_in_ranges(t, job, host.moments, to);
 }
 

@@ -84,6 +84,22 @@ NF_CHECKED nf_status for_rows(trial *t, int64_t rows, void (*check)(const void *
 /* Whether brute force is affordable for this row: for all in most cases, and for a sample in the largest. */
 bool worth_brute_force(const spec *s, int64_t row, int64_t candidates);
 
+/* Offsets are raised by this much, and the arrays that they index lowered to match, so that they cross 2^31.
+ */
+#define FAR_OFFSET ((INT64_C(1) << 31) - 100)
+// NOLINTNEXTLINE(performance-no-int-to-ptr): C allows no pointer arithmetic outside an array
+#define LOWERED(pointer) ((const void *)((uintptr_t)(pointer)-FAR_OFFSET * sizeof *(pointer)))
+
+static inline nf_status raised_offsets(trial *t, const int64_t *offsets, int64_t rows,
+                                       const int64_t **raised) {
+    int64_t *copy;
+    ON_HOST(t, copy, rows + 1);
+    for (int64_t row = 0; row <= rows; row++)
+        copy[row] = offsets[row] + FAR_OFFSET;
+    TO_DEVICE(t, *raised, copy, rows + 1);
+    return NF_OK;
+}
+
 void conform_memory(void);
 void conform_rows(void);
 void conform_assign(void);

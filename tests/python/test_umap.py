@@ -103,9 +103,7 @@ def test_all_rows_equal(device):
 
 
 def test_noiseless_half_moons_have_no_strays(plain_device):
-    x, labels = make_moons(50_000, random_state=0)
-    y = embed(x, plain_device)
-    assert stray(y) < 4
+    assert stray(embed(make_moons(50_000, random_state=0)[0], plain_device)) < 4
 
 
 def test_a_hub_that_every_row_lists(plain_device):

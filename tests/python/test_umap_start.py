@@ -1,5 +1,10 @@
 """UMAP's first positions, seen through fits of no epochs, against scipy and scikit-learn."""
 
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -55,6 +60,40 @@ def test_spectral_axes_are_the_leading_eigenvectors(components, start, device):
     y, said = start(x, device, n_components=components)
     assert "PCA" not in said
     assert correlations(y, eigenvectors(fuzzy_graph(x), components)).min() > 0.99
+
+
+UMAP_LEARN_GRAPH = """
+import sys, numpy as np, scipy.sparse as sp
+from umap.umap_ import fuzzy_simplicial_set
+indices, distances = np.load(sys.argv[1]).values()
+options = {"local_connectivity": 1.5, "set_op_mix_ratio": 0.3, "knn_indices": indices, "knn_dists": distances}
+sp.save_npz(sys.argv[1], fuzzy_simplicial_set(distances, 8, None, "euclidean", **options)[0])
+"""
+
+
+@pytest.mark.skipif(not find_spec("umap"), reason="umap-learn is not installed")
+def test_the_graph_has_the_eigenvectors_of_umap_learns(start, tmp_path):
+    x, path = box(1000, [1.35, 1.17, 1]), tmp_path / "graph.npz"
+    distances, indices = NearestNeighbors(n_neighbors=8, algorithm="kd_tree").fit(x).kneighbors(x)
+    np.savez(path, indices, distances)
+    uncompiled = os.environ | {"NUMBA_DISABLE_JIT": "1"}  # compiling takes most of a minute
+    subprocess.run([sys.executable, "-c", UMAP_LEARN_GRAPH, path], env=uncompiled, check=True)
+    graph = sp.load_npz(path).tocsr().astype(np.float64)
+
+    def misfit(**options):
+        """The residual of our axes under that graph, over the spread of values that the solver's block has."""
+        degrees = np.asarray(graph.sum(axis=1))
+        y = start(x, "cpu", n_neighbors=8, **options)[0].astype(np.float64)
+        y -= (degrees * y).sum(axis=0) / degrees.sum()
+        y /= np.sqrt((degrees * y * y).sum(axis=0))
+        residuals = graph @ y / degrees - (y * (graph @ y)).sum(axis=0) * y
+        scale = sp.diags(degrees.ravel() ** -0.5)
+        spread = 1 - np.linalg.eigvalsh((scale @ graph @ scale).toarray())[-8]
+        return np.sqrt((degrees * residuals**2).sum(axis=0)).max() / spread
+
+    assert misfit(local_connectivity=1.5, set_op_mix_ratio=0.3) < 0.05
+    assert misfit(local_connectivity=1.5) > 0.1
+    assert misfit(set_op_mix_ratio=0.3) > 0.1
 
 
 def test_many_spectral_axes_span_the_leading_eigenvectors(start, device):
@@ -132,3 +171,10 @@ def test_thousands_of_components_fall_back_to_pca(start, plain_device):
     y, said = start(x, plain_device, n_neighbors=5)
     assert "many small components, so the layout starts from PCA" in said
     assert np.ptp(y[np.argsort(which)].reshape(5000, 6, 2), axis=1).max() < 0.01
+
+
+def test_a_remote_cluster_does_not_take_an_axis_for_itself(start, plain_device):
+    x = np.vstack([normal(5000, 8), 0.6 * normal(12, 8, seed=1) + 1.8])
+    y, said = start(x, plain_device)
+    assert "a few remote rows, so the layout starts from PCA" in said
+    assert y.std(axis=0).min() > 0.5
