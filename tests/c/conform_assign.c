@@ -136,7 +136,7 @@ void conform_assign(void) {
         {.rows = 5, .others = 20001, .width = 16},
         {.rows = 600, .others = 1500, .width = 128, .kind = SHELLS},
         {.rows = 300, .others = 700, .width = 784, .kind = SHELLS},
-        {.rows = 300, .others = 700, .width = 784, .kind = COLLINEAR},
+        {.rows = 300, .others = 700, .width = 784, .kind = ALIGNED},
         {.rows = 700, .others = 1300, .width = 8, .kind = LATTICE},
         {.rows = 3000, .others = 1100, .width = 20, .kind = FAR_BLOBS},
         {.rows = 900, .others = 200, .width = 17, .problems = 7},

@@ -189,8 +189,8 @@ static const spec CASES[] = {
     /* More near-ties than any shortlist holds. */
     {.rows = 150, .others = 3000, .width = 128, .k = 10, .kind = SHELLS},
     {.rows = 100, .others = 900, .width = 784, .k = 1, .kind = SHELLS},
-    {.rows = 200, .others = 900, .width = 784, .k = 16, .kind = COLLINEAR},
-    {.rows = 40, .others = 400, .width = 4097, .k = 3, .kind = COLLINEAR},
+    {.rows = 200, .others = 900, .width = 784, .k = 16, .kind = ALIGNED},
+    {.rows = 40, .others = 400, .width = 4097, .k = 3, .kind = ALIGNED},
     {.rows = 2500, .width = 10, .k = 16, .kind = FAR_BLOBS},
     {.rows = 2500, .width = 6, .k = 40, .kind = LATTICE},
     {.rows = 2100, .width = 6, .k = 16, .kind = ALL_EQUAL},
@@ -231,7 +231,7 @@ void conform_nearest(void) {
         run((spec){.rows = 67, .others = 1500, .width = 20, .k = ks[i], .metric = (nf_metric)(i % 3)});
     for (nf_metric metric = NF_EUCLIDEAN; metric <= NF_DOT; metric++) {
         run((spec){.rows = 200, .others = 700, .width = 30, .k = 8, .reach = true, .metric = metric});
-        run((spec){.rows = 400, .width = 30, .k = 8, .reach = true, .metric = metric, .kind = COLLINEAR});
+        run((spec){.rows = 400, .width = 30, .k = 8, .reach = true, .metric = metric, .kind = ALIGNED});
         run((spec){.rows = 400,
                    .width = 9,
                    .k = 8,

@@ -10,7 +10,7 @@ static const double BRUTE_FORCE_TERMS = 6e7, QUICK_TERMS = 1.5e7;
 
 static const char *const KINDS[] = {"normal",    "blobs",   "far-blobs",  "offset",    "outlier",
                                     "tiny",      "vast",    "log-normal", "zero-rows", "duplicates",
-                                    "all-equal", "lattice", "shells",     "collinear", "sorted"};
+                                    "all-equal", "lattice", "shells",     "aligned",   "sorted"};
 static const char *const TYPES[] = {"f32", "f16", "bf16", "u8", "i8", "f64"};
 static const char *const METRICS[] = {"euclidean", "cosine", "dot"};
 static const char *const LAYOUTS[] = {"dense", "ragged", "picked"};
@@ -118,13 +118,27 @@ static recipe choose_recipe(trial *t, const spec *s, int64_t i, bool query, cons
         double radius = query || i % 16 < 3 ? 1e-7 : 1 + 2e-6 * draw_uniform(t);
         return (recipe){radius / norm_of(draws, s->width), 0.5, 0, i % 3};
     }
-    case COLLINEAR: return (recipe){0, 0, (i % 2 ? 1 : -1) * (1 + 0.01 * draw_uniform(t)), 0};
     case SORTED: return (recipe){1e-3, 1, 0.01 * (double)(query ? s->others - i : i), 0};
     default: return (recipe){1, 0, 0, 0};
     }
 }
 
+/* Each half of a row holds one value, so its rounding errors all point along the line to a query. The halves
+ * round apart from each other, and the first value varies the scale, so rounding reorders the candidates.
+ * Signs alternate, so that centring cannot help. */
+static void draw_aligned(trial *t, int64_t width, int64_t i, bool query, double *row) {
+    double sign = i % 2 ? 1 : -1, split = 0.005 * draw_uniform(t);
+    double level = query || i % 100 > 97 ? 0.1 * draw_uniform(t) : 1 + 1e-3 * draw_uniform(t);
+    row[0] = sign * sqrt((double)width) * (2 + 0.002 * draw_uniform(t));
+    for (int64_t j = 1; j < width; j++)
+        row[j] = sign * (level + (j % 2 ? split : -split));
+}
+
 static void draw_row(trial *t, const spec *s, int64_t i, bool query, double *row) {
+    if (s->kind == ALIGNED) {
+        draw_aligned(t, s->width, i, query, row);
+        return;
+    }
     for (int64_t j = 0; j < s->width; j++)
         row[j] = draw_normal(t);
     recipe r = choose_recipe(t, s, i, query, row);

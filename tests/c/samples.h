@@ -16,10 +16,10 @@ typedef enum data_kind {
     ZERO_ROWS,
     DUPLICATES, /* half the rows are one of five */
     ALL_EQUAL,
-    LATTICE,   /* small integers: masses of exact ties */
-    SHELLS,    /* candidates round each query, their distances a few float32 steps apart */
-    COLLINEAR, /* every value of a row rounds the same way, so the errors reach the bound */
-    SORTED,    /* along a line: every candidate beats the one before */
+    LATTICE, /* small integers: masses of exact ties */
+    SHELLS,  /* candidates round each query, their distances a few float32 steps apart */
+    ALIGNED, /* rounding errors that add up instead of cancelling, and so come near the bound */
+    SORTED,  /* along a line: every candidate beats the one before */
     DATA_KINDS
 } data_kind;
 
