@@ -84,13 +84,13 @@ static nf_status check_assign(trial *t, const void *argument) {
     return assign_and_check(t, &l, &job);
 }
 
-/* Most centres go part of the way to a row, some straight at it; the rest stay, or jump. */
+/* Most centres go part of the way to a row, some straight at it; the rest stay or, in long strides, jump. */
 static void move_centres(trial *t, const samples *data, double stride) {
     const spec *s = &data->spec;
     for (int64_t c = 0; c < s->others; c++) {
         double *centre = data->others->values + c * s->width;
         const double *target = data->rows->values + (c % 2 ? c % s->rows : draw_below(t, s->rows)) * s->width;
-        int64_t fate = draw_below(t, 30);
+        int64_t fate = draw_below(t, 30) + (stride < 0.01 ? 2 : 0);
         if (fate == 0) target = data->others->values + draw_below(t, s->others) * s->width;
         double part = fate < 2 ? 1 : fate < 10 ? 0 : stride * draw_uniform(t);
         for (int64_t j = 0; j < s->width; j++)
@@ -110,7 +110,7 @@ static nf_status check_moving(trial *t, const void *argument) {
         NF_TRY(guarded(t, NULL, bytes, &job.memo));
         NF_DO(t->device, fill, job.memo, 0, bytes);
     }
-    static const double strides[] = {0.5, 0.1, 0.02, 1e-3, 1e-6, 0, 0.05};
+    static const double strides[] = {0, 1e-4, 1e-4, 0.5, 0.1, 0.02, 1e-6, 0};
     for (int64_t round = 0; round < COUNT(strides); round++) {
         for (int64_t p = 0; p < l.problems; p++)
             l.halted[p] = s->halted && (p + round) % 3 == 1;
