@@ -115,7 +115,7 @@ static void scan_products(const assignment *a, workspace *w, int64_t row, const 
 static void scan_block(const assignment *a, workspace *w, nf_span rows, nf_span block) {
     nf_load_panels(&w->panels, a->job->centres, block);
     for (int64_t first = 0; first < rows.count; first += a->kernels->strip_rows) {
-        nf_multiply_strip(&w->panels, a->job->rows, rows, first, 0);
+        nf_multiply_strip(&w->panels, a->job->rows, rows, first, first + a->kernels->strip_rows, 0);
         for (int64_t i = first; i < nf_min(first + a->kernels->strip_rows, rows.count); i++)
             scan_products(a, w, nf_span_id(rows, i), w->panels.products + (i - first) * a->capacity,
                           &w->leaders[i]);

@@ -279,8 +279,15 @@ static float kth_largest(const float *scores, int64_t count, int64_t k) {
     return nf_bits_float((uint32_t)flipped(least));
 }
 
+static bool holds(const int32_t *ids, int64_t count, int32_t id) {
+    int32_t found = 0;
+    for (int64_t j = 0; j < (count & -NF_RUN); j++)
+        found |= -(ids[j] == id);
+    return found;
+}
+
 #define KERNELS                                                                                              \
     {                                                                                                        \
         widen, compare, extend, hash, add_fixed, shift, encode, STRIP_ROWS, PANEL_COLUMNS, interleave,       \
-            multiply, dot, passing, maxima, kth_largest                                                      \
+            multiply, dot, passing, maxima, kth_largest, holds                                               \
     }

@@ -72,6 +72,7 @@ typedef struct nf_kernels {
     void (*maxima)(const float *products, const float *halves, int64_t count, int64_t classes, float *maxima);
     /* At least k scores are finite, and the others are minus infinity. */
     float (*kth_largest)(const float *scores, int64_t count, int64_t k);
+    bool (*holds)(const int32_t *ids, int64_t count, int32_t id);
 } nf_kernels;
 
 extern const nf_kernels nf_scalar_kernels, nf_avx2_kernels, nf_avx512_kernels, nf_neon_kernels;

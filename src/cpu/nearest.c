@@ -62,15 +62,21 @@ static void offer_to_row(const search *s, workspace *w, int64_t query, const flo
     const nf_panels *panels = &w->panels;
     int64_t from = nf_max(diagonal, 0) / NF_RUN * NF_RUN, count = panels->padded - from, offered = 0;
     float limit = nf_shortlist_limit(&s->shortlists, query);
-    if (limit == -INFINITY) limit = limit_from_maxima(s, w, query, products, from);
-    int64_t found = s->kernels->passing(products + from, panels->halves + from, limit, count, panels->hits);
+    int64_t found = limit == -INFINITY ? INT64_MAX
+                                       : s->kernels->passing(products + from, panels->halves + from, limit,
+                                                             count, panels->hits);
+    if (found > s->shortlists.capacity) {
+        limit = nf_larger(limit, limit_from_maxima(s, w, query, products, from));
+        found = s->kernels->passing(products + from, panels->halves + from, limit, count, panels->hits);
+    }
     for (int64_t i = 0; i < found; i++) {
         int64_t c = from + panels->hits[i];
         w->scores[offered] = products[c] - panels->halves[c];
         panels->hits[offered] = panels->ids[c];
         offered += c >= diagonal;
     }
-    if (found) nf_offer(&s->shortlists, &w->rescorer, query, panels->hits, w->scores, offered, limit);
+    if (found) limit = nf_offer(&s->shortlists, &w->rescorer, query, panels->hits, w->scores, offered, limit);
+    if (s->symmetric && diagonal >= 0) w->limits[diagonal] = limit;
 }
 
 /* Offers the row to the columns after `diagonal`. */
@@ -82,9 +88,10 @@ static void offer_to_columns(const search *s, workspace *w, int32_t row, const f
     int64_t found = s->kernels->passing(products + from, w->limits + from, half, count, panels->hits);
     for (int64_t i = 0; i < found; i++) {
         int64_t c = from + panels->hits[i];
+        int32_t id = row;
         float score = products[c] - half;
         if (c > diagonal)
-            w->limits[c] = nf_offer(&s->shortlists, &w->rescorer, panels->ids[c], &row, &score, 1, -INFINITY);
+            w->limits[c] = nf_offer(&s->shortlists, &w->rescorer, panels->ids[c], &id, &score, 1, -INFINITY);
     }
 }
 
@@ -98,14 +105,16 @@ static void scan_block(const search *s, workspace *w, nf_span rows, nf_span bloc
     for (int64_t c = 0; s->symmetric && c < panels->padded; c++)
         w->limits[c] = c < panels->count ? nf_shortlist_limit(&s->shortlists, panels->ids[c]) : INFINITY;
 
-    for (int64_t first = 0; first < rows.count; first += strip_rows) {
+    /* Backwards, so that a row on the diagonal finds a limit in its own products before any are offered to
+     * it. */
+    for (int64_t first = (rows.count - 1) / strip_rows * strip_rows; first >= 0; first -= strip_rows) {
         if (first % MIN_TASK_ROWS == 0 && nf_poll(s->call) != NF_OK) return;
         int64_t end = nf_min(first + strip_rows, rows.count);
         for (int64_t i = first; i < end; i++)
             nf_prefetch_shortlist(&s->shortlists, nf_span_id(rows, i));
         int64_t column = s->symmetric ? nf_max(first + diagonal, 0) / panel_columns * panel_columns : 0;
-        nf_multiply_strip(panels, s->job->queries, rows, first, column);
-        for (int64_t i = first; i < end; i++) {
+        nf_multiply_strip(panels, s->job->queries, rows, first, first - strip_rows, column);
+        for (int64_t i = end - 1; i >= first; i--) {
             const float *products = panels->products + (i - first) * panels->capacity;
             offer_to_row(s, w, nf_span_id(rows, i), products, s->symmetric ? i + diagonal : 0);
             if (s->symmetric) offer_to_columns(s, w, nf_span_id(rows, i), products, i + diagonal);

@@ -44,12 +44,12 @@ void nf_load_panels(nf_panels *panels, const nf_points *candidates, nf_span bloc
 }
 
 void nf_multiply_strip(const nf_panels *panels, const nf_points *queries, nf_span rows, int64_t first,
-                       int64_t column) {
+                       int64_t next, int64_t column) {
     int64_t strip_rows = panels->kernels->strip_rows, last = rows.count - 1;
     nf_strip strip;
     for (int64_t r = 0; r < strip_rows; r++) {
         strip.rows[r] = nf_coded_row(queries, nf_span_id(rows, nf_min(first + r, last)));
-        strip.next[r] = nf_coded_row(queries, nf_span_id(rows, nf_min(first + strip_rows + r, last)));
+        strip.next[r] = nf_coded_row(queries, nf_span_id(rows, nf_clamp(next + r, 0, last)));
     }
     strip.panels = panels->codes + column * nf_round_up(panels->width, NF_RUN);
     strip.steps = panels->steps + column;

@@ -41,8 +41,9 @@ int64_t nf_block_length(const nf_kernels *kernels, int64_t capacity, int64_t can
 nf_panels nf_make_panels(const nf_kernels *kernels, int64_t width, int64_t capacity, nf_scratch *scratch);
 void nf_load_panels(nf_panels *panels, const nf_points *candidates, nf_span block);
 
-/* Multiplies the strip that begins at rows[first] by the columns from `column`, the first of a panel, on. */
+/* Multiplies the strip that begins at rows[first] by the columns from `column`, the first of a panel, on.
+ * The strip at rows[next] is fetched into the cache meanwhile. */
 void nf_multiply_strip(const nf_panels *panels, const nf_points *queries, nf_span rows, int64_t first,
-                       int64_t column);
+                       int64_t next, int64_t column);
 
 #endif

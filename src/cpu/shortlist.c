@@ -172,11 +172,16 @@ static void unlock(nf_shortlist_head *head) {
     __atomic_clear(&head->locked, __ATOMIC_RELEASE);
 }
 
-static bool holds(const int32_t *ids, int64_t capacity, int32_t id) {
-    int32_t found = 0;
-    for (int64_t i = 0; i < (capacity & -NF_RUN); i++)
-        found |= -(ids[i] == id);
-    return found;
+/* A repeat would count twice towards the k best scores. */
+static int64_t drop_repeats(const nf_shortlists *s, shortlist list, int32_t *ids, float *scores,
+                            int64_t count) {
+    int64_t kept = 0;
+    for (int64_t i = 0; i < count; i++) {
+        int32_t id = ids[kept] = ids[i];
+        scores[kept] = scores[i];
+        kept += !s->kernels->holds(list.ids, s->capacity, id);
+    }
+    return kept;
 }
 
 void nf_prefetch_shortlist(const nf_shortlists *s, int64_t query) {
@@ -187,15 +192,15 @@ void nf_prefetch_shortlist(const nf_shortlists *s, int64_t query) {
         __builtin_prefetch(list.scores + i, 1);
 }
 
-float nf_offer(const nf_shortlists *s, nf_rescorer *rescorer, int64_t query, const int32_t *ids,
-               const float *scores, int64_t count, float floor) {
+float nf_offer(const nf_shortlists *s, nf_rescorer *rescorer, int64_t query, int32_t *ids, float *scores,
+               int64_t count, float floor) {
     shortlist list = shortlist_of(s, query);
     nf_shortlist_head *head = list.head;
-    bool repeats = s->job->groups > 0 && s->job->probe_count > 1;
     lock(head);
     raise_limit(head, floor);
+    if (s->job->groups > 0 && s->job->probe_count > 1) count = drop_repeats(s, list, ids, scores, count);
     for (int64_t i = 0; i < count; i++) {
-        if (scores[i] < head->limit || (repeats && holds(list.ids, s->capacity, ids[i]))) continue;
+        if (scores[i] < head->limit) continue;
         list.scores[head->count] = scores[i];
         list.ids[head->count] = ids[i];
         if (++head->count == s->capacity) make_room(s, rescorer, list);
