@@ -199,17 +199,18 @@ typedef struct nf_umap_options {
     size_t size;
     nf_metric metric;
     nf_umap_init init;
-    const nf_matrix *start; /* the first positions, shaped like `embedding`; overrides `init` */
+    const nf_matrix *start; /* shaped like `embedding`, and scaled to [0, 10]; overrides `init` */
     int64_t n_neighbors;    /* counts the row itself */
     int64_t n_epochs;       /* -1 means 500 up to 10,000 rows, and 200 above */
     int64_t negative_sample_rate;
     double min_dist, spread;
-    double a, b; /* 0 fits them to min_dist and spread */
+    double a, b; /* both 0 fits them to min_dist and spread */
     double learning_rate, repulsion_strength, set_op_mix_ratio, local_connectivity;
     uint64_t seed;
     double recall; /* these three as in nf_graph_options */
     int64_t n_cells, overlap;
-    /* Neighbours found earlier, with or without each row itself: at least n_neighbors - 1 others a row. */
+    /* Neighbours found earlier, with or without each row itself: at least n_neighbors - 1 others a row,
+     * in any order. Indices are int64, and -1 is none. */
     const nf_matrix *knn_distances, *knn_indices;
 } nf_umap_options;
 
@@ -225,14 +226,14 @@ typedef struct nf_umap_report {
     int64_t n_cells, overlap;
     int64_t n_epochs;
     double a, b;
-    nf_umap_init init; /* the start that was used */
+    nf_umap_init init; /* as asked, or NF_UMAP_PCA where a spectral start failed; a note says why */
 } nf_umap_report;
 
 #define NF_UMAP_REPORT_INIT                                                                                  \
     { sizeof(nf_umap_report), 0, 0, 0, 0, 0, 0, NF_UMAP_SPECTRAL }
 
-/* Lays the rows out in `embedding`: float32, with a column per component. `options` and `report` may be NULL.
- */
+/* Lays the rows out in `embedding`: float32, with a column per component. Identical rows share a position.
+ * `options` and `report` may be NULL. */
 NF_API NF_CHECKED nf_status nf_umap(const nf_context *context, const nf_matrix *data,
                                     const nf_umap_options *options, const nf_matrix *embedding,
                                     nf_umap_report *report, nf_error *error);

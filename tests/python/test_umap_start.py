@@ -81,7 +81,7 @@ def test_the_graph_has_the_eigenvectors_of_umap_learns(start, tmp_path):
     graph = sp.load_npz(path).tocsr().astype(np.float64)
 
     def misfit(**options):
-        """The residual of our axes under that graph, over the spread of values that the solver's block has."""
+        """The residual of our axes under that graph, over the spread of the solver's eight values."""
         degrees = np.asarray(graph.sum(axis=1))
         y = start(x, "cpu", n_neighbors=8, **options)[0].astype(np.float64)
         y -= (degrees * y).sum(axis=0) / degrees.sum()
