@@ -59,6 +59,11 @@ static nf_status check_view(nf_call *call, const char *name, const nf_matrix *ma
                stride, columns);
     NF_REQUIRE(call, matrix->device >= NF_HOST, "%s is on device %d, but must be on NF_HOST or a GPU", name,
                matrix->device);
+    /* The caller's stream belongs to one card, and could not order work on another. */
+    int32_t computing = call->device->number;
+    NF_REQUIRE(call, matrix->device == NF_HOST || computing == NF_HOST || matrix->device == computing,
+               "%s is on cuda:%d, but the call computes on cuda:%d: move it there, or to the host", name,
+               matrix->device, computing);
     return NF_OK;
 }
 

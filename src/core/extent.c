@@ -31,10 +31,11 @@ static double on_coarse_grid(double middle, double spread) {
 
 nf_status nf_survey(nf_call *call, const nf_source *source, uint64_t *hashes, nf_extent *extent) {
     nf_device *device = call->device;
-    int64_t width = source->rows.width, words = 4 * width + 1;
+    int64_t width = source->rows.width, words = 5 * width + 1;
     double *values;
     NF_NEW(call->host, values, words);
-    *extent = (nf_extent){width, values, values + width, values + 2 * width, values + 3 * width};
+    *extent = (nf_extent){
+        width, values, values + width, values + 2 * width, values + 3 * width, values + 4 * width};
 
     /* One buffer, laid out like `values` and then the bad row, makes one copy each way. */
     int64_t host_mark = nf_mark(call->host), mark = nf_mark(device), *keys, *found;
@@ -43,16 +44,17 @@ nf_status nf_survey(nf_call *call, const nf_source *source, uint64_t *hashes, nf
     for (int64_t i = 0; i < words; i++)
         keys[i] = i / width == 1 ? INT64_MIN : INT64_MAX;
     NF_COPY(device, found, keys, words);
-    surveyor self = {device, {.low = found, .high = found + width, .bad_row = found + 4 * width}};
+    surveyor self = {device, {.low = found, .high = found + width, .bad_row = found + 5 * width}};
     self.job.hashes = hashes;
     NF_TRY(nf_stream(call, source, 0, survey_chunk, &self));
     double *bulk = source->home == device ? (double *)(found + 2 * width) : extent->middle;
-    NF_EACH(source->home, column_bulk, width, .middle = bulk, .spread = bulk + width, .rows = source->rows);
+    NF_EACH(source->home, column_bulk, width, .middle = bulk, .spread = bulk + width,
+            .grain = bulk + 2 * width, .rows = source->rows);
     NF_COPY(device, keys, found, words);
 
-    NF_REQUIRE(call, keys[4 * width] == INT64_MAX, "row %lld of %s holds NaN or infinity",
-               (long long)keys[4 * width], source->name);
-    if (source->home == device) memcpy(extent->middle, keys + 2 * width, 2 * (size_t)width * sizeof *keys);
+    NF_REQUIRE(call, keys[5 * width] == INT64_MAX, "row %lld of %s holds NaN or infinity",
+               (long long)keys[5 * width], source->name);
+    if (source->home == device) memcpy(extent->middle, keys + 2 * width, 3 * (size_t)width * sizeof *keys);
     for (int64_t j = 0; j < width; j++) {
         extent->low[j] = nf_key_double(keys[j]);
         extent->high[j] = nf_key_double(keys[width + j]);
@@ -93,11 +95,11 @@ static nf_status check_magnitudes(nf_call *call, const nf_extent *extent, nf_met
     return NF_OK;
 }
 
-/* Roughly the length of a typical row: a normal sample's bulk spans about 3.5 deviations. */
+/* Roughly the length of a typical row: a normal sample's bulk spans about 3.3 deviations. */
 static double typical_length(const nf_extent *extent) {
     double squares = 0;
     for (int64_t j = 0; j < extent->width; j++)
-        squares += pow(extent->middle[j], 2) + pow(extent->spread[j] / 3.5, 2);
+        squares += pow(extent->middle[j], 2) + pow(extent->spread[j] / 3.3, 2);
     return sqrt(squares);
 }
 

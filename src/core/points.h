@@ -39,6 +39,7 @@ typedef struct nf_extent {
     double *low, *high; /* [width] over all rows */
     double *middle;     /* [width] a central value that outliers do not move, from a sample */
     double *spread;     /* [width] the range of the bulk of that sample */
+    double *grain;      /* [width] the finest difference seen in it; infinity if none */
 } nf_extent;
 
 /* Reads every row once, and refuses NaN and infinity. `hashes` ([rows], on the call's device) may be NULL. */

@@ -130,6 +130,14 @@ NF_SCALAR int64_t nf_atomic_swap_if(int64_t *place, int64_t expected, int64_t va
     return expected;
 #endif
 }
+
+NF_SCALAR void nf_atomic_store(int64_t *place, int64_t value) {
+#ifdef __CUDA_ARCH__
+    *(volatile int64_t *)place = value;
+#else
+    __atomic_store_n(place, value, __ATOMIC_RELAXED);
+#endif
+}
 // NOLINTEND(readability-non-const-parameter)
 
 /* Reads a value that other threads may be changing. */

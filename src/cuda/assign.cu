@@ -1,78 +1,136 @@
-/* FlashAssign: the tensor cores label the rows whose nearest centre is beyond doubt, and direct distances the rest. */
+/* FlashAssign: the tensor cores label the rows whose nearest centre is beyond doubt, and direct distances the
+ * rest. */
 #include "cuda/shortlist.cuh"
 #include "cuda/teams.cuh"
 
-enum { THREADS = 128 };
+enum { THREADS = ITEM_QUERIES, WARPS = THREADS / WARP };
 
-/* The classes in which contenders may be in any run. */
-NF_DEVICE uint32_t scattered_classes(const nf_doubt *doubt) {
-    uint32_t classes = 0;
-    for (int seer = 0; seer < 4; seer++)
-        if (doubt->runs[seer] < 0) classes |= 0x03030303u << 2 * seer;
-    return classes & doubt->classes;
+/* A doubt with more contenders than this is shared by the whole block, so that no warp keeps the card
+ * waiting. */
+enum { FEW_CONTENDERS = 32 };
+
+typedef struct resolver {
+    nf_points rows, centres;
+    nf_shortlist shortlist;
+} resolver;
+
+typedef struct choice {
+    double distance;
+    int32_t centre;
+} choice;
+
+NF_DEVICE choice nearer(choice a, choice b) {
+    return b.distance < a.distance || (b.distance == a.distance && b.centre < a.centre) ? b : a;
 }
 
-/* A warp takes a doubt, and each of its teams every fourth contender. */
+/* With three contending blocks there may be more, so all are taken. */
+NF_DEVICE int contenders_of(uint2 lane, int32_t candidates) {
+    int blocks = __popc(lane.y & 0x70);
+    return __popc(lane.x & 0xff) * __popc(lane.y & 15) *
+           (blocks < 3 ? blocks : (candidates - 1) / SELECT_CANDIDATES + 1);
+}
+
+NF_DEVICE int nth_bit(uint32_t bits, int n) {
+    for (; n > 0; n--)
+        bits &= bits - 1;
+    return __ffs(bits) - 1;
+}
+
+/* Contender n of a doubt. It may be padding, past the last candidate. */
+NF_DEVICE uint32_t contender(const nf_doubt *doubt, int32_t candidates, uint32_t n) {
+    int seer = 0;
+    for (; n >= (uint32_t)contenders_of(doubt->lanes[seer], candidates); seer++)
+        n -= contenders_of(doubt->lanes[seer], candidates);
+    uint2 lane = doubt->lanes[seer];
+    uint32_t classes = __popc(lane.x & 0xff), runs = __popc(lane.y & 15), block = n / (classes * runs);
+    if (__popc(lane.y & 0x70) < 3) block = (block ? lane.y : lane.x) >> 8;
+    return candidate_at(block, nth_bit(lane.y & 15, n / classes % runs), nth_bit(lane.x & 0xff, n % classes),
+                        seer);
+}
+
+NF_DEVICE const nf_doubt *doubt_of(const resolver *r, int32_t row) {
+    return r->shortlist.doubts + (row - r->shortlist.grouping.first_query);
+}
+
+/* The nearest of the contenders that fall to this warp, if `teams` take them in turn. */
 template <typename T>
-static __global__ void __launch_bounds__(THREADS)
-    resolve_doubts(const __grid_constant__ nf_points rows, const __grid_constant__ nf_points centres,
-                   const nf_doubt *doubts, const uint32_t *count, int32_t *labels) {
-    for (int64_t i = global_thread() / WARP; i < *count; i += grid_threads() / WARP) {
-        const nf_doubt *doubt = doubts + i;
-        uint32_t scattered = scattered_classes(doubt), placed = doubt->classes & ~scattered;
-        int singles = __popc(placed), sweeps = __popc(scattered), row = doubt->row, candidates = doubt->candidates;
-        int64_t contenders = singles + sweeps * nf_div_up(candidates, DOUBT_CLASSES);
-        double nearest = INFINITY;
-        int32_t label = INT32_MAX;
-        for (int64_t n = lane() / TEAM; n < contenders; n += TEAMS_PER_WARP) {
-            uint32_t swept = (uint32_t)(n - singles);
-            int kind = n < singles ? __fns(placed, 0, (int)n + 1) : __fns(scattered, 0, swept % sweeps + 1);
-            int64_t candidate = (int64_t)(n < singles ? doubt->runs[kind / 2 % 4] : swept / sweeps) * DOUBT_CLASSES + kind;
-            if (candidate >= candidates) continue;
-            int32_t centre = doubt->first_candidate + (int32_t)candidate;
-            double distance = direct_distance<T>(&rows, row, &centres, centre);
-            if (distance < nearest || (distance == nearest && centre < label)) nearest = distance, label = centre;
-        }
-        for (int step = TEAM; step < WARP; step *= 2) {
-            double distance = __shfl_xor_sync(ALL_LANES, nearest, step);
-            int32_t centre = __shfl_xor_sync(ALL_LANES, label, step);
-            if (distance < nearest || (distance == nearest && centre < label)) nearest = distance, label = centre;
-        }
-        if (lane() == 0) labels[row] = label;
+NF_DEVICE choice nearest_contender(const resolver *r, const nf_item *item, int32_t row, uint32_t count,
+                                   int teams) {
+    choice best = {INFINITY, INT32_MAX};
+    for (uint32_t n = threadIdx.x / TEAM % teams; n < count; n += teams) {
+        uint32_t candidate = contender(doubt_of(r, row), item->candidates, n);
+        int32_t centre = item->first_candidate + min(candidate, item->candidates - 1u);
+        best = nearer(best, {direct_distance<T>(&r->rows, row, &r->centres, centre), centre});
+    }
+    for (int step = TEAM; step < WARP; step *= 2)
+        best = nearer(best, {__shfl_xor_sync(ALL_LANES, best.distance, step),
+                             __shfl_xor_sync(ALL_LANES, best.centre, step)});
+    return best;
+}
+
+/* A block takes an item, and a thread looks at one row. */
+template <typename T>
+static __global__ void __launch_bounds__(THREADS, 6) resolve_doubts(const __grid_constant__ resolver r) {
+    __shared__ uint32_t counts[THREADS];
+    __shared__ choice choices[WARPS];
+    nf_item item = item_at(&r.shortlist, blockIdx.x);
+    int32_t *labels = r.shortlist.labels + item.first_query;
+    uint32_t count = 0;
+    if (item.candidates && threadIdx.x < item.queries && labels[threadIdx.x] == IN_DOUBT)
+        for (int seer = 0; seer < 4; seer++)
+            count +=
+                contenders_of(doubt_of(&r, item.first_query + threadIdx.x)->lanes[seer], item.candidates);
+
+    counts[threadIdx.x] = count;
+    bool any_large = __syncthreads_or(count > FEW_CONTENDERS);
+    for (unsigned small = __ballot_sync(ALL_LANES, count && count <= FEW_CONTENDERS); small;
+         small &= small - 1) {
+        int i = threadIdx.x - lane() + __ffs(small) - 1;
+        choice best = nearest_contender<T>(&r, &item, item.first_query + i, counts[i], TEAMS_PER_WARP);
+        if (lane() == 0) labels[i] = best.centre;
+    }
+    for (int i = 0; any_large && i < THREADS; i++) {
+        if (counts[i] <= FEW_CONTENDERS) continue;
+        choice best = nearest_contender<T>(&r, &item, item.first_query + i, counts[i], THREADS / TEAM);
+        if (lane() == 0) choices[threadIdx.x / WARP] = best;
+        __syncthreads();
+        if (threadIdx.x == 0)
+            labels[i] = nearer(nearer(best, choices[1]), nearer(choices[2], choices[3])).centre;
+        __syncthreads();
     }
 }
 
 nf_status nf_cuda_assign(nf_device *device, const nf_assign_job *job) {
-    const nf_points *rows = job->rows, *centres = job->centres;
-    if (rows->rows.count == 0) return NF_OK;
-    nf_grouping grouping = {job->problems, job->row_starts, job->centre_starts, rows->rows.count, centres->rows.count, job->halted, 1};
-    nf_shortlist shortlist = {};
-    shortlist.mode = NF_BEST;
-    shortlist.queries = {packed_of(rows), rows->rows.count, NULL, NULL, 0};
-    shortlist.candidates = {packed_of(centres), centres->rows.count, NULL, NULL, 0};
-    shortlist.stride = 1;
-    shortlist.labels = job->labels;
-    shortlist.doubt_all = device->call->internal.direct;
+    int64_t rows = job->rows->rows.count, centres = job->centres->rows.count, mark = nf_mark(device);
+    if (rows == 0) return NF_OK;
+    resolver r = {*job->rows, *job->centres, {}};
+    nf_shortlist *shortlist = &r.shortlist;
+    shortlist->mode = NF_BEST;
+    shortlist->queries = {packed_of(job->rows), rows, NULL, NULL, 0};
+    shortlist->candidates = {packed_of(job->centres), centres, NULL, NULL, 0};
+    shortlist->stride = 1;
+    shortlist->labels = job->labels;
+    shortlist->doubt_all = device->call->internal.direct;
 
     /* Every row of a launch may be in doubt. */
-    int64_t item_bytes = sizeof(nf_item) + ITEM_QUERIES * sizeof(nf_doubt), total = count_items(&grouping);
-    int64_t timely = nf_items_per_launch(device, centres->rows.count / job->problems, shortlist.queries.packed.pitch);
-    int64_t step = nf_clamp(nf_spare(device) / item_bytes - 1, 1, nf_min(total, timely)), mark = nf_mark(device);
-    char *scratch;
-    NF_NEW(device, scratch, step * item_bytes + (int64_t)sizeof(uint32_t));
-    nf_item *items = (nf_item *)scratch;
-    shortlist.items = items;
-    shortlist.doubts = (nf_doubt *)(items + step);
-    shortlist.doubt_count = (uint32_t *)(scratch + step * item_bytes);
+    int64_t room = (nf_spare(device) / (int64_t)sizeof(nf_item) - job->problems) / (1 + 2 * ITEM_QUERIES);
+    int64_t timely = nf_items_per_launch(device, centres / job->problems, shortlist->queries.packed.pitch);
+    int64_t step = nf_min(nf_clamp(room, 1, timely) * ITEM_QUERIES, rows);
+    bool batch = job->problems > 1;
+    nf_grouping *grouping = &shortlist->grouping;
+    *grouping = {
+        job->problems, batch ? job->row_starts : NULL, job->centre_starts, 0, step, centres, job->halted, 1};
+    nf_item *items = NULL;
+    NF_NEW(device, shortlist->doubts, step);
+    if (batch) NF_NEW(device, items, count_items(grouping));
 
-    for (int64_t first = 0; first < total; first += step) {
-        shortlist.item_count = nf_min(step, total - first);
-        NF_TRY(nf_plan_items(device, &grouping, 1, first, shortlist.item_count, items, shortlist.doubt_count));
-        NF_TRY(nf_run_shortlist(device, &shortlist));
-        NF_LAUNCH_FOR(is_plain(&rows->rows) && is_plain(&centres->rows), device, resolve_doubts,
-                      striding_blocks(device, shortlist.item_count * THREADS, THREADS), THREADS, 0, *rows, *centres,
-                      shortlist.doubts, shortlist.doubt_count, job->labels);
-        if (total - first > 2 * step) NF_TRY(nf_cuda_wait(device));
+    for (; grouping->first_query < rows; grouping->first_query += step) {
+        grouping->queries = nf_min(step, rows - grouping->first_query);
+        NF_TRY(nf_plan_items(device, shortlist, 0, count_items(grouping), items));
+        NF_TRY(nf_run_shortlist(device, shortlist));
+        NF_LAUNCH_FOR(is_plain(&r.rows.rows) && is_plain(&r.centres.rows), device, resolve_doubts,
+                      shortlist->item_count, THREADS, 0, r);
+        if (rows - grouping->first_query > 2 * step) NF_TRY(nf_cuda_wait(device));
         NF_TRY(nf_poll(device->call));
     }
     nf_release(device, mark);

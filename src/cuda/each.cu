@@ -19,7 +19,7 @@ nf_status nf_cuda_each(nf_device *device, int step, int64_t count, const void *a
     /* Small blocks spread a few long-running threads over the whole card. */
     int threads = count < (int64_t)THREADS * nf_card_of(device)->multiprocessors ? FEW_THREADS : THREADS;
     void *parameters[] = {(void *)arguments, &count};
-    NF_CUDA(device, cudaLaunchKernel(kernels[step], (unsigned)nf_div_up(count, threads), threads, parameters, 0,
-                                     nf_stream_of(device)));
+    NF_CUDA(device, cudaLaunchKernel(kernels[step], (unsigned)nf_div_up(count, threads), threads, parameters,
+                                     0, nf_stream_of(device)));
     return NF_OK;
 }

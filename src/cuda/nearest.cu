@@ -1,10 +1,10 @@
 /* The k nearest, exactly, for any k: bound, collect, settle.
  *
- * Selecting inside a tensor-core kernel would stall it, so the kernel only compares. A first pass over a sample of
- * each query's candidates bounds its k-th best score from below. A second collects every candidate that could beat
- * that bound, rounding allowed for. A warp then sorts the finds and rescores those still in contention. A query with
- * more finds than room goes round again, with a tighter limit and more room, and in the end is scanned directly. */
-#include <stdio.h>
+ * Selecting inside a tensor-core kernel would stall it, so the kernel only compares. A first pass over a
+ * sample of each query's candidates bounds its k-th best score from below. A second collects every candidate
+ * that could beat that bound, rounding allowed for. A warp then sorts the finds and rescores those still in
+ * contention. A query with more finds than room goes round again, with a tighter limit and more room, and in
+ * the end is scanned directly. */
 #include "core/groups.h"
 #include "cuda/settle.cuh"
 
@@ -33,12 +33,14 @@ typedef struct search {
 
 /* ---- Planning ---- */
 
-/* Sampling every s-th candidate costs 1/s of a pass and brings about s k finds. Odd strides miss fewer patterns. */
+/* Sampling every s-th candidate costs 1/s of a pass and brings about s k finds. Odd strides miss fewer
+ * patterns. */
 static int choose_stride(const search *self) {
     const nf_nearest_job *job = &self->sitting.job;
     double products = (double)self->group_size * self->sitting.shortlist.queries.packed.pitch;
     double repeats = (double)self->probes, k = (double)job->k;
-    double stride = fmin(sqrt(products / (FIND_PRODUCTS * k * repeats * repeats)), fmax(200 / (k * repeats), 3));
+    double stride =
+        fmin(sqrt(products / (FIND_PRODUCTS * k * repeats * repeats)), fmax(200 / (k * repeats), 3));
     return ((int)fmin(fmin(stride, 13), (double)self->group_size / (8 * k))) | 1;
 }
 
@@ -48,13 +50,15 @@ static int64_t first_capacity(const search *self) {
     return nf_round_up((int64_t)(2.3 * (double)(self->sitting.job.k + 4) * self->stride * repeats), WARP);
 }
 
-/* Cuts the candidates so that few queries still fill the card, and so that the blocks running at once share few
- * enough queries for L2 to hold those that do not stay in shared memory. */
+/* Cuts the candidates so that few queries still fill the card, and so that the blocks running at once share
+ * few enough queries for L2 to hold those that do not stay in shared memory. */
 static int choose_pieces(const search *self, const nf_grouping *grouping, int stride, int64_t least) {
     const nf_card *card = nf_card_of(self->device);
     int64_t tiles = nf_div_up(grouping->queries, ITEM_QUERIES);
-    int64_t tile_bytes = ITEM_QUERIES * self->sitting.shortlist.queries.packed.pitch * (int64_t)sizeof(__half);
-    int64_t pieces = nf_max(nf_div_up(4 * card->multiprocessors, tiles), card->multiprocessors * tile_bytes * 6 / card->l2_bytes);
+    int64_t tile_bytes =
+        ITEM_QUERIES * self->sitting.shortlist.queries.packed.pitch * (int64_t)sizeof(__half);
+    int64_t pieces = nf_max(nf_div_up(4 * card->multiprocessors, tiles),
+                            card->multiprocessors * tile_bytes * 6 / card->l2_bytes);
     return (int)nf_clamp(nf_min(pieces, self->group_size / stride / 1024), least, UINT16_MAX);
 }
 
@@ -74,13 +78,21 @@ static __global__ void __launch_bounds__(THREADS)
 static nf_status group_queries(search *self, const int32_t *probes, int64_t used, nf_grouping *grouping) {
     nf_sitting *sitting = &self->sitting;
     const nf_nearest_job *job = &sitting->job;
-    *grouping = {1, NULL, NULL, sitting->seats, self->candidate_slots, NULL, 1};
+    *grouping = {1, NULL, NULL, 0, sitting->seats, self->candidate_slots, NULL, 1};
     if (!job->groups) return NF_OK;
     nf_groups groups = {job->groups, (int64_t *)job->starts, (int32_t *)job->members};
-    bool inverted = job->mutual && used > 1 && probes == job->probes && sitting->seats == job->queries->rows.count;
-    if (!inverted) NF_TRY(nf_group(self->device, probes, sitting->seats, used, job->probe_count, job->groups, &groups));
-    *grouping = {job->groups, groups.starts, job->starts, inverted ? self->candidate_slots : sitting->seats * used,
-                 self->candidate_slots, NULL, 1};
+    bool inverted =
+        job->mutual && used > 1 && probes == job->probes && sitting->seats == job->queries->rows.count;
+    if (!inverted)
+        NF_TRY(nf_group(self->device, probes, sitting->seats, used, job->probe_count, job->groups, &groups));
+    *grouping = {job->groups,
+                 groups.starts,
+                 job->starts,
+                 0,
+                 inverted ? self->candidate_slots : sitting->seats * used,
+                 self->candidate_slots,
+                 NULL,
+                 1};
     sitting->shortlist.queries.seats = groups.members;
     return NF_OK;
 }
@@ -90,16 +102,16 @@ static nf_status run_pass(search *self, nf_shortlist_mode mode, const nf_groupin
     nf_device *device = self->device;
     nf_shortlist shortlist = self->sitting.shortlist;
     int64_t total = count_items(grouping), mark = nf_mark(device);
-    int64_t step = nf_items_per_launch(device, self->group_size / stride / grouping->pieces, shortlist.queries.packed.pitch);
+    int64_t step = nf_items_per_launch(device, self->group_size / stride / grouping->pieces,
+                                       shortlist.queries.packed.pitch);
     nf_item *items;
     step = nf_clamp(nf_spare(device) / (int64_t)sizeof *items, 1, nf_min(step, total));
     NF_NEW(device, items, step);
     shortlist.mode = mode;
     shortlist.stride = stride;
-    shortlist.items = items;
+    shortlist.grouping = *grouping;
     for (int64_t first = 0; first < total; first += step) {
-        shortlist.item_count = nf_min(step, total - first);
-        NF_TRY(nf_plan_items(device, grouping, stride, first, shortlist.item_count, items, NULL));
+        NF_TRY(nf_plan_items(device, &shortlist, first, nf_min(step, total - first), items));
         NF_TRY(nf_run_shortlist(device, &shortlist));
         if (total - first > 2 * step) NF_TRY(nf_cuda_wait(device));
         NF_TRY(nf_poll(device->call));
@@ -121,7 +133,7 @@ static nf_status bound(search *self, const int32_t *probes) {
     int64_t mark = nf_mark(device), least = least_pieces(self);
     int64_t room = nf_spare(device) / 2 / (sitting->seats * MAXIMA_CLASSES * (int64_t)sizeof(uint32_t));
     grouping.pieces = (int)nf_clamp(room, least, choose_pieces(self, &grouping, self->stride, least));
-    sitting->shortlist.pieces = grouping.pieces;
+    sitting->shortlist.grouping = grouping;
     NF_NEW_FILLED(device, sitting->shortlist.maxima, sitting->seats * grouping.pieces * MAXIMA_CLASSES, 0);
     NF_TRY(run_pass(self, NF_MAXIMA, &grouping, self->stride));
     NF_TRY(nf_set_limits(device, sitting, limits));
@@ -147,8 +159,8 @@ static nf_status attempt(search *self, waiting queries, int64_t capacity, nf_lef
     if (job->groups && queries.rows) {
         int32_t *gathered;
         NF_NEW(device, gathered, queries.count * job->probe_count);
-        NF_LAUNCH(device, gather_probes, nf_div_up(queries.count * job->probe_count, THREADS), THREADS, 0, gathered,
-                  job->probes, queries.rows, queries.count, job->probe_count);
+        NF_LAUNCH(device, gather_probes, nf_div_up(queries.count * job->probe_count, THREADS), THREADS, 0,
+                  gathered, job->probes, queries.rows, queries.count, job->probe_count);
         probes = gathered;
     }
     seat(self, queries);
@@ -167,18 +179,20 @@ static nf_status attempt(search *self, waiting queries, int64_t capacity, nf_lef
 /* ---- Attempts ---- */
 
 static waiting some_of(waiting all, int64_t first, int64_t most) {
-    return {all.rows ? all.rows + first : NULL, all.rows ? 0 : all.first + first, nf_min(most, all.count - first),
-            all.limits ? all.limits + first : NULL};
+    return {all.rows ? all.rows + first : NULL, all.rows ? 0 : all.first + first,
+            nf_min(most, all.count - first), all.limits ? all.limits + first : NULL};
 }
 
 /* Only the first attempt counts as progress. */
 static nf_status report(const search *self, waiting all, waiting done) {
-    if (!all.limits) nf_advance(self->device->call, self->sitting.job.share * (double)done.count / (double)all.count);
+    if (!all.limits)
+        nf_advance(self->device->call, self->sitting.job.share * (double)done.count / (double)all.count);
     return nf_poll(self->device->call);
 }
 
 static nf_status scan_directly(search *self, waiting queries) {
-    double values = (double)(self->group_size + 1) * (double)self->probes * (double)nf_max(self->sitting.queries.rows.width, 128);
+    double values = (double)(self->group_size + 1) * (double)self->probes *
+                    (double)nf_max(self->sitting.queries.rows.width, 128);
     int64_t step = nf_max((int64_t)(DIRECT_VALUES / values), 8 * nf_card_of(self->device)->multiprocessors);
     for (int64_t first = 0; first < queries.count; first += step) {
         waiting some = some_of(queries, first, step);
@@ -195,12 +209,14 @@ static nf_status answer(search *self, waiting queries, int64_t capacity, int att
     const nf_nearest_job *job = &self->sitting.job;
     /* With room for every candidate nothing overflows, unless the groups are uneven. */
     if (!job->groups) capacity = nf_min(capacity, self->group_size + 1);
-    int64_t seat_bytes = 8 * nf_max(capacity, least_pieces(self) * MAXIMA_CLASSES / 2) + 32 * self->probes + 32;
+    int64_t seat_bytes =
+        8 * nf_max(capacity, least_pieces(self) * MAXIMA_CLASSES / 2) + 32 * self->probes + 32;
     int64_t step = (nf_spare(device) / 4 * 3 - 32 * job->groups) / seat_bytes;
     if (attempts == 0 || step < 1 || capacity > INT32_MAX / 4) return scan_directly(self, queries);
     /* Without groups, nothing is lost by taking a launch's worth of queries at a time. */
     if (!job->groups)
-        step = nf_min(step, ITEM_QUERIES * nf_items_per_launch(device, self->group_size, self->sitting.shortlist.queries.packed.pitch));
+        step = nf_min(step, ITEM_QUERIES * nf_items_per_launch(device, self->group_size,
+                                                               self->sitting.shortlist.queries.packed.pitch));
 
     for (int64_t first = 0, start = nf_mark(device); first < queries.count; first += step) {
         waiting some = some_of(queries, first, step);
@@ -213,8 +229,9 @@ static nf_status answer(search *self, waiting queries, int64_t capacity, int att
         NF_TRY(attempt(self, some, capacity, leftovers));
         nf_release(device, mark);
         NF_COPY(device, &left, leftovers.count, 1);
-        if (getenv("NF_TRACE")) fprintf(stderr, "nearest %ld queries k %ld stride %d capacity %ld left %u\n", some.count, job->k, self->stride, capacity, left);
-        if (left) NF_TRY(answer(self, {leftovers.rows, 0, left, leftovers.limits}, capacity * ROOM_GROWTH, attempts - 1));
+        if (left)
+            NF_TRY(answer(self, {leftovers.rows, 0, left, leftovers.limits}, capacity * ROOM_GROWTH,
+                          attempts - 1));
         nf_release(device, start);
         NF_TRY(report(self, queries, some));
     }
@@ -231,12 +248,14 @@ nf_status nf_cuda_nearest(nf_device *device, const nf_nearest_job *job) {
     self.sitting.candidates = *job->candidates;
     self.sitting.shortlist.metric = job->queries->frame.metric;
     self.sitting.shortlist.queries = {packed_of(job->queries), queries, NULL, NULL, 0};
-    self.sitting.shortlist.candidates = {packed_of(job->candidates), candidates, job->groups ? job->members : NULL, NULL, 0};
+    self.sitting.shortlist.candidates = {packed_of(job->candidates), candidates,
+                                         job->groups ? job->members : NULL, NULL, 0};
     self.probes = job->groups ? job->probe_count : 1;
     self.candidate_slots = candidates;
     if (job->groups) NF_COPY(device, &self.candidate_slots, job->starts + job->groups, 1);
     NF_REQUIRE(device->call, nf_max(self.candidate_slots, queries * self.probes) <= UINT32_MAX,
-               "%lld rows in %lld cells each are too many for one GPU at a time", (long long)queries, (long long)self.probes);
+               "%lld rows in %lld cells each are too many for one GPU at a time", (long long)queries,
+               (long long)self.probes);
     self.group_size = self.candidate_slots / nf_max(job->groups, 1);
     self.stride = choose_stride(&self);
     bool direct = device->call->internal.direct || self.candidate_slots == 0;

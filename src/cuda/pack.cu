@@ -10,7 +10,8 @@ enum { SURVEY_ROWS_PER_TEAM = 4 };
 
 /* Folds a block's extremes into the job's. */
 template <typename T>
-NF_DEVICE void publish_extremes(const nf_survey_job *job, int span, T (&low)[SPAN_VALUES], T (&high)[SPAN_VALUES]) {
+NF_DEVICE void publish_extremes(const nf_survey_job *job, int span, T (&low)[SPAN_VALUES],
+                                T (&high)[SPAN_VALUES]) {
     __shared__ T lows[WARPS][SPAN], highs[WARPS][SPAN];
 #pragma unroll
     for (int v = 0; v < SPAN_VALUES; v++) {
@@ -69,7 +70,8 @@ nf_status nf_cuda_survey(nf_device *device, const nf_survey_job *job) {
     if (job->hashes) NF_DO(device, fill, job->hashes, 0, count * (int64_t)sizeof *job->hashes);
     int64_t blocks = striding_blocks(device, nf_div_up(count, SURVEY_ROWS_PER_TEAM) * TEAM * spans, THREADS);
     dim3 grid((unsigned)nf_div_up(blocks, spans), (unsigned)spans);
-    (is_plain(&job->rows) ? survey_rows<float> : survey_rows<double>)<<<grid, THREADS, 0, nf_stream_of(device)>>>(*job);
+    (is_plain(&job->rows) ? survey_rows<float>
+                          : survey_rows<double>)<<<grid, THREADS, 0, nf_stream_of(device)>>>(*job);
     return nf_cuda_check(device, cudaGetLastError(), "survey_rows");
 }
 
@@ -119,7 +121,8 @@ NF_DEVICE nf_extremes pack_row(const nf_points *points, const nf_packed *packed,
             if (column < packed->pitch) *(uint2 *)(packed->codes + i * packed->pitch + column) = word;
         }
     }
-    float square = (float)(team_sum(squares) + (inverse == 0 ? scale * scale : 0)), norm = sqrtf(square) * (1 + 0x1p-20f);
+    float square = (float)(team_sum(squares) + (inverse == 0 ? scale * scale : 0)),
+          norm = sqrtf(square) * (1 + 0x1p-20f);
     /* Allows for the sum of `errors` and for the rounding to float32 on the way. */
     float residual = sqrtf(team_sum(errors)) * (1 + (float)(width + 32) * 0x1p-24f) + norm * 0x1p-23f +
                      least_residual(packed->pitch);
@@ -137,7 +140,8 @@ static __global__ void __launch_bounds__(THREADS)
     nf_extremes worst = {0, 0};
     for (int64_t i = global_thread() / TEAM; i < points.rows.count; i += grid_threads() / TEAM) {
         double inverse = 1;
-        if (points.frame.metric == NF_COSINE) inverse = inverse_norm<T>(&points.rows, nf_row(&points.rows, i));
+        if (points.frame.metric == NF_COSINE)
+            inverse = inverse_norm<T>(&points.rows, nf_row(&points.rows, i));
         if (points.inverse_norms && member() == 0) points.inverse_norms[i] = inverse;
         if (!points.packed) continue;
         nf_extremes row = pack_row<T>(&points, &packed, i, inverse);
@@ -161,8 +165,8 @@ nf_status nf_cuda_pack(nf_device *device, const nf_points *points) {
         packed = packed_of(points);
         NF_DO(device, fill, packed.extremes, 0, sizeof *packed.extremes);
     }
-    NF_LAUNCH_FOR(is_plain(&points->rows), device, pack_rows, striding_blocks(device, points->rows.count * TEAM, THREADS),
-                  THREADS, 0, *points, packed);
+    NF_LAUNCH_FOR(is_plain(&points->rows), device, pack_rows,
+                  striding_blocks(device, points->rows.count * TEAM, THREADS), THREADS, 0, *points, packed);
     return NF_OK;
 }
 
@@ -170,8 +174,10 @@ nf_status nf_cuda_pack(nf_device *device, const nf_points *points) {
 
 template <typename T>
 static __global__ void __launch_bounds__(THREADS)
-    measure_pairs(const __grid_constant__ nf_points rows, const __grid_constant__ nf_points others, nf_distances_job job) {
-    for (int64_t pair = global_thread() / TEAM; pair < rows.rows.count * job.per_row; pair += grid_threads() / TEAM) {
+    measure_pairs(const __grid_constant__ nf_points rows, const __grid_constant__ nf_points others,
+                  nf_distances_job job) {
+    for (int64_t pair = global_thread() / TEAM; pair < rows.rows.count * job.per_row;
+         pair += grid_threads() / TEAM) {
         int64_t row = job.per_row == 1 ? pair : pair / job.per_row;
         int64_t other = job.ids ? job.ids[pair] : pair - row * job.per_row;
         double distance = other < 0 ? INFINITY : direct_distance<T>(&rows, row, &others, other);
@@ -181,7 +187,7 @@ static __global__ void __launch_bounds__(THREADS)
 
 nf_status nf_cuda_distances(nf_device *device, const nf_distances_job *job) {
     int64_t blocks = striding_blocks(device, job->rows->rows.count * job->per_row * TEAM, THREADS);
-    NF_LAUNCH_FOR(is_plain(&job->rows->rows) && is_plain(&job->others->rows), device, measure_pairs, blocks, THREADS, 0,
-                  *job->rows, *job->others, *job);
+    NF_LAUNCH_FOR(is_plain(&job->rows->rows) && is_plain(&job->others->rows), device, measure_pairs, blocks,
+                  THREADS, 0, *job->rows, *job->others, *job);
     return NF_OK;
 }

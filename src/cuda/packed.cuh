@@ -1,4 +1,5 @@
-/* The GPU's rounded copy of a set of rows: fp16 codes for the tensor cores, and what core/bound.h needs to know. */
+/* The GPU's rounded copy of a set of rows: fp16 codes for the tensor cores, and what core/bound.h needs to
+ * know. */
 #ifndef NF_CUDA_PACKED_CUH
 #define NF_CUDA_PACKED_CUH
 
@@ -7,7 +8,8 @@
 #include "core/bound.h"
 #include "cuda/cuda.cuh"
 
-/* The frame's [-1, 1] is stretched by this, to leave fp16's range below it for the bulk of rows with outliers. */
+/* The frame's [-1, 1] is stretched by this, to leave fp16's range below it for the bulk of rows with
+ * outliers. */
 #define CODE_SCALE 0x1p14
 
 /* Greatest over the rows. Both are positive, so their bits order them. */
@@ -37,8 +39,12 @@ NF_SCALAR int64_t codes_offset(int64_t count) {
 static inline nf_packed packed_of(const nf_points *points) {
     int64_t count = points->rows.count;
     float *facts = (float *)((nf_extremes *)points->packed + 1);
-    return {(nf_extremes *)points->packed, facts, facts + count, facts + 2 * count,
-            (__half *)((char *)points->packed + codes_offset(count)), code_pitch(points->rows.width)};
+    return {(nf_extremes *)points->packed,
+            facts,
+            facts + count,
+            facts + 2 * count,
+            (__half *)((char *)points->packed + codes_offset(count)),
+            code_pitch(points->rows.width)};
 }
 
 /* The rounding of a subnormal code, over a whole row. */
@@ -46,12 +52,11 @@ NF_DEVICE float least_residual(int pitch) {
     return sqrtf((float)pitch) * 0x1.01p-25f;
 }
 
-/* Tensor cores align each 16 products to the largest and truncate, which loses at most 11 units in the last place
- * of float32 on Ampere and 6 on Hopper; gamma allows 16, and 4 more for the bias. */
-NF_DEVICE nf_bound bound_of(const nf_packed *candidates, nf_metric metric) {
-    nf_extremes extremes = *candidates->extremes;
-    return {metric, (float)(candidates->pitch + 4) * 0x1p-23f, extremes.norm, extremes.residual, 0x1.01p-11f,
-            least_residual(candidates->pitch)};
+/* Tensor cores align each 16 products to the largest and truncate, which loses at most 11 units in the last
+ * place of float32 on Ampere and 6 on Hopper; gamma allows 16, and 4 more for the bias. */
+NF_DEVICE nf_bound bound_of(nf_extremes candidates, int pitch, nf_metric metric) {
+    return {metric,      (float)(pitch + 4) * 0x1p-23f, candidates.norm, candidates.residual,
+            0x1.01p-11f, least_residual(pitch)};
 }
 
 #endif

@@ -1,8 +1,8 @@
 /* What the shortlist kernels keep of their scores, in each mode.
  *
  * mma.sync and wgmma lay out a warp's 16 queries alike. The four lanes of a quad share queries lane / 4 and
- * lane / 4 + 8, called its halves. Of each 8 candidates a lane holds two, so score 4 j + 2 half + e is candidate
- * 8 j + 2 (lane % 4) + e. A selector sees 128 candidates at a time:
+ * lane / 4 + 8, called its halves. Of each 8 candidates a lane holds two, so score 4 j + 2 half + e is
+ * candidate 8 j + 2 (lane % 4) + e. A selector sees 128 candidates at a time:
  *
  *   select_begin   before an item's first scores     select_scores  for each 128 candidates
  *   select_idle    while the tensor cores are busy   select_end     after the item's last scores
@@ -15,7 +15,7 @@
 
 #include "cuda/shortlist.cuh"
 
-enum { SELECT_CANDIDATES = 128, SELECT_SCORES = 64, QUEUE_LENGTH = 128 };
+enum { SELECT_SCORES = 64, QUEUE_LENGTH = 128 };
 
 /* A warp's finds, held back in shared memory so that they go out 32 at a time. */
 typedef struct find_queue {
@@ -57,78 +57,109 @@ NF_DEVICE void add_biases(float *scores, const float *biases) {
 
 /* ---- NF_BEST ----
  *
- * Tracking the best two scores and an index costs four operations a score. Instead a lane keeps the maximum of each of
- * its 8 classes and the best two maxima of its runs, at two and a half. The best score lies where the best class
- * crosses the best run, and any rival raises another class or another run. */
+ * Tracking the best two scores and an index costs four comparisons a score. Instead, see a lane's candidates
+ * as a solid of 8 classes by 4 runs by any number of blocks, and keep the best of each class, of each run,
+ * and the best three blocks. Every contender lies where a contending class, run and block cross; usually
+ * there is one of each.
+ *
+ * Scores are turned into gaps, |x'|^2 / 2 - score, whose bits order as integers: Hopper compares three of
+ * those in one instruction. A gap that rounds below zero is misordered only among its like, which are all
+ * contenders. */
 
 template <>
 struct selector<NF_BEST> {
-    float classes[2][8];
-    float best[2], second[2];
-    int32_t run[2];
-    float square, residual; /* of half lane % 2 */
+    int32_t classes[2][8], runs[2][4];
+    int32_t best[2][3], blocks[2][2];
+    float half_squares[2], residual; /* the residual of half lane % 2 */
+    nf_extremes extremes;
 };
 
-NF_DEVICE void select_begin(selector<NF_BEST> *s, const nf_shortlist *job, const nf_item *item, int first) {
-#pragma unroll
-    for (int half = 0; half < 2; half++) {
-        s->best[half] = s->second[half] = -INFINITY;
-        s->run[half] = 0;
-#pragma unroll
-        for (int c = 0; c < 8; c++)
-            s->classes[half][c] = -INFINITY;
-    }
-    int32_t row = max(seat_of_half(job, item, first, quad_lane() % 2), 0);
-    s->square = job->queries.packed.squares[row];
-    s->residual = job->queries.packed.residuals[row];
+enum { NO_GAP = 0x7f800000 };
+
+NF_DEVICE int32_t least_of(int32_t a, int32_t b, int32_t c) {
+    return __vimin3_s32(a, b, c);
 }
 
-NF_DEVICE void select_scores(selector<NF_BEST> *s, const nf_shortlist *, const nf_item *, const float *scores, int first_candidate) {
+NF_DEVICE void select_begin(selector<NF_BEST> *s, const nf_shortlist *job, const nf_item *item, int first) {
+    s->extremes = *job->candidates.packed.extremes;
 #pragma unroll
-    for (int run = 0; run < 4; run++) {
+    for (int half = 0; half < 2; half++) {
+        int32_t row = max(seat_of_half(job, item, first, half), 0);
+        s->half_squares[half] = -job->queries.packed.biases[row];
+        if (half == quad_lane() % 2) s->residual = job->queries.packed.residuals[row];
 #pragma unroll
-        for (int half = 0; half < 2; half++) {
-            float v[8];
-#pragma unroll
-            for (int c = 0; c < 8; c++) {
-                v[c] = value_of(scores, half, 8 * run + c);
-                s->classes[half][c] = fmaxf(s->classes[half][c], v[c]);
-            }
-            float top = fmaxf(fmaxf(fmaxf(v[0], v[1]), fmaxf(v[2], v[3])), fmaxf(fmaxf(v[4], v[5]), fmaxf(v[6], v[7])));
-            s->second[half] = fmaxf(s->second[half], fminf(s->best[half], top));
-            if (top > s->best[half]) s->run[half] = first_candidate / DOUBT_CLASSES + run;
-            s->best[half] = fmaxf(s->best[half], top);
+        for (int i = 0; i < 8; i++) {
+            s->classes[half][i] = s->runs[half][i % 4] = s->best[half][i % 3] = NO_GAP;
+            s->blocks[half][i % 2] = 0;
         }
     }
+}
+
+NF_DEVICE void select_scores(selector<NF_BEST> *s, const nf_shortlist *, const nf_item *, const float *scores,
+                             int first_candidate) {
+    int32_t block = first_candidate / SELECT_CANDIDATES;
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        int32_t gaps[4][8], runs[4], *best = s->best[half], *blocks = s->blocks[half];
+#pragma unroll
+        for (int run = 0; run < 4; run++) {
+            int32_t *g = gaps[run];
+#pragma unroll
+            for (int c = 0; c < 8; c++) {
+                g[c] = __float_as_int(s->half_squares[half] - value_of(scores, half, 8 * run + c));
+                if (run % 2) s->classes[half][c] = least_of(s->classes[half][c], gaps[run - 1][c], g[c]);
+            }
+            runs[run] = least_of(least_of(g[0], g[1], g[2]), least_of(g[3], g[4], g[5]), min(g[6], g[7]));
+            s->runs[half][run] = min(s->runs[half][run], runs[run]);
+        }
+        int32_t gap = min(least_of(runs[0], runs[1], runs[2]), runs[3]);
+        blocks[1] = gap < best[0] ? blocks[0] : gap < best[1] ? block : blocks[1];
+        blocks[0] = gap < best[0] ? block : blocks[0];
+        best[2] = min(best[2], max(best[1], gap));
+        best[1] = min(best[1], max(best[0], gap));
+        best[0] = min(best[0], gap);
+    }
+}
+
+template <int COUNT>
+NF_DEVICE uint32_t bits_within(const int32_t (&gaps)[COUNT], int32_t limit) {
+    uint32_t bits = 0;
+#pragma unroll
+    for (int i = 0; i < COUNT; i++)
+        if (gaps[i] <= limit) bits |= 1u << i;
+    return bits;
 }
 
 NF_DEVICE void select_end(selector<NF_BEST> *s, const nf_shortlist *job, const nf_item *item, int first) {
     /* Even lanes work out the limit of half 0, and odd lanes that of half 1. */
     int odd = quad_lane() % 2, quad = threadIdx.x % WARP & ~3;
-    float best = fmaxf(odd ? s->best[1] : s->best[0], __shfl_xor_sync(ALL_LANES, odd ? s->best[0] : s->best[1], 1));
-    best = fmaxf(best, __shfl_xor_sync(ALL_LANES, best, 2));
-    nf_bound bound = bound_of(&job->candidates.packed, NF_EUCLIDEAN);
-    float limits = job->doubt_all ? -FLT_MAX : nf_score_limit(&bound, s->square, s->residual, best);
+    int32_t best = min(odd ? s->best[1][0] : s->best[0][0],
+                       __shfl_xor_sync(ALL_LANES, odd ? s->best[0][0] : s->best[1][0], 1));
+    best = min(best, __shfl_xor_sync(ALL_LANES, best, 2));
+    nf_bound bound = bound_of(s->extremes, job->candidates.packed.pitch, NF_EUCLIDEAN);
+    float half_square = odd ? s->half_squares[1] : s->half_squares[0];
+    float limits = half_square -
+                   nf_score_limit(&bound, 2 * half_square, s->residual, half_square - __int_as_float(best));
 #pragma unroll
     for (int half = 0; half < 2; half++) {
-        float limit = __shfl_sync(ALL_LANES, limits, quad + half);
-        uint32_t own = 0;
-#pragma unroll
-        for (int c = 0; c < 8; c++)
-            if (s->classes[half][c] >= limit) own |= 1u << (c / 2 * 8 + c % 2);
-        own <<= 2 * quad_lane();
-        uint32_t classes = own | __shfl_xor_sync(ALL_LANES, own, 1);
-        classes |= __shfl_xor_sync(ALL_LANES, classes, 2);
-        int32_t run = s->second[half] >= limit ? -1 : s->run[half], row = seat_of_half(job, item, first, half);
-        bool scattered = __ballot_sync(ALL_LANES, run < 0) >> quad & 15;
-        bool doubtful = row >= 0 && (scattered || (classes & (classes - 1)));
-        if (row >= 0 && !doubtful && own) job->labels[row] = item->first_candidate + run * DOUBT_CLASSES + __ffs(own) - 1;
-        if (!__any_sync(ALL_LANES, doubtful)) continue;
-
-        uint32_t place = doubtful && quad_lane() == 0 ? atomicAdd(job->doubt_count, 1) : 0;
-        nf_doubt *doubt = job->doubts + __shfl_sync(ALL_LANES, place, quad);
-        if (doubtful) doubt->runs[quad_lane()] = run;
-        if (doubtful && quad_lane() == 0) *(uint4 *)doubt = make_uint4(row, item->first_candidate, item->candidates, classes);
+        int32_t limit =
+            __float_as_int(job->doubt_all ? FLT_MAX : __shfl_sync(ALL_LANES, limits, quad + half));
+        uint32_t classes = bits_within(s->classes[half], limit), runs = bits_within(s->runs[half], limit);
+        uint32_t blocks = bits_within(s->best[half], limit);
+        uint32_t contending = __ballot_sync(ALL_LANES, blocks) >> quad & 15;
+        uint32_t crowded =
+            __ballot_sync(ALL_LANES, __popc(classes | runs << 8 | blocks << 12) > 3) >> quad & 15;
+        int32_t row = seat_of_half(job, item, first, half);
+        if (row < 0) continue;
+        if (crowded || (contending & (contending - 1))) {
+            job->doubts[row - job->grouping.first_query].lanes[quad_lane()] = {
+                (uint32_t)s->blocks[half][0] << 8 | classes,
+                (uint32_t)s->blocks[half][1] << 8 | blocks << 4 | runs};
+            if (quad_lane() == 0) job->labels[row] = IN_DOUBT;
+        } else if (blocks) {
+            job->labels[row] = item->first_candidate + candidate_at(s->blocks[half][0], __ffs(runs) - 1,
+                                                                    __ffs(classes) - 1, quad_lane());
+        }
     }
 }
 
@@ -150,7 +181,8 @@ NF_DEVICE void select_begin(selector<NF_MAXIMA> *s, const nf_shortlist *job, con
     }
 }
 
-NF_DEVICE void select_scores(selector<NF_MAXIMA> *s, const nf_shortlist *, const nf_item *, const float *scores, int) {
+NF_DEVICE void select_scores(selector<NF_MAXIMA> *s, const nf_shortlist *, const nf_item *,
+                             const float *scores, int) {
 #pragma unroll
     for (int v = 0; v < 32; v++) {
         s->classes[0][v % 16] = fmaxf(s->classes[0][v % 16], value_of(scores, 0, v));
@@ -162,12 +194,15 @@ NF_DEVICE void select_end(selector<NF_MAXIMA> *s, const nf_shortlist *job, const
 #pragma unroll
     for (int half = 0; half < 2; half++) {
         if (s->seats[half] < 0) continue;
-        uint4 *fours = (uint4 *)(job->maxima + ((int64_t)s->seats[half] * job->pieces + item->piece) * MAXIMA_CLASSES);
+        uint4 *fours =
+            (uint4 *)(job->maxima +
+                      ((int64_t)s->seats[half] * job->grouping.pieces + item->piece) * MAXIMA_CLASSES);
         const float *own = s->classes[half];
 #pragma unroll
         for (int i = 0; i < 4; i++)
-            fours[4 * i + quad_lane()] = make_uint4(nf_float_key(own[4 * i]), nf_float_key(own[4 * i + 1]),
-                                                    nf_float_key(own[4 * i + 2]), nf_float_key(own[4 * i + 3]));
+            fours[4 * i + quad_lane()] =
+                make_uint4(nf_float_key(own[4 * i]), nf_float_key(own[4 * i + 1]),
+                           nf_float_key(own[4 * i + 2]), nf_float_key(own[4 * i + 3]));
     }
 }
 
@@ -188,13 +223,15 @@ NF_DEVICE void flush_finds(selector<NF_COLLECT> *s, const nf_shortlist *job) {
         int64_t seat = s->queue->seats[i];
         int32_t row = seat_at(&job->candidates, s->queue->slots[i]);
         uint32_t place = atomicAdd(&job->counts[seat], 1);
-        if (place < (uint32_t)job->capacity) job->found[seat * job->capacity + place] = nf_neighbor_at(-s->queue->scores[i], row);
+        if (place < (uint32_t)job->capacity)
+            job->found[seat * job->capacity + place] = nf_neighbor_at(-s->queue->scores[i], row);
     }
     __syncwarp();
     s->queued = 0;
 }
 
-NF_DEVICE void select_begin(selector<NF_COLLECT> *s, const nf_shortlist *job, const nf_item *item, int first) {
+NF_DEVICE void select_begin(selector<NF_COLLECT> *s, const nf_shortlist *job, const nf_item *item,
+                            int first) {
 #pragma unroll
     for (int half = 0; half < 2; half++) {
         s->seats[half] = seat_of_half(job, item, first, half);
@@ -214,9 +251,10 @@ NF_DEVICE float pick_value(const float *scores, int half, int v, int first) {
     }
 }
 
-NF_DEVICE void select_scores(selector<NF_COLLECT> *s, const nf_shortlist *job, const nf_item *item, const float *scores,
-                             int first_candidate) {
-    /* Shifting in the sign of score - limit takes one integer operation a score. Value v ends at bit 31 - v. */
+NF_DEVICE void select_scores(selector<NF_COLLECT> *s, const nf_shortlist *job, const nf_item *item,
+                             const float *scores, int first_candidate) {
+    /* Shifting in the sign of score - limit takes one integer operation a score. Value v ends at bit 31 - v.
+     */
     uint32_t below[2] = {0, 0};
 #pragma unroll
     for (int v = 0; v < 32; v++) {

@@ -1,4 +1,5 @@
-/* From scores to exact lists: limits, rescoring, and the direct scan for queries that scores cannot settle. */
+/* From scores to exact lists: limits, rescoring, and the direct scan for queries that scores cannot settle.
+ */
 #include "cuda/settle.cuh"
 
 #include <float.h>
@@ -12,7 +13,7 @@ enum { SHARED_FINDS = 512 };
 
 NF_DEVICE float limit_for(const nf_sitting *s, int32_t row, float kth_score) {
     const nf_packed *queries = &s->shortlist.queries.packed;
-    nf_bound bound = bound_of(&s->shortlist.candidates.packed, s->shortlist.metric);
+    nf_bound bound = bound_of(*s->shortlist.candidates.packed.extremes, queries->pitch, s->shortlist.metric);
     return nf_score_limit(&bound, queries->squares[row], queries->residuals[row], kth_score);
 }
 
@@ -30,19 +31,21 @@ NF_DEVICE uint32_t kth_greatest(const uint32_t *keys, int count, int64_t k) {
     return kth;
 }
 
-static __global__ void __launch_bounds__(THREADS) set_limits(const __grid_constant__ nf_sitting s, float *limits) {
+static __global__ void __launch_bounds__(THREADS)
+    set_limits(const __grid_constant__ nf_sitting s, float *limits) {
     int64_t seat = global_thread() / WARP;
     if (seat >= s.seats) return;
     const nf_shortlist *shortlist = &s.shortlist;
     int32_t row = row_in(&shortlist->queries, (int32_t)seat);
-    int count = shortlist->pieces * MAXIMA_CLASSES;
+    int count = shortlist->grouping.pieces * MAXIMA_CLASSES;
     uint32_t kth = kth_greatest(shortlist->maxima + seat * count, count, s.job.k);
     float limit = -FLT_MAX;
     if (kth > nf_float_key(-INFINITY)) limit = fmaxf(limit, limit_for(&s, row, nf_key_float(kth)));
     if (s.job.reach && isfinite(s.job.reach[row])) {
         const nf_packed *queries = &shortlist->queries.packed;
-        nf_bound bound = bound_of(&shortlist->candidates.packed, shortlist->metric);
-        float reach = nf_frame_distance(shortlist->metric, s.queries.frame.scale * CODE_SCALE, s.job.reach[row]);
+        nf_bound bound = bound_of(*shortlist->candidates.packed.extremes, queries->pitch, shortlist->metric);
+        float reach =
+            nf_frame_distance(shortlist->metric, s.queries.frame.scale * CODE_SCALE, s.job.reach[row]);
         limit = fmaxf(limit, nf_score_within(&bound, queries->squares[row], queries->residuals[row], reach));
     }
     if (lane() == 0) limits[seat] = limit;
@@ -55,7 +58,8 @@ nf_status nf_set_limits(nf_device *device, const nf_sitting *sitting, float *lim
 
 /* ---- Settling ---- */
 
-/* A bitonic sort in which every exchange puts the less first, so that the count need not be a power of two. */
+/* A bitonic sort in which every exchange puts the less first, so that the count need not be a power of two.
+ */
 NF_DEVICE void warp_sort(uint64_t *keys, int count) {
     __syncwarp();
     for (int size = 2; size / 2 < count; size *= 2) {
@@ -90,7 +94,8 @@ NF_DEVICE int keep_distinct(uint64_t *keys, int count, uint64_t last) {
 }
 
 template <typename T>
-static __global__ void __launch_bounds__(THREADS) settle_finds(const __grid_constant__ nf_sitting s, nf_leftovers leftovers) {
+static __global__ void __launch_bounds__(THREADS)
+    settle_finds(const __grid_constant__ nf_sitting s, nf_leftovers leftovers) {
     __shared__ uint64_t sorting[WARPS][SHARED_FINDS];
     int64_t place = global_thread() / WARP, k = s.job.k;
     if (place >= s.seats) return;
@@ -137,7 +142,8 @@ static bool both_plain(const nf_sitting *sitting) {
 }
 
 nf_status nf_settle(nf_device *device, const nf_sitting *sitting, nf_leftovers leftovers) {
-    NF_LAUNCH_FOR(both_plain(sitting), device, settle_finds, nf_div_up(sitting->seats, WARPS), THREADS, 0, *sitting, leftovers);
+    NF_LAUNCH_FOR(both_plain(sitting), device, settle_finds, nf_div_up(sitting->seats, WARPS), THREADS, 0,
+                  *sitting, leftovers);
     return NF_OK;
 }
 
@@ -193,6 +199,7 @@ static __global__ void __launch_bounds__(THREADS) scan_candidates(const __grid_c
 }
 
 nf_status nf_scan_directly(nf_device *device, const nf_sitting *sitting) {
-    NF_LAUNCH_FOR(both_plain(sitting), device, scan_candidates, nf_div_up(sitting->seats, WARPS), THREADS, 0, *sitting);
+    NF_LAUNCH_FOR(both_plain(sitting), device, scan_candidates, nf_div_up(sitting->seats, WARPS), THREADS, 0,
+                  *sitting);
     return NF_OK;
 }

@@ -17,13 +17,15 @@ typedef struct nf_sitting {
     nf_points queries, candidates;
     nf_shortlist shortlist;
     int64_t seats;
-    const int32_t *order; /* of the seats, such that neighbouring warps read the same candidates; may be NULL */
+    const int32_t
+        *order; /* of the seats, such that neighbouring warps read the same candidates; may be NULL */
 } nf_sitting;
 
 /* Each seat's limit, from the k-th of its maxima and from its reach. */
 NF_CHECKED nf_status nf_set_limits(nf_device *device, const nf_sitting *sitting, float *limits);
 
-/* Rescores the finds that may be among the k nearest, and writes the lists. A seat that overflowed is left over. */
+/* Rescores the finds that may be among the k nearest, and writes the lists. A seat that overflowed is left
+ * over. */
 NF_CHECKED nf_status nf_settle(nf_device *device, const nf_sitting *sitting, nf_leftovers leftovers);
 
 /* Writes the lists from direct distances to every candidate. */

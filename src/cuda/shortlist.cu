@@ -8,46 +8,61 @@ static const double PRODUCTS_PER_MULTIPROCESSOR = 0x1p38;
 
 /* ---- Items ---- */
 
-NF_DEVICE int64_t start_of(const int64_t *starts, int64_t group, int64_t total) {
-    return starts ? starts[group] : group * total;
+/* Relative to the first query taken. */
+NF_DEVICE int64_t query_start(const nf_grouping *grouping, int64_t group) {
+    if (!grouping->query_starts) return group * grouping->queries;
+    return nf_clamp(grouping->query_starts[group] - grouping->first_query, 0, grouping->queries);
 }
 
-/* Group g owns the tiles of queries from start / 128 + g on. That leaves a few empty, but needs no prefix sum. */
+NF_DEVICE int64_t candidate_start(const nf_grouping *grouping, int64_t group, int stride) {
+    return nf_div_up(grouping->candidate_starts ? grouping->candidate_starts[group]
+                                                : group * grouping->candidates,
+                     stride);
+}
+
+/* Group g owns the tiles of queries from start / 128 + g on. That leaves a few empty, but needs no prefix
+ * sum. */
 NF_DEVICE int64_t first_tile(const nf_grouping *grouping, int64_t group) {
-    return start_of(grouping->query_starts, group, grouping->queries) / ITEM_QUERIES + group;
+    return query_start(grouping, group) / ITEM_QUERIES + group;
 }
 
 static __global__ void __launch_bounds__(THREADS)
-    plan_items(const __grid_constant__ nf_grouping grouping, int stride, int64_t first, int64_t count, nf_item *items,
-               uint32_t *counter) {
-    if (counter && global_thread() == 0) *counter = 0;
+    plan_items(const __grid_constant__ nf_grouping grouping, int stride, int64_t first, int64_t count,
+               nf_item *items) {
     if (global_thread() >= count) return;
-    int64_t tile = (first + global_thread()) / grouping.pieces, piece = (first + global_thread()) % grouping.pieces;
+    int64_t tile = (first + global_thread()) / grouping.pieces,
+            piece = (first + global_thread()) % grouping.pieces;
     int64_t group = 0;
     for (int64_t span = grouping.groups; span > 1; span -= span / 2)
         if (first_tile(&grouping, group + span / 2) <= tile) group += span / 2;
 
-    int64_t query = start_of(grouping.query_starts, group, grouping.queries) + (tile - first_tile(&grouping, group)) * ITEM_QUERIES;
-    int64_t queries = nf_clamp(start_of(grouping.query_starts, group + 1, grouping.queries) - query, 0, ITEM_QUERIES);
-    int64_t begin = nf_div_up(start_of(grouping.candidate_starts, group, grouping.candidates), stride);
-    int64_t end = nf_div_up(start_of(grouping.candidate_starts, group + 1, grouping.candidates), stride);
+    int64_t query = query_start(&grouping, group) + (tile - first_tile(&grouping, group)) * ITEM_QUERIES;
+    int64_t queries = nf_clamp(query_start(&grouping, group + 1) - query, 0, ITEM_QUERIES);
+    int64_t begin = candidate_start(&grouping, group, stride),
+            end = candidate_start(&grouping, group + 1, stride);
     /* Pieces are whole tiles where they are long, and never less than a set of classes. */
     int64_t length = nf_div_up(end - begin, grouping.pieces);
     length = nf_round_up(length, length > 1024 ? 256 : MAXIMA_CLASSES);
     int64_t candidates = nf_clamp(end - begin - piece * length, 0, length);
     if (queries == 0 || (grouping.halted && grouping.halted[group])) candidates = 0;
-    items[global_thread()] = {(uint32_t)query, (uint32_t)(begin + piece * length), (int32_t)candidates, (uint16_t)queries,
-                              (uint16_t)piece};
+    items[global_thread()] = {(uint32_t)(grouping.first_query + query), (uint32_t)(begin + piece * length),
+                              (int32_t)candidates, (uint16_t)queries, (uint16_t)piece};
 }
 
-nf_status nf_plan_items(nf_device *device, const nf_grouping *grouping, int stride, int64_t first, int64_t count,
-                        nf_item *items, uint32_t *counter) {
-    NF_LAUNCH(device, plan_items, nf_div_up(count, THREADS), THREADS, 0, *grouping, stride, first, count, items, counter);
+nf_status nf_plan_items(nf_device *device, nf_shortlist *job, int64_t first, int64_t count, nf_item *room) {
+    const nf_grouping *grouping = &job->grouping;
+    bool simple = !grouping->query_starts && grouping->pieces == 1 && job->stride == 1 && first == 0;
+    job->items = simple ? NULL : room;
+    job->item_count = count;
+    if (!simple)
+        NF_LAUNCH(device, plan_items, nf_div_up(count, THREADS), THREADS, 0, *grouping, job->stride, first,
+                  count, room);
     return NF_OK;
 }
 
 int64_t nf_items_per_launch(const nf_device *device, int64_t candidates, int pitch) {
-    double products = (double)ITEM_QUERIES * (double)nf_round_up(candidates + 1, 256) * (double)nf_max(pitch, 128);
+    double products =
+        (double)ITEM_QUERIES * (double)nf_round_up(candidates + 1, 256) * (double)nf_max(pitch, 128);
     return nf_card_of(device)->multiprocessors * (int64_t)ceil(PRODUCTS_PER_MULTIPROCESSOR / products);
 }
 
@@ -57,7 +72,6 @@ typedef enum variant { RESIDENT = 1, DEEP_RESIDENT, STREAMED, PORTABLE } variant
 
 static nf_hopper_shape shape_of(variant choice, int slices) {
     int lead = slices <= 4 ? (int)nf_min(slices, 2) : 1;
-    if (getenv("NF_LEAD")) lead = (int)nf_min(atoi(getenv("NF_LEAD")), slices);
     int query_slots = choice == DEEP_RESIDENT ? 8 : 4, stages = choice == DEEP_RESIDENT ? 3 : 4;
     return {choice != STREAMED, query_slots, stages, (int)nf_div_up(stages + 1, slices), lead};
 }
@@ -84,5 +98,6 @@ nf_status nf_run_shortlist(nf_device *device, const nf_shortlist *job) {
     variant choice = forced->portable ? PORTABLE : (variant)forced->tile_variant;
     /* A variant that cannot hold these rows gives way to the rule's. */
     if (!choice || !can_run(card, choice, job->mode, slices)) choice = tile_rule(card, job->mode, slices);
-    return choice == PORTABLE ? nf_launch_portable(device, job) : nf_launch_hopper(device, job, shape_of(choice, slices));
+    return choice == PORTABLE ? nf_launch_portable(device, job)
+                              : nf_launch_hopper(device, job, shape_of(choice, slices));
 }

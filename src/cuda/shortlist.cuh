@@ -9,11 +9,12 @@
 
 typedef enum nf_shortlist_mode {
     NF_BEST,   /* labels the queries whose best candidate is certain, and lists the rest as doubts */
-    NF_MAXIMA, /* the best score in each of 64 classes of candidates; the k-th of them bounds the k-th of all */
+    NF_MAXIMA, /* the best score in each of 64 classes of candidates; the k-th of them bounds the k-th of all
+                */
     NF_COLLECT /* every candidate whose score reaches the query's limit */
 } nf_shortlist_mode;
 
-enum { ITEM_QUERIES = 128, SLICE = 64, MAXIMA_CLASSES = 64, DOUBT_CLASSES = 32 };
+enum { ITEM_QUERIES = 128, SLICE = 64, MAXIMA_CLASSES = 64, SELECT_CANDIDATES = 128 };
 
 /* Items name slots. A slot's seat indexes the kernel's results, and the seat's row is a row of `packed`. */
 typedef struct nf_side {
@@ -36,36 +37,53 @@ NF_SCALAR bool is_gathered(const nf_side *side) {
     return side->seats || side->rows;
 }
 
-/* Candidate c of an item is slot (first_candidate + c) * stride. An item with no candidates is to be skipped. */
+/* Candidate c of an item is slot (first_candidate + c) * stride. An item with no candidates is to be skipped.
+ */
 typedef struct __align__(16) nf_item {
     uint32_t first_query, first_candidate;
     int32_t candidates;
     uint16_t queries, piece;
-} nf_item;
+}
+nf_item;
 
-/* A query whose nearest candidate is one of several. Candidate c is in class c % 32 and run c / 32, and the lane
- * that saw a class is class / 2 % 4. */
-typedef struct __align__(16) nf_doubt {
-    int32_t row, first_candidate, candidates;
-    uint32_t classes; /* a bit for each class that holds a contender */
-    int32_t runs[4];  /* by lane: the one run that holds all its contenders, or -1 */
+/* A query whose nearest candidate is one of several is labelled IN_DOUBT, and each of the four lanes that
+ * shared its candidates says where its own contenders may be: x   best block << 8 | a bit for each contending
+ * class y   second block << 8 | (a bit for each of the best three blocks that contends) << 4 | a bit for each
+ * run */
+typedef struct nf_doubt {
+    uint2 lanes[4];
 } nf_doubt;
+
+enum { IN_DOUBT = -2 };
+
+NF_SCALAR int32_t candidate_at(int32_t block, int run, int kind, int lane) {
+    return block * SELECT_CANDIDATES + run * 32 + kind / 2 * 8 + lane * 2 + kind % 2;
+}
+
+/* How the queries and candidates are grouped. */
+typedef struct nf_grouping {
+    int64_t groups;
+    const int64_t *query_starts, *candidate_starts; /* NULL for one group of all */
+    int64_t first_query, queries;                   /* the slots to take; they may run past the last group */
+    int64_t candidates;
+    const int64_t *halted; /* groups to leave out; may be NULL */
+    int pieces;            /* a group's candidates are cut into this many items */
+} nf_grouping;
 
 typedef struct nf_shortlist {
     nf_shortlist_mode mode;
     nf_metric metric;
     nf_side queries, candidates;
-    const nf_item *items;
+    const nf_item *items; /* NULL where `grouping` is simple enough for item_at */
+    nf_grouping grouping;
     int64_t item_count;
     int stride; /* above 1, only a sample of the candidates is seen */
 
-    int32_t *labels; /* NF_BEST */
-    nf_doubt *doubts;
-    uint32_t *doubt_count;
+    int32_t *labels;  /* NF_BEST */
+    nf_doubt *doubts; /* by row, from the grouping's first query on */
     bool doubt_all;
 
     uint32_t *maxima; /* NF_MAXIMA: [seat][pieces][64] as nf_float_key */
-    int pieces;
 
     const float *limits; /* NF_COLLECT: [seat], never -infinity */
     uint64_t *found;     /* [seat][capacity] nf_neighbor_at(-score, row), in any order */
@@ -73,22 +91,24 @@ typedef struct nf_shortlist {
     int capacity;
 } nf_shortlist;
 
-/* How the queries and candidates are grouped. */
-typedef struct nf_grouping {
-    int64_t groups;
-    const int64_t *query_starts, *candidate_starts; /* NULL for one group of all */
-    int64_t queries, candidates;                    /* slots, or at least that many */
-    const int64_t *halted;                          /* groups to leave out; may be NULL */
-    int pieces;                                     /* a group's candidates are cut into this many items */
-} nf_grouping;
-
-static inline int64_t count_items(const nf_grouping *grouping) {
-    return (grouping->queries / ITEM_QUERIES + grouping->groups) * grouping->pieces;
+NF_DEVICE nf_item item_at(const nf_shortlist *job, int64_t index) {
+    if (index >= job->item_count) return {};
+    if (job->items) return job->items[index];
+    const nf_grouping *all = &job->grouping;
+    int64_t done = index * ITEM_QUERIES;
+    return {(uint32_t)(all->first_query + done), 0,
+            all->halted && *all->halted ? 0 : (int32_t)all->candidates,
+            (uint16_t)nf_min(all->queries - done, ITEM_QUERIES), 0};
 }
 
-/* Writes items [first, first + count) of a grouping, and zeroes `counter` unless it is NULL. */
-NF_CHECKED nf_status nf_plan_items(nf_device *device, const nf_grouping *grouping, int stride, int64_t first,
-                                   int64_t count, nf_item *items, uint32_t *counter);
+static inline int64_t count_items(const nf_grouping *grouping) {
+    return (nf_div_up(grouping->queries, ITEM_QUERIES) + (grouping->groups > 1 ? grouping->groups : 0)) *
+           grouping->pieces;
+}
+
+/* Makes `count` items of its grouping, from `first` on, the job's. They are written to `room` if need be. */
+NF_CHECKED nf_status nf_plan_items(nf_device *device, nf_shortlist *job, int64_t first, int64_t count,
+                                   nf_item *room);
 
 /* How many items of this many candidates make a launch short enough to be cancelled after. */
 int64_t nf_items_per_launch(const nf_device *device, int64_t candidates, int pitch);
@@ -101,8 +121,8 @@ NF_CHECKED nf_status nf_run_shortlist(nf_device *device, const nf_shortlist *job
 typedef struct nf_hopper_shape {
     bool resident; /* the item's queries stay in shared memory, rather than streaming with each tile */
     int query_slots, stages;
-    /* Biases are read after their tile's stages are freed, and have no barrier. Their ring holds every tile that
-     * stages + 1 slices can touch, so the producer cannot catch up with them. */
+    /* Biases are read after their tile's stages are freed, and have no barrier. Their ring holds every tile
+     * that stages + 1 slices can touch, so the producer cannot catch up with them. */
     int bias_slots;
     int lead; /* slices that one warpgroup multiplies before the other may start a tile */
 } nf_hopper_shape;

@@ -1,11 +1,18 @@
 /* The shortlist kernel for sm_80 and later: cp.async, ldmatrix and mma.sync.
  *
- * A block takes one item. Each of its four warps multiplies 32 queries by a tile of 128 candidates, a slice at a time,
- * while the next slice is copied. Two blocks share a multiprocessor, so one selects while the other multiplies. */
+ * A block takes one item. Each of its four warps multiplies 32 queries by a tile of 128 candidates, a slice
+ * at a time, while the next slice is copied. Two blocks share a multiprocessor, so one selects while the
+ * other multiplies. */
 #include "cuda/select.cuh"
 #include "cuda/tiles.cuh"
 
-enum { THREADS = LOADERS, WARPS = THREADS / WARP, BANDS = 2, TILE = SELECT_CANDIDATES, ROUNDS = TILE / ROWS_PER_ROUND };
+enum {
+    THREADS = LOADERS,
+    WARPS = THREADS / WARP,
+    BANDS = 2,
+    TILE = SELECT_CANDIDATES,
+    ROUNDS = TILE / ROWS_PER_ROUND
+};
 
 typedef struct workspace {
     char queries[2][ITEM_QUERIES * TILE_ROW_BYTES], candidates[2][TILE * TILE_ROW_BYTES];
@@ -21,7 +28,8 @@ NF_DEVICE void load_matrices(uint32_t (&matrices)[4], uint32_t address) {
 }
 
 NF_DEVICE void multiply_16x8x16(float *sums, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+        "{%0, %1, %2, %3};"
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
@@ -37,10 +45,12 @@ NF_DEVICE void multiply_slice(float (&scores)[BANDS][SELECT_SCORES], uint32_t qu
         uint32_t a[BANDS][4], b[4];
 #pragma unroll
         for (int band = 0; band < BANDS; band++)
-            load_matrices(a[band], queries + swizzled(first_query_of(band) + lane % 16, 2 * step + lane / 16));
+            load_matrices(a[band],
+                          queries + swizzled(first_query_of(band) + lane % 16, 2 * step + lane / 16));
 #pragma unroll
         for (int pair = 0; pair < TILE / 16; pair++) {
-            load_matrices(b, candidates + swizzled(16 * pair + lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2));
+            load_matrices(b, candidates +
+                                 swizzled(16 * pair + lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2));
 #pragma unroll
             for (int band = 0; band < BANDS; band++) {
                 multiply_16x8x16(&scores[band][8 * pair], a[band], b[0], b[1]);
@@ -51,7 +61,8 @@ NF_DEVICE void multiply_slice(float (&scores)[BANDS][SELECT_SCORES], uint32_t qu
 }
 
 /* Starts copying one slice of the tile that begins at candidate `first`. */
-NF_DEVICE void fetch(workspace *shared, const nf_shortlist *job, const nf_item *item, int first, int slice, int buffer) {
+NF_DEVICE void fetch(workspace *shared, const nf_shortlist *job, const nf_item *item, int first, int slice,
+                     int buffer) {
     const nf_side *candidates = &job->candidates;
     int32_t rows[ROUNDS];
     /* With one or two slices, each buffer holds the same queries for every tile. */
@@ -68,10 +79,11 @@ NF_DEVICE void fetch(workspace *shared, const nf_shortlist *job, const nf_item *
 }
 
 template <nf_shortlist_mode MODE>
-static __global__ void __launch_bounds__(THREADS, 2) shortlist_portable(const __grid_constant__ nf_shortlist job) {
+static __global__ void __launch_bounds__(THREADS, 2)
+    shortlist_portable(const __grid_constant__ nf_shortlist job) {
     extern __shared__ __align__(128) char memory[];
     workspace *shared = (workspace *)memory;
-    nf_item item = job.items[blockIdx.x];
+    nf_item item = item_at(&job, blockIdx.x);
     if (item.candidates == 0) return;
     fetch(shared, &job, &item, 0, 0, 0);
     selector<MODE> selectors[BANDS];
@@ -90,7 +102,8 @@ static __global__ void __launch_bounds__(THREADS, 2) shortlist_portable(const __
             bool last = slice + 1 == slices;
             if (!last || first + TILE < item.candidates)
                 fetch(shared, &job, &item, (int)first + (last ? TILE : 0), last ? 0 : slice + 1, buffer ^ 1);
-            multiply_slice(scores, shared_address(shared->queries[buffer]), shared_address(shared->candidates[buffer]));
+            multiply_slice(scores, shared_address(shared->queries[buffer]),
+                           shared_address(shared->candidates[buffer]));
         }
 #pragma unroll
         for (int band = 0; band < BANDS; band++) {
@@ -109,7 +122,8 @@ nf_status nf_launch_portable(nf_device *device, const nf_shortlist *job) {
     auto kernel = job->mode == NF_BEST     ? shortlist_portable<NF_BEST>
                   : job->mode == NF_MAXIMA ? shortlist_portable<NF_MAXIMA>
                                            : shortlist_portable<NF_COLLECT>;
-    NF_CUDA(device, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(workspace)));
+    NF_CUDA(device,
+            cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(workspace)));
     NF_LAUNCH(device, kernel, job->item_count, THREADS, sizeof(workspace), *job);
     return NF_OK;
 }

@@ -15,7 +15,8 @@ nf_status nf_cuda_sort(nf_device *device, uint64_t *keys, int64_t count, int fir
     cub::DoubleBuffer<uint64_t> buffers(keys, spare);
     NF_CUDA(device, cub::DeviceRadixSort::SortKeys(NULL, bytes, buffers, count, first_bit, end_bit, stream));
     NF_NEW(device, scratch, (int64_t)bytes);
-    NF_CUDA(device, cub::DeviceRadixSort::SortKeys(scratch, bytes, buffers, count, first_bit, end_bit, stream));
+    NF_CUDA(device,
+            cub::DeviceRadixSort::SortKeys(scratch, bytes, buffers, count, first_bit, end_bit, stream));
     if (buffers.Current() != keys) NF_COPY(device, keys, spare, count);
     nf_release(device, mark);
     return NF_OK;

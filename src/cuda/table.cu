@@ -6,8 +6,8 @@
 
 enum { MAX_CARDS = 64 };
 
-/* Freed memory stays mapped, up to this share of the card, because mapping it again costs more than a small job.
- * The driver takes it back when another allocation in the process needs it. */
+/* Freed memory stays mapped, up to this share of the card, because mapping it again costs more than a small
+ * job. The driver takes it back when another allocation in the process needs it. */
 enum { CACHED_SHARE = 8 };
 
 /* Kept clear of the free memory, for the driver's own needs and the pool's rounding. */
@@ -26,7 +26,8 @@ nf_status nf_cuda_check(nf_device *device, cudaError_t error, const char *what) 
     if (error == cudaSuccess) return NF_OK;
     (void)cudaGetLastError(); /* or the next call would report it again */
     if (error == cudaErrorMemoryAllocation)
-        return NF_FAIL(device->call, NF_NO_MEMORY, "cuda:%d is out of memory (in %.100s)", device->number, what);
+        return NF_FAIL(device->call, NF_NO_MEMORY, "cuda:%d is out of memory (in %.100s)", device->number,
+                       what);
     return NF_FAIL(device->call, NF_DEVICE_ERROR, "cuda:%d failed: %s (in %.100s)", device->number,
                    cudaGetErrorString(error), what);
 }
@@ -53,14 +54,17 @@ static nf_status learn_card(nf_device *device) {
     cudaDeviceProp card;
     NF_CUDA(device, cudaGetDeviceProperties(&card, number));
     if (card.major < 8)
-        return NF_FAIL(device->call, NF_DEVICE_ERROR, "cuda:%d (%s) has compute capability %d.%d, but 8.0 is needed",
-                       number, card.name, card.major, card.minor);
+        return NF_FAIL(device->call, NF_DEVICE_ERROR,
+                       "cuda:%d (%s) has compute capability %d.%d, but 8.0 is needed", number, card.name,
+                       card.major, card.minor);
     known.cards[number] = {card.major, card.minor, card.multiProcessorCount, (int)card.sharedMemPerBlockOptin,
                            card.l2CacheSize};
     if (!known.get_context) {
         known.get_context = (decltype(&cuCtxGetCurrent))nf_driver_function("cuCtxGetCurrent");
         known.set_context = (decltype(&cuCtxSetCurrent))nf_driver_function("cuCtxSetCurrent");
     }
+    if (!known.get_context || !known.set_context)
+        return nf_cuda_check(device, cudaErrorInsufficientDriver, "cuCtxGetCurrent");
     cudaMemPoolProps properties = {};
     properties.allocType = cudaMemAllocationTypePinned;
     properties.location = {cudaMemLocationTypeDevice, number};
@@ -75,11 +79,12 @@ static nf_status find_card(nf_device *device) {
     cudaError_t error = cudaGetDeviceCount(&count);
     if (error != cudaSuccess)
         return NF_FAIL(device->call, NF_DEVICE_ERROR, "no GPU can be used: %s",
-                       error == cudaErrorInsufficientDriver ? "there is no NVIDIA driver, or one too old for this build"
-                                                            : cudaGetErrorString(error));
+                       error == cudaErrorInsufficientDriver
+                           ? "there is no NVIDIA driver, or one too old for this build"
+                           : cudaGetErrorString(error));
     if (device->number >= nf_min(count, MAX_CARDS))
-        return NF_FAIL(device->call, NF_DEVICE_ERROR, "there is no cuda:%d: this machine has %d GPU%s", device->number,
-                       count, count == 1 ? "" : "s");
+        return NF_FAIL(device->call, NF_DEVICE_ERROR, "there is no cuda:%d: this machine has %d GPU%s",
+                       device->number, count, count == 1 ? "" : "s");
     pthread_mutex_lock(&known.lock);
     nf_status status = learn_card(device);
     pthread_mutex_unlock(&known.lock);
@@ -105,7 +110,7 @@ static void close_card(nf_device *device) {
     nf_close_uploads(&state->uploads);
     /* The pool gives back what it holds above its threshold at a synchronisation. */
     if (device->peak > HEADROOM_BYTES) (void)cudaStreamSynchronize(nf_stream_of(device));
-    if (state->callers_context) known.set_context((CUcontext)state->callers_context);
+    known.set_context((CUcontext)state->callers_context);
     free(state);
 }
 
@@ -132,7 +137,8 @@ static nf_status describe(nf_device *device, nf_device_info *info) {
 
 static void *allocate(nf_device *device, int64_t bytes) {
     void *memory;
-    if (cudaMallocFromPoolAsync(&memory, bytes, known.pools[device->number], nf_stream_of(device)) == cudaSuccess)
+    if (cudaMallocFromPoolAsync(&memory, bytes, known.pools[device->number], nf_stream_of(device)) ==
+        cudaSuccess)
         return memory;
     (void)cudaGetLastError();
     return NULL;
@@ -149,14 +155,16 @@ static nf_status fill(nf_device *device, void *memory, int byte, int64_t bytes) 
 
 cudaMemoryType nf_memory_kind(const void *memory) {
     cudaPointerAttributes attributes;
-    return cudaPointerGetAttributes(&attributes, memory) == cudaSuccess ? attributes.type : cudaMemoryTypeUnregistered;
+    return cudaPointerGetAttributes(&attributes, memory) == cudaSuccess ? attributes.type
+                                                                        : cudaMemoryTypeUnregistered;
 }
 
 cudaError_t nf_copy_rows(void *to, int64_t to_pitch, const nf_rows *from, cudaStream_t stream) {
     int64_t bytes = nf_row_bytes(from);
     if (from->count == 1 || (to_pitch == bytes && from->pitch == bytes))
         return cudaMemcpyAsync(to, from->data, from->count * bytes, cudaMemcpyDefault, stream);
-    return cudaMemcpy2DAsync(to, to_pitch, from->data, from->pitch, bytes, from->count, cudaMemcpyDefault, stream);
+    return cudaMemcpy2DAsync(to, to_pitch, from->data, from->pitch, bytes, from->count, cudaMemcpyDefault,
+                             stream);
 }
 
 static nf_status copy(nf_device *device, void *to, int64_t to_pitch, const nf_rows *from) {
@@ -201,4 +209,5 @@ extern "C" NF_API const nf_device_table nf_cuda_table = {
     nf_cuda_spmm,
     nf_cuda_gram,
     nf_cuda_layout_epoch,
+    NULL, /* memo_bytes */
 };

@@ -1,8 +1,8 @@
 /* Reading rows as stored, by teams of eight lanes, and the direct distance between two of them.
  *
- * A team reads a span of 128 columns at a time. Lane m holds 16 of them: value v is column 32 (v / 4) + 4 m + v % 4.
- * Kernels come in two forms that give the same bits. The float form takes plain rows with 4 wide loads in flight;
- * the double form takes any. */
+ * A team reads a span of 128 columns at a time. Lane m holds 16 of them: value v is column 32 (v / 4) + 4 m +
+ * v % 4. Kernels come in two forms that give the same bits. The float form takes plain rows with 4 wide loads
+ * in flight; the double form takes any. */
 #ifndef NF_CUDA_TEAMS_CUH
 #define NF_CUDA_TEAMS_CUH
 
@@ -27,9 +27,11 @@ static inline bool is_plain(const nf_rows *rows) {
             NF_LAUNCH(device, kernel<double>, __VA_ARGS__);                                                  \
     } while (0)
 
-/* Blocks enough for `threads` in all, but no more than the card runs at once: the kernel strides over its work. */
+/* Blocks enough for `threads` in all, but no more than the card runs at once: the kernel strides over its
+ * work. */
 static inline int64_t striding_blocks(const nf_device *device, int64_t threads, int block_threads) {
-    return nf_min(nf_div_up(threads, block_threads), nf_card_of(device)->multiprocessors * (2048 / block_threads));
+    return nf_min(nf_div_up(threads, block_threads),
+                  nf_card_of(device)->multiprocessors * (2048 / block_threads));
 }
 
 NF_DEVICE int64_t grid_threads(void) {
@@ -58,33 +60,38 @@ NF_DEVICE T team_sum(T value) {
     return value;
 }
 
+/* Some places in rows, each the first of four columns. Columns past the width read as zero. */
+typedef struct places {
+    const void *rows[4];
+    int columns[4];
+} places;
+
 template <typename Four>
-NF_DEVICE void load_fours(const void *row, int span, int width, Four (&fours)[4]) {
+NF_DEVICE void load_raw(const places *at, int width, Four (&fours)[4]) {
 #pragma unroll
-    for (int i = 0; i < 4; i++) {
-        int column = span_column(span, 4 * i);
-        fours[i] = column < width ? __ldg((const Four *)row + column / 4) : Four{};
-    }
+    for (int i = 0; i < 4; i++)
+        fours[i] = at->columns[i] < width ? __ldg((const Four *)at->rows[i] + at->columns[i] / 4) : Four{};
 }
 
-/* Columns past the width read as zero. */
-NF_DEVICE void load_span(const void *row, nf_type type, int span, int width, float (&values)[SPAN_VALUES]) {
+NF_DEVICE void load_fours(const places *at, nf_type type, int width, float (&values)[SPAN_VALUES]) {
     if (type == NF_FLOAT32) {
         float4 fours[4];
-        load_fours(row, span, width, fours);
+        load_raw(at, width, fours);
         memcpy(values, fours, sizeof fours);
     } else if (type == NF_FLOAT16 || type == NF_BFLOAT16) {
         uint2 fours[4];
-        load_fours(row, span, width, fours);
+        load_raw(at, width, fours);
 #pragma unroll
         for (int v = 0; v < SPAN_VALUES; v++) {
             uint16_t bits = (uint16_t)((v % 4 < 2 ? fours[v / 4].x : fours[v / 4].y) >> v % 2 * 16);
-            values[v] = type == NF_FLOAT16 ? __half2float(__ushort_as_half(bits)) : __uint_as_float((uint32_t)bits << 16);
+            values[v] = type == NF_FLOAT16 ? __half2float(__ushort_as_half(bits))
+                                           : __uint_as_float((uint32_t)bits << 16);
         }
     } else {
-        /* A byte in the low bits of 2^23 is read without a conversion; a signed one is offset by 128 first. */
+        /* A byte in the low bits of 2^23 is read without a conversion; a signed one is offset by 128 first.
+         */
         uint32_t fours[4], flip = type == NF_INT8 ? 0x80808080u : 0;
-        load_fours(row, span, width, fours);
+        load_raw(at, width, fours);
 #pragma unroll
         for (int v = 0; v < SPAN_VALUES; v++)
             values[v] = __uint_as_float(__byte_perm(fours[v / 4] ^ flip, 0x4b000000u, 0x7440 + v % 4)) -
@@ -92,13 +99,39 @@ NF_DEVICE void load_span(const void *row, nf_type type, int span, int width, flo
     }
 }
 
-NF_DEVICE void load_span(const void *row, nf_type type, int span, int width, double (&values)[SPAN_VALUES]) {
+NF_DEVICE void load_fours(const places *at, nf_type type, int width, double (&values)[SPAN_VALUES]) {
 #pragma unroll
     for (int v = 0; v < SPAN_VALUES; v++) {
-        int column = span_column(span, v);
-        values[v] = column >= width        ? 0
-                    : type == NF_FLOAT32 ? ((const float *)row)[column]
-                                           : nf_value(row, type, column);
+        int column = at->columns[v / 4] + v % 4;
+        values[v] = column >= width      ? 0
+                    : type == NF_FLOAT32 ? ((const float *)at->rows[v / 4])[column]
+                                         : nf_value(at->rows[v / 4], type, column);
+    }
+}
+
+template <typename T>
+NF_DEVICE void load_span(const void *row, nf_type type, int span, int width, T (&values)[SPAN_VALUES]) {
+    int first = span_column(span, 0);
+    places at = {{row, row, row, row}, {first, first + 32, first + 64, first + 96}};
+    load_fours(&at, type, width, values);
+}
+
+NF_DEVICE void prefetch_span(const char *row, nf_type type, int span, int width) {
+    int64_t size = nf_type_size(type);
+    for (int64_t byte = span * size; byte < min(span + SPAN, width) * size; byte += 64)
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(row + byte));
+}
+
+template <nf_metric METRIC, typename T>
+NF_DEVICE void add_terms(const T (&x)[SPAN_VALUES], double x_scale, const T (&y)[SPAN_VALUES], double y_scale,
+                         double (&sums)[2]) {
+#pragma unroll
+    for (int v = 0; v < SPAN_VALUES; v++) {
+        double left = x[v], right = y[v];
+        /* Both products are rounded, so that the distance is the same both ways round. */
+        if (METRIC == NF_COSINE) left = __dmul_rn(left, x_scale), right = __dmul_rn(right, y_scale);
+        if (METRIC != NF_DOT) left = right = left - right;
+        sums[v % 2] = fma(left, right, sums[v % 2]);
     }
 }
 
@@ -107,21 +140,21 @@ template <typename T>
 NF_DEVICE double direct_distance(const nf_points *a, int64_t i, const nf_points *b, int64_t j) {
     nf_metric metric = a->frame.metric;
     const void *row = nf_row(&a->rows, i), *other = nf_row(&b->rows, j);
-    double scale = metric == NF_COSINE ? a->inverse_norms[i] : 1, other_scale = metric == NF_COSINE ? b->inverse_norms[j] : 1;
+    double scale = metric == NF_COSINE ? a->inverse_norms[i] : 1,
+           other_scale = metric == NF_COSINE ? b->inverse_norms[j] : 1;
     double sums[2] = {0, 0};
     int width = (int)a->rows.width;
+#pragma unroll 1
     for (int span = 0; span < width; span += SPAN) {
         T x[SPAN_VALUES], y[SPAN_VALUES];
         load_span(row, a->rows.type, span, width, x);
         load_span(other, b->rows.type, span, width, y);
-#pragma unroll
-        for (int v = 0; v < SPAN_VALUES; v++) {
-            double left = x[v], right = y[v];
-            /* Both products are rounded, so that the distance is the same both ways round. */
-            if (metric == NF_COSINE) left = __dmul_rn(left, scale), right = __dmul_rn(right, other_scale);
-            if (metric != NF_DOT) left = right = left - right;
-            sums[v % 2] = fma(left, right, sums[v % 2]);
-        }
+        if (metric == NF_EUCLIDEAN)
+            add_terms<NF_EUCLIDEAN>(x, scale, y, other_scale, sums);
+        else if (metric == NF_COSINE)
+            add_terms<NF_COSINE>(x, scale, y, other_scale, sums);
+        else
+            add_terms<NF_DOT>(x, scale, y, other_scale, sums);
     }
     double sum = team_sum(sums[0] + sums[1]);
     if (metric == NF_COSINE) return scale == 0 || other_scale == 0 ? 1 : sum / 2;

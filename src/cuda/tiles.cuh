@@ -1,7 +1,7 @@
 /* Filling shared-memory tiles with cp.async, by 128 threads.
  *
- * A tile holds a slice of 64 codes of each row, in 128 bytes. The 16-byte chunk c of row r sits at position c ^ r % 8,
- * which is free of bank conflicts for ldmatrix and is the 128-byte swizzle of TMA and wgmma. */
+ * A tile holds a slice of 64 codes of each row, in 128 bytes. The 16-byte chunk c of row r sits at position c
+ * ^ r % 8, which is free of bank conflicts for ldmatrix and is the 128-byte swizzle of TMA and wgmma. */
 #ifndef NF_CUDA_TILES_CUH
 #define NF_CUDA_TILES_CUH
 
@@ -19,14 +19,16 @@ NF_DEVICE uint32_t swizzled(int row, int chunk) {
     return row * TILE_ROW_BYTES + (chunk ^ row % 8) * 16;
 }
 
-/* Copies `bytes` from `pitch` * `row` bytes past `from`, and fills up to 16 with zeros. The address is worked out in
- * the same statement, or the compiler would hold one for every row in registers. */
+/* Copies `bytes` from `pitch` * `row` bytes past `from`, and fills up to 16 with zeros. The address is worked
+ * out in the same statement, or the compiler would hold one for every row in registers. */
 NF_DEVICE void copy_16_async(uint32_t to, const void *from, uint32_t row, uint32_t pitch, int bytes) {
     asm volatile("{\n"
                  ".reg .u64 address;\n"
                  "mad.wide.u32 address, %2, %3, %1;\n"
                  "cp.async.cg.shared.global [%0], [address], 16, %4;\n"
-                 "}" ::"r"(to), "l"(from), "r"(row), "r"(pitch), "r"(bytes) : "memory");
+                 "}" ::"r"(to),
+                 "l"(from), "r"(row), "r"(pitch), "r"(bytes)
+                 : "memory");
 }
 
 NF_DEVICE void copy_4_async(uint32_t to, const void *from) {
@@ -44,10 +46,13 @@ NF_DEVICE int32_t row_at(const nf_side *side, uint32_t first, int i, int count, 
 
 /* The rows that this thread copies chunks of. Past the end they repeat the last, whose scores are ignored. */
 template <int ROUNDS>
-NF_DEVICE void find_rows(const nf_side *side, uint32_t first, int count, int stride, int32_t (&rows)[ROUNDS]) {
+NF_DEVICE void find_rows(const nf_side *side, uint32_t first, int count, int stride,
+                         int32_t (&rows)[ROUNDS]) {
 #pragma unroll
     for (int round = 0; round < ROUNDS; round++)
-        rows[round] = row_at(side, first, min(round * ROWS_PER_ROUND + (int)threadIdx.x % LOADERS / 8, count - 1), count, stride);
+        rows[round] =
+            row_at(side, first, min(round * ROWS_PER_ROUND + (int)threadIdx.x % LOADERS / 8, count - 1),
+                   count, stride);
 }
 
 template <int ROUNDS>

@@ -1,8 +1,10 @@
-/* Host rows to the GPU, on a stream of their own. Pinned rows go straight. The driver moves pageable ones at a
- * seventh of that speed, so they, and picked rows, are gathered by the host's threads into a ring of pinned buffers. */
+/* Host rows to the GPU, on a stream of their own. Pinned rows go straight. The driver moves pageable ones at
+ * a seventh of that speed, so they, and picked rows, are gathered by the host's threads into a ring of pinned
+ * buffers. */
 #include "cuda/state.cuh"
 
-/* Pinning costs 0.44 s a gigabyte, so the ring is small and outlives the call. A buffer holds the longest row. */
+/* Pinning costs 0.44 s a gigabyte, so the ring is small and outlives the call. A buffer holds the longest
+ * row. */
 static const int64_t BUFFER_BYTES = NF_MAX_WIDTH * 8;
 static const int64_t TASK_BYTES = 256 << 10;
 
@@ -18,7 +20,8 @@ static nf_status borrow_ring(nf_device *device, nf_uploads *uploads) {
     if (uploads->staging) idle_rings.first = *(char **)uploads->staging;
     pthread_mutex_unlock(&idle_rings.lock);
     if (!uploads->staging)
-        NF_CUDA(device, cudaHostAlloc(&uploads->staging, STAGING_BUFFERS * BUFFER_BYTES, cudaHostAllocPortable));
+        NF_CUDA(device,
+                cudaHostAlloc(&uploads->staging, STAGING_BUFFERS * BUFFER_BYTES, cudaHostAllocPortable));
     for (int i = 0; i < STAGING_BUFFERS; i++)
         NF_CUDA(device, cudaEventCreateWithFlags(&uploads->drained[i], cudaEventDisableTiming));
     return NF_OK;
@@ -86,11 +89,12 @@ static nf_status stage_rows(nf_device *device, nf_uploads *uploads, char *to, co
         int buffer = uploads->next_buffer;
         uploads->next_buffer = (buffer + 1) % STAGING_BUFFERS;
         gathering job = {uploads->staging + buffer * BUFFER_BYTES,
-                         nf_slice(from, first, nf_min(step, from->count - first)), nf_div_up(TASK_BYTES, bytes)};
+                         nf_slice(from, first, nf_min(step, from->count - first)),
+                         nf_div_up(TASK_BYTES, bytes)};
         NF_CUDA(device, cudaEventSynchronize(uploads->drained[buffer]));
         NF_TRY(nf_parallel(device, nf_div_up(job.from.count, job.task_rows), gather_task, &job));
-        NF_CUDA(device, cudaMemcpyAsync(to + first * bytes, job.to, job.from.count * bytes, cudaMemcpyHostToDevice,
-                                        uploads->stream));
+        NF_CUDA(device, cudaMemcpyAsync(to + first * bytes, job.to, job.from.count * bytes,
+                                        cudaMemcpyHostToDevice, uploads->stream));
         NF_CUDA(device, cudaEventRecord(uploads->drained[buffer], uploads->stream));
     }
     return NF_OK;
@@ -98,13 +102,16 @@ static nf_status stage_rows(nf_device *device, nf_uploads *uploads, char *to, co
 
 nf_status nf_cuda_upload(nf_device *device, int slot, void *to, const nf_rows *from) {
     nf_uploads *uploads = &nf_state_of(device)->uploads;
-    /* Waiting for this slot's last upload keeps the host from running far ahead, where it could not be cancelled. */
+    /* Waiting for this slot's last upload keeps the host from running far ahead, where it could not be
+     * cancelled. */
     NF_CUDA(device, cudaEventSynchronize(uploads->arrived[slot]));
     NF_CUDA(device, cudaStreamWaitEvent(uploads->stream, uploads->vacated[slot]));
     bool straight = !from->picks && (from->count * nf_row_bytes(from) <= TASK_BYTES ||
                                      nf_memory_kind(from->data) == cudaMemoryTypeHost);
-    nf_status status = straight ? nf_cuda_check(device, nf_copy_rows(to, nf_row_bytes(from), from, uploads->stream), "upload")
-                                : stage_rows(device, uploads, (char *)to, from);
+    nf_status status =
+        straight
+            ? nf_cuda_check(device, nf_copy_rows(to, nf_row_bytes(from), from, uploads->stream), "upload")
+            : stage_rows(device, uploads, (char *)to, from);
     /* The arena is about to free `to`, in the order of another stream. */
     if (status != NF_OK) (void)cudaStreamSynchronize(uploads->stream);
     NF_TRY(status);

@@ -4,10 +4,10 @@
  * drift. Resident rows keep theirs between iterations; streamed rows keep no state, and are summed afresh. */
 #include "kmeans/kmeans.h"
 
-/* Small problems queue this many iterations between looks at their state; a finished problem skips its share.
+/* Up to this many iterations are queued between looks at their state, which a finished problem then skips.
  */
 enum { LONGEST_BURST = 10 };
-static const double BURST_PRODUCTS = 0x1p33;
+static const double BURST_PRODUCTS = 0x1p43;
 
 typedef struct lloyd {
     nf_call *call;
@@ -21,6 +21,19 @@ typedef struct lloyd {
 } lloyd;
 
 /* ---- Fixed point ---- */
+
+/* Whether one limb's steps are far finer than the differences within every column. A column whose sample
+ * shows none is held to the finest of the others. */
+static bool one_limb_is_enough(const nf_extent *extent, int bits) {
+    double finest = INFINITY;
+    for (int64_t j = 0; j < extent->width; j++)
+        finest = fmin(finest, extent->grain[j]);
+    for (int64_t j = 0; j < extent->width; j++)
+        if (ldexp(nf_extent_reach(extent, j), 14 - bits) >
+            (isfinite(extent->grain[j]) ? extent->grain[j] : finest))
+            return false;
+    return isfinite(finest);
+}
 
 /* Chooses the finest steps at which no sum can overflow, and a second limb where one is coarser than the
  * data. */
@@ -44,7 +57,8 @@ static nf_status choose_fixed_point(nf_call *call, const nf_dataset *set, nf_sum
     NF_REQUIRE(call, spread == 0 || ldexp(reach, -2 * bits) < 0x1p-12 * spread,
                "%s has values %.3g from the bulk, which spans only %.3g: remove the outliers",
                set->source.name, reach, spread);
-    bool fine = set->weights || set->source.rows.type == NF_FLOAT64 || ldexp(reach, -bits) > 0x1p-26 * spread;
+    bool fine =
+        set->weights || set->source.rows.type == NF_FLOAT64 || (!cosine && !one_limb_is_enough(extent, bits));
     job->origin = on_device;
     job->units = on_device + width;
     job->limbs = fine ? 2 : 1;
@@ -86,7 +100,8 @@ static nf_status update_centres(const lloyd *self, const int64_t *sums, int64_t 
     update.sums = sums;
     update.phase = phase;
     NF_DO(device, each, NF_STEP_weigh_centres, centres->count, &update);
-    NF_DO(device, each, NF_STEP_move_centres, centres->count * centres->width, &update);
+    NF_DO(device, each, NF_STEP_move_centres, centres->count * nf_div_up(centres->width, NF_MOVED_TOGETHER),
+          &update);
     NF_DO(device, each, NF_STEP_judge_shift, update.problems, &update);
     return device->table->pack(device, &self->centres->points);
 }
@@ -172,10 +187,10 @@ nf_status nf_lloyd(nf_call *call, const nf_dataset *set, const nf_centres *centr
     int64_t queued = 0;
     do {
         int64_t burst = nf_clamp(plan->max_iter - queued, 1, burst_length(&self));
-        for (int64_t i = 0; i < burst; i++)
+        for (int64_t i = 0; i < burst; i++) {
             NF_TRY(iterate(&self));
-        if (queued < plan->max_iter) nf_advance(call, plan->share * (double)burst / (double)plan->max_iter);
-        queued += burst;
+            if (queued++ < plan->max_iter) nf_advance(call, plan->share / (double)plan->max_iter);
+        }
         NF_COPY(device, states, self.update.states, 2 * problems);
         if (any_in_state(states, problems, NF_STARVED)) {
             NF_TRY(feed_starved(&self, states));

@@ -65,32 +65,39 @@ NF_SCALAR void nf_widen_ids(const nf_widen_ids_args *a, int64_t i) {
     a->to[i] = a->from[i] % a->period;
 }
 
-/* Column i of a sample, clamped to its third least and third greatest values: their mean, and their range. */
+/* Column i of an even sample. `middle` and `spread` are the mean and range once the least and the greatest
+ * value are drawn in to the next; `grain` is the least difference that is seen between two values, or
+ * infinity. */
 typedef struct nf_column_bulk_args {
-    double *middle, *spread;
+    double *middle, *spread, *grain;
     nf_rows rows;
 } nf_column_bulk_args;
 
-enum { NF_BULK_SAMPLE = 64 };
+enum { NF_BULK_SAMPLE = 32 };
 
 NF_SCALAR void nf_column_bulk(const nf_column_bulk_args *a, int64_t i) {
-    double values[NF_BULK_SAMPLE];
+    double values[NF_BULK_SAMPLE], low[2] = {INFINITY, INFINITY}, high[2] = {-INFINITY, -INFINITY},
+                                   grain = INFINITY;
     for (int s = 0; s < NF_BULK_SAMPLE; s++) {
-        int64_t row = (int64_t)((nf_random(0, s) >> 32) * (uint64_t)a->rows.count >> 32);
+        int64_t first = s * a->rows.count / NF_BULK_SAMPLE,
+                stratum = (s + 1) * a->rows.count / NF_BULK_SAMPLE - first;
+        int64_t row = first + (int64_t)((nf_random(0, s) >> 32) * (uint64_t)stratum >> 32);
         values[s] = nf_value(nf_row(&a->rows, row), a->rows.type, i);
     }
-    double low[3] = {INFINITY, INFINITY, INFINITY}, high[3] = {-INFINITY, -INFINITY, -INFINITY};
     for (int s = 0; s < NF_BULK_SAMPLE; s++) {
-        for (int rank = 2; rank >= 0; rank--) {
-            low[rank] = fmin(low[rank], rank ? fmax(low[rank - 1], values[s]) : values[s]);
-            high[rank] = fmax(high[rank], rank ? fmin(high[rank - 1], values[s]) : values[s]);
-        }
+        double value = values[s], step = s ? fabs(value - values[s - 1]) : 0;
+        if (value < low[1]) low[1] = value < low[0] ? low[0] : value;
+        if (value < low[0]) low[0] = value;
+        if (value > high[1]) high[1] = value > high[0] ? high[0] : value;
+        if (value > high[0]) high[0] = value;
+        if (step > 0 && step < grain) grain = step;
     }
     double sum = 0;
     for (int s = 0; s < NF_BULK_SAMPLE; s++)
-        sum += fmin(fmax(values[s], low[2]), high[2]) - low[2];
-    a->middle[i] = low[2] + sum / NF_BULK_SAMPLE;
-    a->spread[i] = high[2] - low[2];
+        sum += (values[s] < low[1] ? low[1] : values[s] > high[1] ? high[1] : values[s]) - low[1];
+    a->middle[i] = low[1] + sum / NF_BULK_SAMPLE;
+    a->spread[i] = high[1] - low[1];
+    a->grain[i] = grain;
 }
 
 /* Gathers rows into dense float32 or float64; i counts values. */

@@ -7,7 +7,7 @@
 #define NF_KMEANS_STEPS(X)                                                                                   \
     X(clamp_starts, 65536)                                                                                   \
     X(weigh_centres, 256)                                                                                    \
-    X(move_centres, 8192)                                                                                    \
+    X(move_centres, 2048)                                                                                    \
     X(judge_shift, 256)                                                                                      \
     X(split_centres, 8192)                                                                                   \
     X(mark_used, 65536)                                                                                      \
@@ -82,19 +82,30 @@ NF_SCALAR void nf_weigh_centres(const nf_update *a, int64_t centre) {
     a->shifts[centre] = 0;
 }
 
-/* i counts values. Squared shifts add up as shares of what is allowed, rounded up and capped just above it.
- */
+enum { NF_MOVED_TOGETHER = 4 };
+
+/* i counts fours of columns. Squared shifts add up as shares of what is allowed, rounded up, until they pass
+ * it. */
 NF_SCALAR void nf_move_centres(const nf_update *a, int64_t i) {
-    int64_t centre = i / a->width, column = i - centre * a->width;
+    int64_t fours = nf_div_up(a->width, NF_MOVED_TOGETHER), centre = i / fours,
+            first = i % fours * NF_MOVED_TOGETHER;
     int64_t problem = nf_segment_of(a->starts, a->problems, centre);
     if (a->states[problem] != a->phase || a->divisors[centre] == 0) return;
-    double before = nf_value(a->centres, a->type, i);
-    nf_store(a->centres, a->type, i,
-             a->origin[column] + nf_centre_sum(a, centre, column) / a->divisors[centre]);
-    double shift = nf_value(a->centres, a->type, i) - before;
-    if (shift == 0 || nf_atomic_load(&a->shifts[centre]) > NF_SHIFT_LIMIT) return;
-    double share = fmin(shift * shift / a->allowed_shifts[problem], 2.0);
-    nf_atomic_add(&a->shifts[centre], (int64_t)ceil(share * (double)NF_SHIFT_LIMIT));
+    double moved[NF_MOVED_TOGETHER], squares = 0;
+    for (int v = 0; v < NF_MOVED_TOGETHER; v++) {
+        int64_t column = nf_min(first + v, a->width - 1);
+        moved[v] = a->origin[column] + nf_centre_sum(a, centre, column) / a->divisors[centre];
+        if (a->type == NF_FLOAT32) moved[v] = (float)moved[v];
+        double shift = moved[v] - nf_value(a->centres, a->type, centre * a->width + column);
+        if (first + v < a->width) squares += shift * shift;
+    }
+    for (int v = 0; v < NF_MOVED_TOGETHER; v++)
+        if (first + v < a->width) nf_store(a->centres, a->type, centre * a->width + first + v, moved[v]);
+    if (squares > a->allowed_shifts[problem])
+        nf_atomic_store(&a->shifts[centre], NF_SHIFT_LIMIT + 1);
+    else if (squares > 0)
+        nf_atomic_add(&a->shifts[centre],
+                      (int64_t)ceil(squares / a->allowed_shifts[problem] * (double)NF_SHIFT_LIMIT));
 }
 
 NF_SCALAR void nf_judge_shift(const nf_update *a, int64_t problem) {

@@ -20,7 +20,8 @@ NF_DEVICE void barrier_arrive(uint32_t barrier) {
 
 /* Arrives, and holds the phase open until TMA has written that many bytes. */
 NF_DEVICE void barrier_arrive_expecting(uint32_t barrier, uint32_t bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
+                 : "memory");
 }
 
 /* Arrives once this thread's cp.async copies so far have landed. */
@@ -34,7 +35,9 @@ NF_DEVICE void barrier_wait(uint32_t barrier, uint32_t parity) {
                  ".reg .pred done;\n"
                  "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
                  "@!done bra again;\n"
-                 "}" ::"r"(barrier), "r"(parity) : "memory");
+                 "}" ::"r"(barrier),
+                 "r"(parity)
+                 : "memory");
 }
 
 /* Orders ordinary accesses to shared memory, cp.async included, before those of TMA and wgmma. */
@@ -66,8 +69,10 @@ NF_DEVICE void grow_registers(void) {
 
 /* Copies the map's box whose corner is (row, column). What lies outside the tensor arrives as zeros. */
 NF_DEVICE void copy_box_async(uint32_t to, const CUtensorMap *map, int row, int column, uint32_t barrier) {
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];"
-                 ::"r"(to), "l"(map), "r"(column), "r"(row), "r"(barrier) : "memory");
+    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, "
+                 "{%2, %3}], [%4];" ::"r"(to),
+                 "l"(map), "r"(column), "r"(row), "r"(barrier)
+                 : "memory");
 }
 
 /* ---- wgmma ---- */

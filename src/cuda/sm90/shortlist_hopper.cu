@@ -1,8 +1,8 @@
 /* The shortlist kernel for Hopper: a persistent block on each multiprocessor, of three warpgroups.
  *
- * The producer fills a ring of stages, each a slice of 256 candidates, and a ring of query slices: by TMA where rows
- * are consecutive, and by cp.async where they are gathered. Two consumers each multiply 64 queries by the tile with
- * wgmma. They take turns to start a tile, so that one selects while the other multiplies. */
+ * The producer fills a ring of stages, each a slice of 256 candidates, and a ring of query slices: by TMA
+ * where rows are consecutive, and by cp.async where they are gathered. Two consumers each multiply 64 queries
+ * by the tile with wgmma. They take turns to start a tile, so that one selects while the other multiplies. */
 #include "cuda/select.cuh"
 #include "cuda/sm90/ptx.cuh"
 #include "cuda/tiles.cuh"
@@ -32,8 +32,9 @@ typedef struct workspace {
 } workspace;
 
 int nf_hopper_shared_bytes(nf_shortlist_mode mode, nf_hopper_shape shape) {
-    return shape.stages * STAGE_BYTES + shape.query_slots * QUERY_BYTES + shape.bias_slots * TILE * sizeof(float) +
-           sizeof(barriers) + (mode == NF_COLLECT ? CONSUMER_WARPS * sizeof(find_queue) : 0);
+    return shape.stages * STAGE_BYTES + shape.query_slots * QUERY_BYTES +
+           shape.bias_slots * TILE * sizeof(float) + sizeof(barriers) +
+           (mode == NF_COLLECT ? CONSUMER_WARPS * sizeof(find_queue) : 0);
 }
 
 NF_DEVICE workspace carve(char *memory, nf_hopper_shape shape) {
@@ -59,24 +60,20 @@ NF_DEVICE uint32_t barrier_at(uint32_t first, int slot) {
     return first + slot * sizeof(uint64_t);
 }
 
-NF_DEVICE nf_item item_or_none(const nf_shortlist *job, int64_t index) {
-    return index < job->item_count ? job->items[index] : nf_item{};
-}
-
 typedef struct tensor_maps {
     CUtensorMap queries, candidates;
 } tensor_maps;
 
 /* ---- The producer ---- */
 
-NF_DEVICE void produce(const nf_shortlist *job, const tensor_maps *maps, const workspace *shared, nf_hopper_shape shape,
-                       int slices) {
+NF_DEVICE void produce(const nf_shortlist *job, const tensor_maps *maps, const workspace *shared,
+                       nf_hopper_shape shape, int slices) {
     const nf_side *queries = &job->queries, *candidates = &job->candidates;
     bool gather_queries = is_gathered(queries), gather_candidates = is_gathered(candidates);
     cursor stage = {}, query_slot = {}, bias_slot = {};
     int32_t query_rows[ITEM_QUERIES / ROWS_PER_ROUND], candidate_rows[TILE / ROWS_PER_ROUND];
     for (int64_t index = blockIdx.x; index < job->item_count; index += gridDim.x) {
-        nf_item item = job->items[index];
+        nf_item item = item_at(job, index);
         if (item.candidates == 0) continue;
         if (gather_queries) find_rows(queries, item.first_query, item.queries, 1, query_rows);
         for (int left = item.candidates; left > 0; left -= TILE, advance(&bias_slot, shape.bias_slots)) {
@@ -96,12 +93,16 @@ NF_DEVICE void produce(const nf_shortlist *job, const tensor_maps *maps, const w
                 }
                 if (threadIdx.x == 0) {
                     bool box_queries = send_queries && !gather_queries;
-                    barrier_arrive_expecting(filled, (gather_candidates ? 0 : STAGE_BYTES) + (box_queries ? QUERY_BYTES : 0));
+                    barrier_arrive_expecting(filled, (gather_candidates ? 0 : STAGE_BYTES) +
+                                                         (box_queries ? QUERY_BYTES : 0));
                     if (box_queries)
-                        copy_box_async(query_tile, &maps->queries, queries->first_row + item.first_query, slice * SLICE, filled);
-                    if (!gather_candidates) copy_box_async(stage_tile, &maps->candidates, first, slice * SLICE, filled);
+                        copy_box_async(query_tile, &maps->queries, queries->first_row + item.first_query,
+                                       slice * SLICE, filled);
+                    if (!gather_candidates)
+                        copy_box_async(stage_tile, &maps->candidates, first, slice * SLICE, filled);
                 }
-                if (send_queries && gather_queries) gather_tile(query_tile, &queries->packed, query_rows, slice);
+                if (send_queries && gather_queries)
+                    gather_tile(query_tile, &queries->packed, query_rows, slice);
                 if (gather_candidates) gather_tile(stage_tile, &candidates->packed, candidate_rows, slice);
                 if (slice == slices - 1) {
                     float *biases = shared->biases + bias_slot.slot * TILE + threadIdx.x;
@@ -133,31 +134,44 @@ NF_DEVICE void free_slice(const workspace *shared, int stage, int query_slot, bo
 }
 
 template <nf_shortlist_mode MODE>
-NF_DEVICE void consume(const nf_shortlist *job, const workspace *shared, nf_hopper_shape shape, int slices, int consumer) {
+NF_DEVICE void consume(const nf_shortlist *job, const workspace *shared, nf_hopper_shape shape, int slices,
+                       int consumer) {
     int warp = threadIdx.x / WARP - WARPGROUP / WARP, own_turn = 1 + consumer, other_turn = 2 - consumer;
     bool gathered = is_gathered(&job->queries) || is_gathered(&job->candidates);
     cursor stage = {}, query_slot = {}, bias_slot = {};
     selector<MODE> selection;
     float scores[128];
-    nf_item unfinished = {}, next = item_or_none(job, blockIdx.x);
+    nf_item unfinished = {}, next = item_at(job, blockIdx.x);
     select_open(&selection, shared->queues + warp);
     if (consumer == 1) give_turn(other_turn);
 
     for (int64_t index = blockIdx.x; index < job->item_count; index += gridDim.x) {
         nf_item item = next;
-        next = item_or_none(job, index + gridDim.x);
+        next = item_at(job, index + gridDim.x);
         cursor first_query_slot = query_slot;
         for (int left = item.candidates; left > 0; left -= TILE, advance(&bias_slot, shape.bias_slots)) {
             bool free_queries = !shape.resident || left <= TILE;
             int held_stage = 0, held_queries = 0;
             if (shape.resident) query_slot = first_query_slot;
             wait_for_turn(own_turn);
+#pragma unroll 1
             for (int slice = 0; slice < slices; slice++) {
                 barrier_wait(barrier_at(shared->filled, stage.slot), stage.lap);
                 if (gathered) fence_for_async_proxy();
-                multiply_slice(scores, shared->queries + query_slot.slot * QUERY_BYTES + consumer * (QUERY_BYTES / CONSUMERS),
+                multiply_slice(scores,
+                               shared->queries + query_slot.slot * QUERY_BYTES +
+                                   consumer * (QUERY_BYTES / CONSUMERS),
                                shared->stages + stage.slot * STAGE_BYTES, slice > 0);
                 if (slice + 1 == shape.lead) give_turn(other_turn);
+                /* Work that waits on global memory goes here, behind the tile's last multiplies. */
+                if (slice + 1 == slices) {
+                    if (left == item.candidates) {
+                        if (unfinished.candidates) select_end(&selection, job, &unfinished, 16 * warp);
+                        select_begin(&selection, job, &item, 16 * warp);
+                        unfinished = item;
+                    }
+                    select_idle(&selection, job);
+                }
                 if (slice > 0) {
                     multiplies_wait<1>();
                     free_slice(shared, held_stage, held_queries, free_queries);
@@ -166,19 +180,13 @@ NF_DEVICE void consume(const nf_shortlist *job, const workspace *shared, nf_hopp
                 advance(&stage, shape.stages);
                 advance(&query_slot, shape.query_slots);
             }
-            /* Work that waits on global memory goes here, behind the last multiplies. */
-            if (left == item.candidates) {
-                if (unfinished.candidates) select_end(&selection, job, &unfinished, 16 * warp);
-                select_begin(&selection, job, &item, 16 * warp);
-                unfinished = item;
-            }
-            select_idle(&selection, job);
             multiplies_wait<0>();
             pin_sums(scores);
             free_slice(shared, held_stage, held_queries, free_queries);
 #pragma unroll
             for (int part = 0; part < TILE / SELECT_CANDIDATES; part++) {
-                add_biases(scores + part * SELECT_SCORES, shared->biases + bias_slot.slot * TILE + part * SELECT_CANDIDATES);
+                add_biases(scores + part * SELECT_SCORES,
+                           shared->biases + bias_slot.slot * TILE + part * SELECT_CANDIDATES);
                 select_scores(&selection, job, &item, scores + part * SELECT_SCORES,
                               item.candidates - left + part * SELECT_CANDIDATES);
             }
@@ -191,7 +199,8 @@ NF_DEVICE void consume(const nf_shortlist *job, const workspace *shared, nf_hopp
 
 template <nf_shortlist_mode MODE>
 static __global__ void __launch_bounds__(THREADS, 1)
-    shortlist_hopper(const __grid_constant__ nf_shortlist job, const __grid_constant__ tensor_maps maps, nf_hopper_shape shape) {
+    shortlist_hopper(const __grid_constant__ nf_shortlist job, const __grid_constant__ tensor_maps maps,
+                     nf_hopper_shape shape) {
     extern __shared__ __align__(1024) char memory[];
     workspace shared = carve(memory, shape);
     if (threadIdx.x < MOST_SLOTS) {
@@ -202,7 +211,8 @@ static __global__ void __launch_bounds__(THREADS, 1)
     }
     __syncthreads();
     int slices = (job.queries.packed.pitch + SLICE - 1) / SLICE;
-    int warpgroup = __shfl_sync(ALL_LANES, threadIdx.x / WARPGROUP, 0); /* tells the compiler that it is uniform */
+    int warpgroup =
+        __shfl_sync(ALL_LANES, threadIdx.x / WARPGROUP, 0); /* tells the compiler that it is uniform */
     if (warpgroup == 0) {
         shrink_registers<PRODUCER_REGISTERS>();
         produce(&job, &maps, &shared, shape, slices);
@@ -213,14 +223,16 @@ static __global__ void __launch_bounds__(THREADS, 1)
 }
 
 /* Every stride-th row of a side's codes, in boxes of one slice. */
-static nf_status map_codes(nf_device *device, const nf_side *side, int stride, unsigned box_rows, CUtensorMap *map) {
-    static const auto encode = (decltype(&cuTensorMapEncodeTiled))nf_driver_function("cuTensorMapEncodeTiled");
+static nf_status map_codes(nf_device *device, const nf_side *side, int stride, unsigned box_rows,
+                           CUtensorMap *map) {
+    static const auto encode =
+        (decltype(&cuTensorMapEncodeTiled))nf_driver_function("cuTensorMapEncodeTiled");
     if (is_gathered(side)) return NF_OK;
     cuuint64_t sizes[2] = {(cuuint64_t)side->packed.pitch, (cuuint64_t)nf_div_up(side->count, stride)};
     cuuint64_t pitch = sizes[0] * stride * sizeof(__half);
     cuuint32_t box[2] = {SLICE, box_rows}, steps[2] = {1, 1};
-    CUresult result = encode(map, CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 2, side->packed.codes, sizes, &pitch, box, steps,
-                             CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+    CUresult result = encode(map, CU_TENSOR_MAP_DATA_TYPE_FLOAT16, 2, side->packed.codes, sizes, &pitch, box,
+                             steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
                              CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     return nf_cuda_check(device, (cudaError_t)result, "cuTensorMapEncodeTiled");
 }
@@ -233,7 +245,8 @@ nf_status nf_launch_hopper(nf_device *device, const nf_shortlist *job, nf_hopper
     auto kernel = job->mode == NF_BEST     ? shortlist_hopper<NF_BEST>
                   : job->mode == NF_MAXIMA ? shortlist_hopper<NF_MAXIMA>
                                            : shortlist_hopper<NF_COLLECT>;
-    NF_CUDA(device, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, card->shared_bytes));
+    NF_CUDA(device,
+            cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, card->shared_bytes));
     NF_LAUNCH(device, kernel, nf_min(job->item_count, card->multiprocessors), THREADS,
               nf_hopper_shared_bytes(job->mode, shape), *job, maps, shape);
     return NF_OK;
