@@ -176,7 +176,7 @@ def test_a_failure_while_reporting_stops_the_call():
 
 def test_an_absent_gpu_is_an_error_unless_auto(capsys):
     x = normal(10, 2)
-    with pytest.raises(RuntimeError, match=r"(?i)cuda"):
+    with pytest.raises(RuntimeError, match=r"GPU|CUDA"):
         nf.knn(x, x, 1, device="cuda:999")
     nf.knn(x, x, 1, device="auto", verbose=True)
     assert ("using the CPU" in capsys.readouterr().err) == (describe_device("auto")["device"] == "cpu")
