@@ -54,7 +54,7 @@ void sweep_data(const char *operation, nf_status (*check)(trial *t, const void *
         spec s = base;
         s.type = (nf_type)(i / metrics);
         s.metric = (nf_metric)(i % metrics);
-        s.layout = (row_layout)((s.type + s.metric) % ROW_LAYOUTS);
+        s.layout = (row_layout)(((int)s.type + (int)s.metric) % ROW_LAYOUTS);
         s.mixed = s.others && s.type != NF_FLOAT32 && i % 4 == 2;
         run_spec(operation, check, s);
     }
