@@ -138,7 +138,7 @@ nf_status nf_assign_part(nf_call *call, const nf_dataset *set, const nf_part *pa
                          .centre_starts = centres->starts,
                          .halted = halted,
                          .labels = part->labels};
-    if (centres->points.rows.count == set->memo_centres) job.memo = set->memo;
+    if (part->resident && centres->points.rows.count == set->memo_centres) job.memo = set->memo;
     return call->device->table->assign(call->device, &job);
 }
 

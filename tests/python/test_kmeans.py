@@ -116,6 +116,14 @@ def test_an_empty_cluster_takes_the_farthest_row(device):
     np.testing.assert_allclose(result.centers, column(1.5, 50))
 
 
+@pytest.mark.filterwarnings("ignore:.*distinct")
+def test_empty_clusters_among_wide_rows(device):
+    """Wide enough for the CPU to keep bounds, which belong to the whole set and not to the rows that move."""
+    x = normal(10, 64)[np.random.default_rng(0).integers(10, size=2000)]
+    x[:8] += normal(8, 64, seed=1)
+    assert_consistent(x, nf.kmeans(x, 24, init="random", device=device))
+
+
 @pytest.mark.parametrize(("k", "init"), [(4096, "random"), (200, "k-means++")])
 def test_many_clusters_repeat(k, init, device):
     x = np.random.default_rng(0).random((100_000, 8), np.float32)
