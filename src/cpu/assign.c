@@ -90,35 +90,54 @@ static void renew_bounds(const assignment *a, const workspace *w, int64_t row, c
         lowers[first + c] = nf_memo_lower(square, w->panels.halves[c], products[c], w->drifts[first + c]);
 }
 
-static void scan_products(const assignment *a, workspace *w, int64_t row, const float *products,
-                          leader *lead) {
-    const nf_panels *panels = &w->panels;
-    if (w->drifts) renew_bounds(a, w, row, products);
-    float maxima[NF_RUN];
-    a->kernels->maxima(products, panels->halves, panels->padded, NF_RUN, maxima);
-    for (int half = NF_RUN / 2; half > 0; half /= 2)
-        for (int i = 0; i < half; i++)
-            maxima[i] = nf_larger(maxima[i], maxima[i + half]);
-    if (maxima[0] < lead->limit) return;
-    if (maxima[0] > lead->best) {
-        const nf_coded *coded = nf_coded_row(a->job->rows, row);
-        lead->best = maxima[0];
-        lead->limit = nf_score_limit(&a->bound, coded->square, coded->residual, lead->best);
+/* A limit is a long chain of square roots, so those of a whole strip are computed side by side. */
+static void raise_limits(const assignment *a, nf_span strip, leader *leaders) {
+    float squares[NF_MAX_STRIP_ROWS] = {0}, residuals[NF_MAX_STRIP_ROWS] = {0},
+          limits[NF_MAX_STRIP_ROWS] = {0};
+    for (int64_t r = 0; r < strip.count; r++) {
+        const nf_coded *coded = nf_coded_row(a->job->rows, nf_span_id(strip, r));
+        squares[r] = coded->square;
+        residuals[r] = coded->residual;
+        limits[r] = leaders[r].best;
     }
-    int64_t found = a->kernels->passing(products, panels->halves, lead->limit, panels->padded, panels->hits);
-    for (int64_t i = 0; i < found; i++) {
-        int32_t c = panels->hits[i];
-        challenge(&w->ruler, row, lead, panels->ids[c], products[c] - panels->halves[c]);
+    nf_bound bound = a->bound;
+    bound.metric = NF_EUCLIDEAN; /* the same bound as cosine's, and now without a branch */
+    for (int r = 0; r < NF_MAX_STRIP_ROWS; r++)
+        limits[r] = nf_score_limit(&bound, squares[r], residuals[r], limits[r]);
+    for (int64_t r = 0; r < strip.count; r++)
+        leaders[r].limit = limits[r];
+}
+
+static void scan_strip(const assignment *a, workspace *w, nf_span strip, leader *leaders) {
+    const nf_panels *panels = &w->panels;
+    float tops[NF_MAX_STRIP_ROWS];
+    bool improved = false;
+    for (int64_t r = 0; r < strip.count; r++) {
+        tops[r] = a->kernels->best_score(panels->products + r * a->capacity, panels->halves, panels->padded);
+        improved |= tops[r] > leaders[r].best;
+        leaders[r].best = nf_larger(leaders[r].best, tops[r]);
+    }
+    if (improved) raise_limits(a, strip, leaders);
+    for (int64_t r = 0; r < strip.count; r++) {
+        const float *products = panels->products + r * a->capacity;
+        int64_t row = nf_span_id(strip, r);
+        if (w->drifts) renew_bounds(a, w, row, products);
+        if (tops[r] < leaders[r].limit) continue;
+        int64_t found =
+            a->kernels->passing(products, panels->halves, leaders[r].limit, panels->padded, panels->hits);
+        for (int64_t i = 0; i < found; i++) {
+            int32_t c = panels->hits[i];
+            challenge(&w->ruler, row, &leaders[r], panels->ids[c], products[c] - panels->halves[c]);
+        }
     }
 }
 
 static void scan_block(const assignment *a, workspace *w, nf_span rows, nf_span block) {
+    int64_t length = a->kernels->strip_rows;
     nf_load_panels(&w->panels, a->job->centres, block);
-    for (int64_t first = 0; first < rows.count; first += a->kernels->strip_rows) {
-        nf_multiply_strip(&w->panels, a->job->rows, rows, first, first + a->kernels->strip_rows, 0);
-        for (int64_t i = first; i < nf_min(first + a->kernels->strip_rows, rows.count); i++)
-            scan_products(a, w, nf_span_id(rows, i), w->panels.products + (i - first) * a->capacity,
-                          &w->leaders[i]);
+    for (int64_t i = 0; i * length < rows.count; i++) {
+        nf_multiply_strip(&w->panels, a->job->rows, rows, i * length, (i + 1) * length, 0);
+        scan_strip(a, w, nf_span_part(rows, i, length), w->leaders + i * length);
     }
 }
 

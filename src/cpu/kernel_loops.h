@@ -1,6 +1,6 @@
 /* The kernels' loops, written once over an instruction set's vectors. A kernels_*.c file first defines
  *   doubles, DOUBLES   load_doubles  multiply_add  larger  store_codes
- *   floats, FLOATS     larger_floats  at_least
+ *   floats, FLOATS     larger_floats  largest_lane  at_least
  *   STRIP_ROWS, PANEL_COLUMNS   interleave  multiply_tile
  * then includes this file, and fills its table with KERNELS. Vectors take C's arithmetic operators. */
 #include <float.h>
@@ -194,7 +194,8 @@ static double encode(const double *values, double factor, int64_t width, int16_t
 
 /* ---- Products of codes ---- */
 
-static void multiply(const nf_strip *strip) {
+static void multiply(const nf_strip *given) {
+    const nf_strip copy = *given, *strip = &copy; /* which the stores of products cannot alias */
     int64_t padded = nf_round_up(strip->width, NF_RUN), fetched = 0;
     int64_t bytes = (int64_t)sizeof(nf_coded) + 2 * padded;
     int64_t share = nf_div_up(bytes * PANEL_COLUMNS, strip->columns);
@@ -233,6 +234,18 @@ static int64_t passing(const float *products, const float *bars, float offset, i
             hits[found++] = (int32_t)j + __builtin_ctzll(bits);
     }
     return found;
+}
+
+static float best_score(const float *products, const float *halves, int64_t count) {
+    floats best[NF_RUN / FLOATS];
+    for (int64_t v = 0; v < NF_RUN / FLOATS; v++)
+        best[v] = load_floats(products + v * FLOATS) - load_floats(halves + v * FLOATS);
+    for (int64_t j = NF_RUN; j < count; j += NF_RUN)
+        for (int64_t v = 0, at = j; v < NF_RUN / FLOATS; v++, at += FLOATS)
+            best[v] = larger_floats(best[v], load_floats(products + at) - load_floats(halves + at));
+    for (int64_t v = 1; v < NF_RUN / FLOATS; v++)
+        best[0] = larger_floats(best[0], best[v]);
+    return largest_lane(best[0]);
 }
 
 static void maxima(const float *products, const float *halves, int64_t count, int64_t classes, float *to) {
@@ -289,5 +302,5 @@ static bool holds(const int32_t *ids, int64_t count, int32_t id) {
 #define KERNELS                                                                                              \
     {                                                                                                        \
         widen, compare, extend, hash, add_fixed, shift, encode, STRIP_ROWS, PANEL_COLUMNS, interleave,       \
-            multiply, dot, passing, maxima, kth_largest, holds                                               \
+            multiply, dot, passing, best_score, maxima, kth_largest, holds                                   \
     }

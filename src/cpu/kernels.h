@@ -68,7 +68,9 @@ typedef struct nf_kernels {
 
     /* Lists each j with products[j] >= bars[j] + offset, ascending, and returns how many there are. */
     int64_t (*passing)(const float *products, const float *bars, float offset, int64_t count, int32_t *hits);
-    /* maxima[c] = the greatest products[j] - halves[j] with j = c modulo `classes`, also in whole runs. */
+    /* The greatest products[j] - halves[j]. */
+    float (*best_score)(const float *products, const float *halves, int64_t count);
+    /* maxima[c] = the same over each j = c modulo `classes`, also in whole runs. */
     void (*maxima)(const float *products, const float *halves, int64_t count, int64_t classes, float *maxima);
     /* At least k scores are finite, and the others are minus infinity. */
     float (*kth_largest)(const float *scores, int64_t count, int64_t k);

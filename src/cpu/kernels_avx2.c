@@ -39,6 +39,12 @@ NF_INLINE floats larger_floats(floats a, floats b) {
     return _mm256_max_ps(a, b);
 }
 
+NF_INLINE float largest_lane(floats a) {
+    __m128 four = _mm_max_ps(_mm256_castps256_ps128(a), _mm256_extractf128_ps(a, 1));
+    __m128 two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+    return _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)));
+}
+
 NF_INLINE unsigned at_least(floats a, floats b) {
     return (unsigned)_mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_GE_OQ));
 }

@@ -38,6 +38,10 @@ NF_INLINE floats larger_floats(floats a, floats b) {
     return _mm512_max_ps(a, b);
 }
 
+NF_INLINE float largest_lane(floats a) {
+    return _mm512_reduce_max_ps(a);
+}
+
 NF_INLINE unsigned at_least(floats a, floats b) {
     return _mm512_cmp_ps_mask(a, b, _CMP_GE_OQ);
 }

@@ -45,6 +45,10 @@ NF_INLINE floats larger_floats(floats a, floats b) {
     return vmaxq_f32(a, b);
 }
 
+NF_INLINE float largest_lane(floats a) {
+    return vmaxvq_f32(a);
+}
+
 NF_INLINE unsigned at_least(floats a, floats b) {
     return vaddvq_u32(vcgeq_f32(a, b) & (uint32x4_t){1, 2, 4, 8});
 }

@@ -25,6 +25,10 @@ NF_INLINE floats larger_floats(floats a, floats b) {
     return a > b ? a : b;
 }
 
+NF_INLINE float largest_lane(floats a) {
+    return a;
+}
+
 NF_INLINE unsigned at_least(floats a, floats b) {
     return a >= b;
 }

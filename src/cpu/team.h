@@ -18,9 +18,9 @@ typedef struct nf_scratch {
 } nf_scratch;
 
 static inline void *nf_carve(nf_scratch *scratch, int64_t bytes) {
-    char *array = scratch->base ? scratch->base + scratch->used : NULL;
+    uintptr_t array = (uintptr_t)scratch->base + (uintptr_t)scratch->used;
     scratch->used += nf_round_up(bytes, 64);
-    return array;
+    return (void *)array; // NOLINT(performance-no-int-to-ptr): a null pointer may not be offset
 }
 
 #define NF_CARVE(scratch, pointer, count)                                                                    \

@@ -29,18 +29,13 @@ typedef enum row_layout { DENSE, RAGGED /* an odd pitch, off alignment */, PICKE
 typedef struct spec {
     data_kind kind;
     nf_type type;
-    bool mixed; /* the others are float32, whatever the rows are */
     row_layout layout;
     nf_metric metric;
-    bool uncentred;              /* the frame's origin is zero */
     int64_t rows, others, width; /* no others: the rows are their own */
-    int64_t k, groups, probes;
-    bool mutual, reach;
-    int64_t problems;
-    bool halted;
-    int64_t limbs;
-    bool weights, ids;
-    int64_t spare;
+    int64_t k, groups, probes, problems, limbs, spare;
+    bool mixed;     /* the others are float32, whatever the rows are */
+    bool uncentred; /* the frame's origin is zero */
+    bool mutual, reach, halted, weights, ids;
 } spec;
 
 /* Names the case after its spec, and runs it. */
