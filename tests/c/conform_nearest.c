@@ -186,6 +186,7 @@ static const spec CASES[] = {
     {.rows = 7, .others = 30011, .width = 16, .k = 100, .kind = SORTED},
     {.rows = 3, .others = 9001, .width = 16, .k = 5, .kind = DUPLICATES},
     {.rows = 500, .others = 3, .width = 128, .k = 5, .metric = NF_DOT},
+    {.rows = 9, .width = 100003, .k = 3, .kind = BLOBS},
     /* More near-ties than any shortlist holds. */
     {.rows = 150, .others = 3000, .width = 128, .k = 10, .kind = SHELLS},
     {.rows = 100, .others = 900, .width = 784, .k = 1, .kind = SHELLS},
