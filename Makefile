@@ -14,6 +14,7 @@ PYTEST_FLAGS ?=
 VENV := $(CURDIR)/.venv
 IN_VENV := PATH="$(VENV)/bin:$$PATH"
 IN_PLACE = PYTHONPATH="$(CURDIR)/python" NEARFIELD_LIBRARY="$(abspath $(BUILD))/libnearfield.so"
+CTEST := ctest --parallel $(shell nproc) --output-on-failure --no-tests=error --test-dir
 C_FILES = $(shell find include src tests examples bench -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: demo test test-gpu sanitize lint library clean
@@ -27,7 +28,7 @@ endif
 		$(if $(INPUT),$(if $(LABELS),--labels "$(LABELS)"),--labels $(BUILD)/digits/labels.npy)
 
 test: library .venv/has-test
-	$(IN_VENV) ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
+	$(IN_VENV) $(CTEST) $(BUILD)
 	$(IN_VENV) $(IN_PLACE) python -m pytest -q -n auto $(PYTEST_FLAGS)
 	$(IN_VENV) $(IN_PLACE) python -m pytest -q -m alone
 
@@ -36,14 +37,14 @@ test-gpu: export NEARFIELD_REQUIRE_GPU = 1
 test-gpu:
 	cmake -S . -B $(BUILD) -DNF_TESTS=ON $(CMAKE_FLAGS)
 	cmake --build $(BUILD) --parallel $(shell nproc)
-	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
+	$(CTEST) $(BUILD)
 	$(IN_PLACE) $(PYTHON) -m pytest -q -m gpu -n auto --maxprocesses 8 $(PYTEST_FLAGS)
 	$(IN_PLACE) $(PYTHON) -m pytest -q -m "gpu and alone"
 
 sanitize: .venv/has-build
 	$(IN_VENV) cmake -S . -B build-sanitize -G Ninja -DNF_TESTS=ON -DNF_CUDA=OFF -DNF_SANITIZE=address,undefined
 	$(IN_VENV) cmake --build build-sanitize
-	$(IN_VENV) ctest --test-dir build-sanitize --output-on-failure --no-tests=error
+	$(IN_VENV) $(CTEST) build-sanitize
 
 lint: .venv/has-build .venv/has-lint
 	$(IN_VENV) ruff check
