@@ -128,7 +128,10 @@ typedef struct nf_kmeans_options {
     int64_t max_iter;
     double tol; /* stop when the centres' squared shifts sum to at most tol x the mean variance */
     uint64_t seed;
-    int64_t balanced; /* non-zero: hierarchical, with clusters of similar size */
+    /* Non-zero places the centres for clusters of similar weight, as far as nearest-centre labels allow.
+     * `tol` then bounds the sizes' variance over their squared mean, and the most even of `n_init` runs is
+     * kept. */
+    int64_t balanced;
 } nf_kmeans_options;
 
 #define NF_KMEANS_OPTIONS_INIT                                                                               \

@@ -41,7 +41,8 @@ class KMeans(ClusterMixin, Estimator):
     metric : "euclidean" or "cosine"
         Cosine normalises rows and centres.
     balanced : bool
-        Splits the rows hierarchically, into clusters of similar size.
+        Places the centres for clusters of similar weight, as far as nearest-centre labels allow. `tol` then
+        bounds the sizes' variance over their squared mean, and the most even of `n_init` runs is kept.
     random_state, device, memory_limit, n_jobs, verbose
         As for every computation in nearfield.
 

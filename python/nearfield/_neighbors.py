@@ -113,6 +113,12 @@ def knn_graph(
         overlap=optional_count("overlap", overlap),
         seed=seed(random_state),
     )
+    count = rows.shape[0]
+    if integer("k", k) - bool(include_self) >= count > 0:  # before room is made for so many
+        raise ValueError(
+            f"k is {k}, but data has only {count} rows, so each has at most {count - 1} neighbours"
+            + (" besides itself" if include_self else "")
+        )
     distances, indices = _room_for_neighbors(rows, rows, k)
     report = _abi.GraphReport(sizeof(_abi.GraphReport))
     call.run("nf_knn_graph", rows.matrix, options, distances.matrix, indices.matrix, report)

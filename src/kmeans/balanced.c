@@ -1,12 +1,21 @@
 /* Balanced hierarchical k-means, on a sample: make sqrt(K) coarse groups, split each in proportion to its
- * size, then let all the centres settle together while starved clusters are reseeded inside the largest. */
+ * size, then let all the centres settle together while starved clusters are reseeded inside the largest.
+ *
+ * Lloyd's iteration itself spends centres on sparse tails, so evening out goes further: each row has a pull,
+ * its weight in the means, which grows for as long as its cluster is crowded and so draws centres to dense
+ * places. */
 #include "core/groups.h"
 #include "kmeans/kmeans.h"
 
 enum { LEVEL_ITERATIONS = 6, SETTLING_ROUNDS = 2, SETTLING_ITERATIONS = 2 };
 
+/* Evening out ends after PATIENCE rounds without a better state: reseeding takes dozens to pay off. */
+enum { EVEN_SAMPLE_PER_CENTRE = 256, PATIENCE = 100, ROUNDS_PER_RESEEDING = 4 };
+
 /* As shares of the mean size: a cluster below the first is moved into one above the second. */
 static const double STARVED = 0.4, CROWDED = 1.5;
+/* Evening out keeps its best state, so it can afford to move more. */
+static const double UNDERFED = 0.6;
 
 typedef struct grouping {
     nf_call *call;
@@ -88,34 +97,34 @@ static nf_status split_groups(nf_call *call, const grouping *coarse, uint64_t se
 
 /* Moves the smallest clusters' centres next to the largest ones', which the following iterations then split.
  */
-static nf_status reseed_starved(nf_call *call, const nf_dataset *set, uint64_t seed,
-                                const nf_centres *centres) {
+static nf_status reseed_starved(const grouping *fine, double starved, uint64_t seed) {
+    nf_call *call = fine->call;
+    const nf_dataset *set = fine->set;
+    const nf_centres *centres = fine->centres;
     nf_device *device = call->device, *host = call->host;
     const nf_rows *values = &centres->points.rows;
-    grouping fine;
     uint64_t *by_size;
     int32_t *positions, *pairs, *pairs_on_device, *rows;
-    NF_TRY(group_rows(call, set, centres, &fine));
     NF_NEW(host, by_size, values->count);
     NF_NEW(host, positions, values->count);
     NF_NEW(host, pairs, values->count);
     for (int64_t c = 0; c < values->count; c++)
-        by_size[c] = nf_pair((uint32_t)(fine.starts[c + 1] - fine.starts[c]), (uint32_t)c);
+        by_size[c] = nf_pair((uint32_t)(fine->starts[c + 1] - fine->starts[c]), (uint32_t)c);
     NF_DO(host, sort, by_size, values->count, 32, 32 + nf_bits_for(set->source.rows.count + 1));
 
     double mean = (double)set->source.rows.count / (double)values->count;
     int64_t moves = 0;
     for (; moves < values->count / 2; moves++) {
         uint64_t small = by_size[moves], large = by_size[values->count - 1 - moves];
-        if ((double)(small >> 32) >= STARVED * mean || (double)(large >> 32) <= CROWDED * mean) break;
+        if ((double)(small >> 32) >= starved * mean || (double)(large >> 32) <= CROWDED * mean) break;
         pairs[2 * moves] = (int32_t)(uint32_t)small;
         pairs[2 * moves + 1] = (int32_t)(uint32_t)large;
         positions[moves] =
-            (int32_t)(fine.starts[(uint32_t)large] + (int64_t)(nf_random(seed, large) % (large >> 32)));
+            (int32_t)(fine->starts[(uint32_t)large] + (int64_t)(nf_random(seed, large) % (large >> 32)));
     }
     if (moves == 0) return NF_OK;
     nf_source members;
-    NF_TRY(members_at(device, &fine, positions, moves, &rows));
+    NF_TRY(members_at(device, fine, positions, moves, &rows));
     NF_TRY(nf_pick(call, &set->source, rows, moves, &members));
     NF_TRY(nf_fetch(call, &members));
     NF_NEW(device, pairs_on_device, 2 * moves);
@@ -128,28 +137,143 @@ static nf_status reseed_starved(nf_call *call, const nf_dataset *set, uint64_t s
     return device->table->pack(device, &centres->points);
 }
 
-nf_status nf_fit_balanced(nf_call *call, const nf_dataset *set, int64_t per_centre, uint64_t seed,
-                          const nf_centres *centres, int64_t *iterations) {
+/* A loaded sample without weights, in which a cluster's size stands for its weight in the set. */
+static nf_status load_sample(nf_call *call, const nf_dataset *set, int64_t per_centre, int64_t count,
+                             uint64_t seed, nf_dataset *sample) {
+    /* Heavy rows must be able to come many times, even from a small set. */
+    int64_t rows = nf_min(per_centre * count, nf_min(16 * set->source.rows.count, NF_MAX_ROWS));
+    const int32_t *picks;
+    NF_TRY(set->weights ? nf_sample_by_importance(call, set, NULL, rows, seed, sample, &picks)
+                        : nf_sample_dataset(call, set, rows, seed, sample));
+    return nf_load_dataset(call, sample, count);
+}
+
+static nf_status fit_levels(nf_call *call, const nf_dataset *sample, nf_kmeans_init init, uint64_t seed,
+                            const nf_centres *centres) {
     nf_device *device = call->device;
-    int64_t mark = nf_mark(device), count = centres->points.rows.count;
-    nf_dataset sample;
+    int64_t mark = nf_mark(device), host_mark = nf_mark(call->host), count = centres->points.rows.count;
     nf_centres coarse;
     grouping grouped;
-    NF_TRY(nf_sample_dataset(call, set, per_centre * count, nf_random(seed, 0), &sample));
-    NF_TRY(nf_load_dataset(call, &sample, count));
-
-    int64_t loaded = nf_mark(device);
-    NF_TRY(nf_new_centres(call, &sample, llround(sqrt((double)count)), centres->points.rows.type, &coarse));
-    NF_TRY(nf_seed_at_random(call, &sample, nf_random(seed, 1), &coarse));
-    NF_TRY(nf_lloyd(call, &sample, &coarse, &(nf_lloyd_plan){.max_iter = LEVEL_ITERATIONS}));
-    NF_TRY(group_rows(call, &sample, &coarse, &grouped));
+    NF_TRY(nf_new_centres(call, sample, llround(sqrt((double)count)), centres->points.rows.type, &coarse));
+    NF_TRY((init == NF_KMEANS_RANDOM ? nf_seed_at_random : nf_seed_plus_plus)(call, sample,
+                                                                              nf_random(seed, 1), &coarse));
+    NF_TRY(nf_lloyd(call, sample, &coarse, &(nf_lloyd_plan){.max_iter = LEVEL_ITERATIONS}));
+    NF_TRY(group_rows(call, sample, &coarse, &grouped));
     NF_TRY(split_groups(call, &grouped, nf_random(seed, 2), centres));
     for (uint64_t round = 0; round < SETTLING_ROUNDS; round++) {
-        nf_release(device, loaded);
-        NF_TRY(reseed_starved(call, &sample, nf_random(seed, 3 + round), centres));
-        NF_TRY(nf_lloyd(call, &sample, centres,
-                        &(nf_lloyd_plan){.max_iter = SETTLING_ITERATIONS, .iterations = iterations}));
+        nf_release(device, mark);
+        NF_TRY(group_rows(call, sample, centres, &grouped));
+        NF_TRY(reseed_starved(&grouped, STARVED, nf_random(seed, 3 + round)));
+        NF_TRY(nf_lloyd(call, sample, centres, &(nf_lloyd_plan){.max_iter = SETTLING_ITERATIONS}));
     }
     nf_release(device, mark);
+    nf_release(call->host, host_mark);
     return NF_OK;
+}
+
+nf_status nf_fit_balanced(nf_call *call, const nf_dataset *set, int64_t per_centre, uint64_t seed,
+                          const nf_centres *centres) {
+    int64_t mark = nf_mark(call->device), host_mark = nf_mark(call->host);
+    nf_dataset sample;
+    NF_TRY(load_sample(call, set, per_centre, centres->points.rows.count, nf_random(seed, 0), &sample));
+    NF_TRY(fit_levels(call, &sample, NF_KMEANS_RANDOM, seed, centres));
+    nf_release(call->device, mark);
+    nf_release(call->host, host_mark);
+    return NF_OK;
+}
+
+/* ---- Evening out ---- */
+
+typedef struct evener {
+    nf_call *call;
+    const nf_kmeans_options *options;
+    nf_dataset sample;
+    nf_centres trial;
+    const nf_centres *best;
+    double least;       /* the unevenness of `best` */
+    int64_t iterations; /* of the run that found it */
+    float *pulls;       /* [sample rows] */
+    int64_t *greatest;  /* [2] of the pulls, in even and odd rounds */
+} evener;
+
+/* The variance of the sizes over their mean squared. */
+static double unevenness(const grouping *grouped) {
+    int64_t count = grouped->groups.count;
+    double mean = (double)grouped->starts[count] / (double)count, squares = 0;
+    for (int64_t c = 0; c < count; c++) {
+        double excess = (double)(grouped->starts[c + 1] - grouped->starts[c]) / mean - 1;
+        squares += excess * excess;
+    }
+    return squares / (double)count;
+}
+
+/* Pulls grow with the square root of their cluster's size, up to twice the mean. Higher powers overshoot. */
+static nf_status pull_centres(const evener *self, const grouping *grouped, int64_t round) {
+    nf_call *call = self->call;
+    int64_t count = grouped->groups.count, rows = self->sample.source.rows.count;
+    double *factors, *on_device, mean = (double)rows / (double)count;
+    NF_NEW(call->host, factors, count);
+    NF_NEW(call->device, on_device, count);
+    for (int64_t c = 0; c < count; c++)
+        factors[c] = sqrt(fmin((double)(grouped->starts[c + 1] - grouped->starts[c]) / (2 * mean), 1));
+    NF_COPY(call->device, on_device, factors, count);
+    int64_t *greatest = self->greatest + round % 2;
+    NF_DO(call->device, fill, greatest, 0, sizeof *greatest);
+    NF_EACH(call->device, pull_rows, rows, .pulls = self->pulls, .labels = grouped->labels,
+            .factors = on_device, .greatest_before = self->greatest + (round + 1) % 2, .greatest = greatest);
+    nf_dataset pulled = self->sample;
+    pulled.weights = pulled.resident.weights = self->pulls;
+    return nf_lloyd(call, &pulled, &self->trial, &(nf_lloyd_plan){.max_iter = 1});
+}
+
+static nf_status even_out(evener *self, uint64_t seed) {
+    nf_call *call = self->call;
+    nf_device *device = call->device;
+    const nf_kmeans_options *options = self->options;
+    const nf_rows *values = &self->trial.points.rows;
+    /* Any equal pulls will do, and bytes of 0x3f make a float of about 0.75. */
+    int64_t one = nf_double_key(1), round = 1;
+    NF_DO(device, fill, self->pulls, 0x3f, self->sample.source.rows.count * (int64_t)sizeof(float));
+    NF_COPY(device, self->greatest, &one, 1);
+    double before = self->least, least = INFINITY;
+    for (int64_t improved = 0, mark = nf_mark(device), host_mark = nf_mark(call->host);; round++) {
+        grouping grouped;
+        NF_TRY(group_rows(call, &self->sample, &self->trial, &grouped));
+        double now = unevenness(&grouped);
+        if (now < least) improved = round;
+        least = fmin(least, now);
+        if (now < self->least)
+            NF_TRY(nf_copy_bytes(device, (void *)self->best->points.rows.data, values->data,
+                                 values->count * values->pitch));
+        self->least = fmin(self->least, now);
+        bool done = now <= options->tol || round == options->max_iter || round - improved == PATIENCE;
+        if (!done && round % ROUNDS_PER_RESEEDING == 0)
+            NF_TRY(reseed_starved(&grouped, UNDERFED, nf_random(seed, (uint64_t)round)));
+        if (!done) NF_TRY(pull_centres(self, &grouped, round));
+        nf_release(device, mark);
+        nf_release(call->host, host_mark);
+        nf_advance(call, 1 / (double)options->max_iter / (double)options->n_init);
+        if (done) break;
+    }
+    if (least < before) self->iterations = round;
+    return NF_OK;
+}
+
+nf_status nf_fit_even(nf_call *call, const nf_dataset *set, const nf_kmeans_options *options,
+                      const nf_centres *centres, int64_t *iterations) {
+    nf_device *device = call->device;
+    int64_t mark = nf_mark(device), count = centres->points.rows.count;
+    evener self = {.call = call, .options = options, .best = centres, .least = INFINITY};
+    NF_TRY(nf_new_centres(call, set, count, centres->points.rows.type, &self.trial));
+    NF_TRY(load_sample(call, set, EVEN_SAMPLE_PER_CENTRE, count, nf_random(options->seed, 0), &self.sample));
+    NF_NEW(device, self.pulls, self.sample.source.rows.count);
+    NF_NEW(device, self.greatest, 2);
+    for (int64_t run = 0; run < options->n_init; run++) {
+        uint64_t seed = nf_random(options->seed, 1 + (uint64_t)run);
+        NF_TRY(fit_levels(call, &self.sample, options->init, seed, &self.trial));
+        NF_TRY(even_out(&self, nf_random(seed, 0)));
+    }
+    if (iterations) *iterations = self.iterations;
+    nf_release(device, mark);
+    return device->table->pack(device, &centres->points);
 }

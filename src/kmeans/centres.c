@@ -28,11 +28,12 @@ nf_status nf_set_centres(nf_call *call, const nf_source *source, const nf_centre
 
 nf_status nf_pick_centres(nf_call *call, const nf_dataset *set, const int32_t *picks,
                           const nf_centres *centres) {
-    int64_t mark = nf_mark(call->device);
+    int64_t mark = nf_mark(call->device), host_mark = nf_mark(call->host);
     nf_source picked;
     NF_TRY(nf_pick(call, &set->source, picks, centres->points.rows.count, &picked));
     NF_TRY(nf_set_centres(call, &picked, centres));
     nf_release(call->device, mark);
+    nf_release(call->host, host_mark);
     return NF_OK;
 }
 

@@ -157,3 +157,17 @@ nf_status nf_cost_part(nf_call *call, const nf_dataset *set, const nf_part *part
     nf_distances_job job = {&part->points, &centres->points, part->labels, 1, NF_FLOAT64, distances};
     return call->device->table->distances(call->device, &job);
 }
+
+nf_status nf_add_partials(nf_call *call, const nf_dataset *set, const double *partials, double *totals) {
+    int64_t mark = nf_mark(call->host), each = set->source.rows.count / set->problems;
+    double *on_host;
+    NF_NEW(call->host, on_host, nf_partial_count(set));
+    NF_COPY(call->device, on_host, partials, nf_partial_count(set));
+    for (int64_t p = 0; p < set->problems; p++) {
+        totals[p] = 0;
+        for (int64_t block = p * each / NF_BLOCK_ROWS; block * NF_BLOCK_ROWS < (p + 1) * each; block++)
+            totals[p] += on_host[block + p];
+    }
+    nf_release(call->host, mark);
+    return NF_OK;
+}

@@ -1,8 +1,6 @@
 /* nf_kmeans and nf_kmeans_predict: arguments, restarts, and the final labels. */
 #include "kmeans/kmeans.h"
 
-enum { BALANCED_SAMPLE_PER_CENTRE = 256 };
-
 typedef struct task {
     nf_call *call;
     nf_kmeans_options options;
@@ -150,22 +148,62 @@ static nf_status label_part(void *argument, const nf_part *part) {
 static nf_status label(labelling job, double *inertia) {
     const task *self = job.task;
     nf_device *device = self->call->device;
-    int64_t mark = nf_mark(device), problems = self->set.problems,
-            each = self->set.source.rows.count / problems;
-    int64_t slots = nf_div_up(each * problems, NF_BLOCK_ROWS) + problems;
-    if (inertia) NF_NEW_FILLED(device, job.partials, slots, 0);
+    int64_t mark = nf_mark(device);
+    if (inertia) NF_NEW_FILLED(device, job.partials, nf_partial_count(&self->set), 0);
     NF_TRY(nf_each_part(self->call, &self->set, label_part, &job));
-    if (inertia) {
-        double *partials;
-        NF_NEW(self->call->host, partials, slots);
-        NF_COPY(device, partials, job.partials, slots);
-        for (int64_t p = 0; p < problems; p++) {
-            inertia[p] = 0;
-            for (int64_t block = p * each / NF_BLOCK_ROWS; block * NF_BLOCK_ROWS < (p + 1) * each; block++)
-                inertia[p] += partials[block + p] * self->weight_unit;
-        }
-    }
+    if (inertia) NF_TRY(nf_add_partials(self->call, &self->set, job.partials, inertia));
+    for (int64_t p = 0; inertia && p < self->set.problems; p++)
+        inertia[p] *= self->weight_unit;
     nf_release(device, mark);
+    return NF_OK;
+}
+
+typedef struct audit {
+    const task *task;
+    double *blurs;
+    int64_t *first_lost;
+} audit;
+
+static nf_status audit_part(void *argument, const nf_part *part) {
+    const audit *self = argument;
+    const task *fitted = self->task;
+    nf_costs costs;
+    if (!part->resident) NF_TRY(nf_assign_part(fitted->call, &fitted->set, part, &fitted->centres, NULL));
+    NF_TRY(nf_cost_part(fitted->call, &fitted->set, part, &fitted->centres, &costs));
+    NF_EACH(fitted->call->device, find_lost_rows, costs.count, .first_lost = self->first_lost,
+            .blurs = self->blurs, .rows = part->points.rows, .costs = costs);
+    return NF_OK;
+}
+
+/* All problems share one fixed point, which the greatest values set. Where a problem's root-mean-square
+ * distance is within its blur, either the rows lie at their centres or the sums have lost them, and one more
+ * pass tells which. */
+static nf_status refuse_lost_rows(const task *self, const double *inertia) {
+    nf_call *call = self->call;
+    if (self->set.frame.metric == NF_COSINE) return NF_OK;
+    double blur = nf_sums_blur(&self->set), *blurs;
+    bool doubtful = false;
+    NF_NEW(call->host, blurs, self->set.problems);
+    for (int64_t p = 0; p < self->set.problems; p++) {
+        bool blurred =
+            inertia[p] > 0 && inertia[p] / self->weight_unit < blur * blur * self->total_weights[p];
+        blurs[p] = blurred ? blur : 0;
+        doubtful |= blurred;
+    }
+    if (!doubtful) return NF_OK;
+
+    audit job = {.task = self};
+    int64_t lost;
+    NF_NEW(call->device, job.blurs, self->set.problems);
+    NF_NEW_FILLED(call->device, job.first_lost, 1, 0x7f);
+    NF_COPY(call->device, job.blurs, blurs, self->set.problems);
+    NF_TRY(nf_each_part(call, &self->set, audit_part, &job));
+    NF_COPY(call->device, &lost, job.first_lost, 1);
+    NF_REQUIRE(call, lost >= self->set.source.rows.count,
+               "row %lld of data is too small beside the greatest values to be averaged with them: %s",
+               (long long)lost,
+               self->set.problems > 1 ? "remove the outliers, or rescale the problems to similar sizes"
+                                      : "remove the outliers");
     return NF_OK;
 }
 
@@ -174,7 +212,9 @@ static nf_status label_and_warn(const task *self, const nf_matrix *labels, doubl
     int64_t count = self->centres.points.rows.count, *used, *on_host, found = 0;
     NF_NEW_FILLED(call->device, used, count, 0);
     NF_NEW(call->host, on_host, count);
+    if (!inertia) NF_NEW(call->host, inertia, self->set.problems);
     NF_TRY(label((labelling){self, &self->centres, labels, .used = used}, inertia));
+    NF_TRY(refuse_lost_rows(self, inertia));
     NF_COPY(call->device, on_host, used, count);
     for (int64_t c = 0; c < count; c++)
         found += on_host[c];
@@ -210,8 +250,6 @@ static nf_status fit_once(const task *self, uint64_t seed, const nf_centres *cen
                           const nf_lloyd_plan *plan) {
     nf_call *call = self->call;
     const nf_kmeans_options *options = &self->options;
-    if (options->balanced)
-        return nf_fit_balanced(call, &self->set, BALANCED_SAMPLE_PER_CENTRE, seed, centres, plan->iterations);
     if (!options->start)
         NF_TRY((options->init == NF_KMEANS_RANDOM ? nf_seed_at_random : nf_seed_plus_plus)(call, &self->set,
                                                                                            seed, centres));
@@ -245,6 +283,23 @@ static nf_status restart(const task *self, int64_t runs, nf_lloyd_plan plan) {
     return call->device->table->pack(call->device, &self->centres.points);
 }
 
+static nf_status fit_plain(task *self, int64_t *n_iter) {
+    nf_call *call = self->call;
+    const nf_kmeans_options *options = &self->options;
+    int64_t runs = options->start ? 1 : options->n_init;
+    nf_lloyd_plan plan = {.max_iter = options->max_iter, .share = 1 / (double)runs};
+    plan.iterations = n_iter;
+    if (options->tol > 0) {
+        double *shifts;
+        NF_NEW(call->host, shifts, self->set.problems);
+        NF_TRY(allowed_shifts(self, shifts));
+        plan.allowed_shifts = shifts;
+    }
+    if (options->max_iter > 2) NF_TRY(nf_keep_memo(call, &self->set, self->centres.points.rows.count));
+    NF_TRY(fit_once(self, nf_random(options->seed, 0), &self->centres, &plan));
+    return runs > 1 ? restart(self, runs, plan) : NF_OK;
+}
+
 static nf_status open_task(task *self, const nf_matrix *data, const nf_kmeans_options *options,
                            const nf_matrix *centers, const nf_matrix *labels) {
     NF_TRY(nf_read_options(self->call, "options", options, &self->options));
@@ -264,20 +319,8 @@ static nf_status fit(task *self, const nf_matrix *centers, const nf_matrix *labe
     NF_TRY(nf_check_result(call, "centers", centers, nf_centre_type(rows->type), centers->rows, rows->width));
     NF_TRY(nf_stage(call, "clusters"));
     NF_TRY(load(self, "init", options->start));
-
-    int64_t runs = options->start ? 1 : options->n_init;
-    nf_lloyd_plan plan = {.max_iter = options->max_iter, .share = 1 / (double)runs};
-    plan.iterations = n_iter;
-    if (options->tol > 0 && !options->balanced) {
-        double *shifts;
-        NF_NEW(call->host, shifts, self->set.problems);
-        NF_TRY(allowed_shifts(self, shifts));
-        plan.allowed_shifts = shifts;
-    }
-    if (options->max_iter > 2 && !options->balanced)
-        NF_TRY(nf_keep_memo(call, &self->set, self->centres.points.rows.count));
-    NF_TRY(fit_once(self, nf_random(options->seed, 0), &self->centres, &plan));
-    if (runs > 1) NF_TRY(restart(self, runs, plan));
+    NF_TRY(options->balanced ? nf_fit_even(call, &self->set, options, &self->centres, n_iter)
+                             : fit_plain(self, n_iter));
     NF_TRY(nf_deliver(call, centers, 0, centers->rows, self->centres.points.rows.data));
     return label_and_warn(self, labels, inertia);
 }

@@ -72,6 +72,24 @@ NF_CHECKED nf_status nf_assign_part(nf_call *call, const nf_dataset *set, const 
 NF_CHECKED nf_status nf_cost_part(nf_call *call, const nf_dataset *set, const nf_part *part,
                                   const nf_centres *centres, nf_costs *costs);
 
+/* The partial sums of the block_inertia step, and their totals ([problems], on the host). For problems of
+ * equal size. */
+static inline int64_t nf_partial_count(const nf_dataset *set) {
+    return nf_div_up(set->source.rows.count, NF_BLOCK_ROWS) + set->problems;
+}
+
+NF_CHECKED nf_status nf_add_partials(nf_call *call, const nf_dataset *set, const double *partials,
+                                     double *totals);
+
+/* ---- importance.c ---- */
+
+/* A data set, not yet loaded, of `each` rows from every problem; a row may come more than once.
+ * Half the odds go by weight and half by cost at `centres`, and the sample's weights make up for that. If
+ * `centres` is NULL, all go by weight, and the sample has none. `picks` names its rows in `set`. */
+NF_CHECKED nf_status nf_sample_by_importance(nf_call *call, const nf_dataset *set, const nf_centres *centres,
+                                             int64_t each, uint64_t seed, nf_dataset *sample,
+                                             const int32_t **picks);
+
 /* ---- centres.c ---- */
 
 static inline nf_type nf_centre_type(nf_type row_type) {
@@ -105,6 +123,9 @@ typedef struct nf_lloyd_plan {
 NF_CHECKED nf_status nf_lloyd(nf_call *call, const nf_dataset *set, const nf_centres *centres,
                               const nf_lloyd_plan *plan);
 
+/* Euclidean distances below this are too near the rounding of the set's sums to be trusted. */
+double nf_sums_blur(const nf_dataset *set);
+
 /* ---- refill.c ---- */
 
 /* In `job->sums`, moves the farthest rows of each starved problem to its empty clusters. `states` is on the
@@ -119,9 +140,13 @@ NF_CHECKED nf_status nf_seed_at_random(nf_call *call, const nf_dataset *set, uin
 NF_CHECKED nf_status nf_seed_plus_plus(nf_call *call, const nf_dataset *set, uint64_t seed,
                                        const nf_centres *centres);
 
-/* Fits centres whose clusters are of similar size, on `per_centre` sampled rows each. `set` is one problem,
- * and need not be loaded. */
+/* A few cheap iterations towards clusters of similar weight, on `per_centre` sampled rows each. `set` is one
+ * problem, and need not be loaded. */
 NF_CHECKED nf_status nf_fit_balanced(nf_call *call, const nf_dataset *set, int64_t per_centre, uint64_t seed,
-                                     const nf_centres *centres, int64_t *iterations);
+                                     const nf_centres *centres);
+
+/* Goes on from such a start until the clusters are as even as `options` ask, or get no more so. */
+NF_CHECKED nf_status nf_fit_even(nf_call *call, const nf_dataset *set, const nf_kmeans_options *options,
+                                 const nf_centres *centres, int64_t *iterations);
 
 #endif

@@ -35,12 +35,32 @@ static bool one_limb_is_enough(const nf_extent *extent, int bits) {
     return isfinite(finest);
 }
 
+static int limb_bits(const nf_dataset *set) {
+    return 62 - nf_bits_for(set->source.rows.count);
+}
+
+static int limb_count(const nf_dataset *set) {
+    if (set->weights || set->source.rows.type == NF_FLOAT64) return 2;
+    return set->frame.metric == NF_COSINE || one_limb_is_enough(set->extent, limb_bits(set)) ? 1 : 2;
+}
+
+/* 2^12 steps of the last limb, and 2^20 times the rounding of a short row less the origin. */
+double nf_sums_blur(const nf_dataset *set) {
+    double step = ldexp(1, -limb_count(set) * limb_bits(set)), squares = 0;
+    for (int64_t j = 0; j < set->extent->width; j++) {
+        double blur =
+            0x1p12 * step * nf_extent_reach(set->extent, j) + 0x1p-33 * fabs(set->extent->middle[j]);
+        squares += blur * blur;
+    }
+    return sqrt(squares);
+}
+
 /* Chooses the finest steps at which no sum can overflow, and a second limb where one is coarser than the
  * data. */
 static nf_status choose_fixed_point(nf_call *call, const nf_dataset *set, nf_sums_job *job) {
     const nf_extent *extent = set->extent;
     int64_t width = extent->width;
-    int bits = 62 - nf_bits_for(set->source.rows.count);
+    int bits = limb_bits(set);
     bool cosine = set->frame.metric == NF_COSINE;
     double *values, *on_device, reach = 0, spread = 0;
     NF_NEW(call->host, values, 2 * width + 1);
@@ -57,11 +77,9 @@ static nf_status choose_fixed_point(nf_call *call, const nf_dataset *set, nf_sum
     NF_REQUIRE(call, spread == 0 || ldexp(reach, -2 * bits) < 0x1p-12 * spread,
                "%s has values %.3g from the bulk, which spans only %.3g: remove the outliers",
                set->source.name, reach, spread);
-    bool fine =
-        set->weights || set->source.rows.type == NF_FLOAT64 || (!cosine && !one_limb_is_enough(extent, bits));
     job->origin = on_device;
     job->units = on_device + width;
-    job->limbs = fine ? 2 : 1;
+    job->limbs = limb_count(set);
     job->limb_unit = ldexp(1, bits);
     return NF_OK;
 }
@@ -179,7 +197,7 @@ static bool any_in_state(const int64_t *states, int64_t problems, int64_t state)
 nf_status nf_lloyd(nf_call *call, const nf_dataset *set, const nf_centres *centres,
                    const nf_lloyd_plan *plan) {
     nf_device *device = call->device;
-    int64_t mark = nf_mark(device), problems = set->problems, *states;
+    int64_t mark = nf_mark(device), host_mark = nf_mark(call->host), problems = set->problems, *states;
     lloyd self = {.call = call, .set = set, .centres = centres};
     NF_TRY(set_up(&self, plan));
     NF_NEW(call->host, states, 2 * problems); /* then the iterations */
@@ -201,5 +219,6 @@ nf_status nf_lloyd(nf_call *call, const nf_dataset *set, const nf_centres *centr
 
     if (plan->iterations) memcpy(plan->iterations, states + problems, (size_t)problems * sizeof *states);
     nf_release(device, mark);
+    nf_release(call->host, host_mark);
     return NF_OK;
 }

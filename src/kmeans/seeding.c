@@ -4,10 +4,17 @@
  * and keeps the one that removes most potential. Here a round does that for many centres at once, so that K
  * centres take about 5 ln K passes over a sample instead of K, each a matrix product. Rounds are small at the
  * start, where every centre changes the odds, and at the end, where the last uncovered groups need exactly
- * one centre each. */
+ * one centre each.
+ *
+ * The sample is drawn by the potentials of the whole set, and again whenever most of its potential is gone,
+ * so that a few far rows are in it by the time that they matter. */
 #include "kmeans/kmeans.h"
 
-enum { SAMPLE_PER_CENTRE = 32, LEAST_SAMPLE = 16384, RIVALS = 12 };
+/* Against 32 rows a centre, 12 seed 4,096 centres a third faster, for 0.3% more inertia. */
+enum { SAMPLE_PER_CENTRE = 12, LEAST_SAMPLE = 16384, RIVALS = 12 };
+
+/* A sample is stale once a problem has less than this share of the potential that it was drawn with. */
+static const double STALE = 0.125;
 
 nf_status nf_seed_at_random(nf_call *call, const nf_dataset *set, uint64_t seed, const nf_centres *centres) {
     nf_device *device = call->device;
@@ -24,12 +31,15 @@ nf_status nf_seed_at_random(nf_call *call, const nf_dataset *set, uint64_t seed,
 typedef struct seeder {
     nf_call *call;
     nf_dataset sample;
+    const int32_t *origins; /* the sample's rows in the set; NULL where it is the set */
+    double *drawn_with;     /* [problems] on the host: the sample's potential when it was drawn */
     nf_seeding seeding;
-    int32_t *chosen;          /* [problems][clusters] rows of the sample */
+    int32_t *chosen;          /* [problems][clusters] rows of the set */
     int64_t clusters, so_far; /* per problem */
 
     /* For the pass under way. */
     const nf_centres *against;
+    bool replace;
     int64_t *gains;
 } seeder;
 
@@ -43,7 +53,7 @@ static nf_status lower_part(void *argument, const nf_part *part) {
     nf_costs costs;
     NF_TRY(cost_against(self, part, &costs));
     NF_EACH(self->call->device, lower_potentials, costs.count, .seeding = self->seeding, .costs = costs,
-            .replace = self->so_far == 0);
+            .replace = self->replace);
     return NF_OK;
 }
 
@@ -56,13 +66,15 @@ static nf_status credit_part(void *argument, const nf_part *part) {
     return NF_OK;
 }
 
-/* Takes new centres into the potentials and the odds; with none, starts them from the weights. */
-static nf_status update_odds(seeder *self, const nf_centres *fresh) {
+/* Takes new centres into the potentials and the odds, or replaces them; with none, by the weights. */
+static nf_status update_odds(seeder *self, const nf_centres *fresh, bool replace) {
     nf_device *device = self->call->device;
     int64_t rows = self->sample.source.rows.count;
     self->against = fresh;
+    self->replace = replace;
     NF_DO(device, fill, self->seeding.greatest, 0, self->sample.problems * (int64_t)sizeof(int64_t));
     NF_TRY(nf_each_part(self->call, &self->sample, lower_part, self));
+    self->against = NULL;
     NF_DO(device, each, NF_STEP_draw_odds, rows, &self->seeding);
     return device->table->scan(device, self->seeding.odds, rows);
 }
@@ -124,39 +136,102 @@ static nf_status add_centres(seeder *self, int64_t each, int64_t trials, uint64_
         NF_TRY(rank_candidates(self, picks, problem_of, drawn, each, leaders));
     }
     NF_EACH(device, take_candidates, count, .taken = taken, .chosen = self->chosen, .leaders = leaders,
-            .picks = picks, .each = each, .clusters = self->clusters, .so_far = self->so_far);
+            .picks = picks, .origins = self->origins, .each = each, .clusters = self->clusters,
+            .so_far = self->so_far);
     if (self->so_far + each == self->clusters) return NF_OK;
     nf_centres fresh;
     NF_TRY(centres_at(self, taken, count, &fresh));
-    NF_TRY(update_odds(self, &fresh));
-    self->against = NULL;
+    NF_TRY(update_odds(self, &fresh, self->so_far == 0));
+    return NF_OK;
+}
+
+/* Each problem's potential in the sample. `totals` is on the host. */
+static nf_status total_potentials(const seeder *self, double *totals) {
+    nf_call *call = self->call;
+    int64_t problems = self->sample.problems, *ends, *greatest;
+    NF_NEW(call->host, ends, problems + 1);
+    NF_NEW(call->host, greatest, problems);
+    nf_rows column = {self->seeding.odds, NF_INT64, problems + 1, 1, self->seeding.rows_each * 8, NULL};
+    NF_DO(call->device, copy, ends, sizeof *ends, &column);
+    NF_COPY(call->device, greatest, self->seeding.greatest, problems);
+    for (int64_t p = 0; p < problems; p++)
+        totals[p] = (double)(ends[p + 1] - ends[p]) * nf_key_double(greatest[p]);
+    return NF_OK;
+}
+
+/* The first sample, drawn by weight alone, serves for one centre. */
+static nf_status check_stale(const seeder *self, bool *stale) {
+    *stale = self->origins && self->so_far == 1;
+    if (!self->origins || *stale) return NF_OK;
+    double *totals;
+    NF_NEW(self->call->host, totals, self->sample.problems);
+    NF_TRY(total_potentials(self, totals));
+    for (int64_t p = 0; p < self->sample.problems; p++)
+        *stale |= totals[p] < STALE * self->drawn_with[p];
+    return NF_OK;
+}
+
+static nf_status centres_so_far(const seeder *self, const nf_dataset *set, nf_centres *centres) {
+    int64_t count = set->problems * self->so_far;
+    int32_t *picks;
+    NF_NEW(self->call->device, picks, count);
+    nf_rows chosen = {self->chosen, NF_UINT8, set->problems, self->so_far * 4, self->clusters * 4, NULL};
+    NF_DO(self->call->device, copy, picks, chosen.width, &chosen);
+    NF_TRY(nf_new_centres(self->call, set, count, nf_centre_type(set->source.rows.type), centres));
+    return nf_pick_centres(self->call, set, picks, centres);
+}
+
+static nf_status draw_sample(seeder *self, const nf_dataset *set, uint64_t seed) {
+    nf_centres centres;
+    const nf_centres *against = self->so_far ? &centres : NULL;
+    if (against) NF_TRY(centres_so_far(self, set, &centres));
+    self->sample = *set;
+    if (self->seeding.rows_each * set->problems < set->source.rows.count)
+        NF_TRY(nf_sample_by_importance(self->call, set, against, self->seeding.rows_each, seed, &self->sample,
+                                       &self->origins));
+    NF_TRY(nf_load_dataset(self->call, &self->sample, set->problems * self->clusters));
+    NF_TRY(update_odds(self, against, true));
+    return against ? total_potentials(self, self->drawn_with) : NF_OK;
+}
+
+/* Adds centres until there are enough or the sample is stale. */
+static nf_status use_sample(seeder *self, uint64_t seed) {
+    nf_call *call = self->call;
+    int64_t trials = 2 + (int64_t)log((double)self->clusters);
+    for (bool stale = false; !stale && self->so_far < self->clusters;) {
+        int64_t mark = nf_mark(call->device), host_mark = nf_mark(call->host);
+        int64_t each = nf_max(nf_min(self->so_far, self->clusters - self->so_far) / 3, 1);
+        NF_TRY(add_centres(self, each, self->so_far ? trials : 1, nf_random(seed, (uint64_t)self->so_far)));
+        self->so_far += each;
+        NF_TRY(check_stale(self, &stale));
+        nf_release(call->device, mark);
+        nf_release(call->host, host_mark);
+        NF_TRY(nf_poll(call));
+    }
     return NF_OK;
 }
 
 nf_status nf_seed_plus_plus(nf_call *call, const nf_dataset *set, uint64_t seed, const nf_centres *centres) {
     nf_device *device = call->device;
-    int64_t mark = nf_mark(device), count = centres->points.rows.count, clusters = count / set->problems;
-    seeder self = {.call = call, .clusters = clusters};
-    NF_TRY(
-        nf_sample_dataset(call, set, nf_max(SAMPLE_PER_CENTRE * clusters, LEAST_SAMPLE), seed, &self.sample));
-    int64_t rows = self.sample.source.rows.count;
-    self.seeding.rows_each = rows / set->problems;
+    int64_t mark = nf_mark(device), host_mark = nf_mark(call->host), count = centres->points.rows.count;
+    seeder self = {.call = call, .clusters = count / set->problems};
+    self.seeding.rows_each = nf_min(nf_max(SAMPLE_PER_CENTRE * self.clusters, LEAST_SAMPLE),
+                                    set->source.rows.count / set->problems);
+    int64_t rows = self.seeding.rows_each * set->problems;
     NF_NEW(device, self.chosen, count);
     NF_NEW(device, self.seeding.potentials, rows);
     NF_NEW(device, self.seeding.odds, rows + 1);
     NF_NEW(device, self.seeding.greatest, set->problems);
-    NF_TRY(nf_load_dataset(call, &self.sample, count));
-    NF_TRY(update_odds(&self, NULL));
-
-    int64_t trials = 2 + (int64_t)log((double)clusters), round_mark = nf_mark(device);
-    while (self.so_far < clusters) {
-        int64_t each = nf_max(nf_min(self.so_far, clusters - self.so_far) / 3, 1);
-        NF_TRY(add_centres(&self, each, self.so_far ? trials : 1, nf_random(seed, (uint64_t)self.so_far)));
-        self.so_far += each;
-        nf_release(device, round_mark);
-        NF_TRY(nf_poll(call));
+    NF_NEW(call->host, self.drawn_with, set->problems);
+    while (self.so_far < self.clusters) {
+        int64_t sample_mark = nf_mark(device), sample_host_mark = nf_mark(call->host);
+        NF_TRY(draw_sample(&self, set, nf_random(seed, (uint64_t)(self.clusters + self.so_far))));
+        NF_TRY(use_sample(&self, seed));
+        nf_release(device, sample_mark);
+        nf_release(call->host, sample_host_mark);
     }
-    NF_TRY(nf_pick_centres(call, &self.sample, self.chosen, centres));
+    NF_TRY(nf_pick_centres(call, set, self.chosen, centres));
     nf_release(device, mark);
+    nf_release(call->host, host_mark);
     return NF_OK;
 }

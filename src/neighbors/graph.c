@@ -60,7 +60,7 @@ static nf_status partition(builder *self, int64_t count) {
     nf_centres centres;
     if (set.frame.metric == NF_DOT) NF_TRY(nf_choose_frame(call, set.extent, NF_COSINE, &set.frame));
     NF_TRY(nf_new_centres(call, &set, count, nf_centre_type(set.source.rows.type), &centres));
-    NF_TRY(nf_fit_balanced(call, &set, SAMPLE_PER_CELL, nf_random(self->options->seed, 0), &centres, NULL));
+    NF_TRY(nf_fit_balanced(call, &set, SAMPLE_PER_CELL, nf_random(self->options->seed, 0), &centres));
     self->cells = (nf_corpus){{"cells", centres.points.rows, call->device}, set.frame, centres.points};
     return NF_OK;
 }

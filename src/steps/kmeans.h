@@ -10,6 +10,11 @@
     X(move_centres, 2048)                                                                                    \
     X(judge_shift, 256)                                                                                      \
     X(split_centres, 8192)                                                                                   \
+    X(pull_rows, 16384)                                                                                      \
+    X(find_lost_rows, 2048)                                                                                  \
+    X(importance_odds, 16384)                                                                                \
+    X(draw_strata, 2048)                                                                                     \
+    X(pass_strata, 65536)                                                                                    \
     X(mark_used, 65536)                                                                                      \
     X(block_inertia, 64)                                                                                     \
     X(remoteness_keys, 16384)                                                                                \
@@ -82,6 +87,21 @@ NF_SCALAR void nf_weigh_centres(const nf_update *a, int64_t centre) {
     a->shifts[centre] = 0;
 }
 
+/* Under cosine, a centre that its rows give no direction keeps its own, or else takes the first axis. */
+NF_SCALAR void nf_keep_direction(const nf_update *a, int64_t centre) {
+    int64_t first = centre * a->width, end = first + a->width;
+    double squares = 0;
+    for (int64_t i = first; i < end; i++)
+        squares += nf_value(a->centres, a->type, i) * nf_value(a->centres, a->type, i);
+    if (squares == 0) {
+        nf_store(a->centres, a->type, first, 1);
+        a->shifts[centre] = NF_SHIFT_LIMIT + 1;
+    } else if (fabs(squares - 1) > (a->type == NF_FLOAT32 ? 0x1p-22 : 0x1p-40)) {
+        for (int64_t i = first; i < end; i++)
+            nf_store(a->centres, a->type, i, nf_value(a->centres, a->type, i) / sqrt(squares));
+    }
+}
+
 enum { NF_MOVED_TOGETHER = 4 };
 
 /* i counts fours of columns. Squared shifts add up as shares of what is allowed, rounded up, until they pass
@@ -90,7 +110,11 @@ NF_SCALAR void nf_move_centres(const nf_update *a, int64_t i) {
     int64_t fours = nf_div_up(a->width, NF_MOVED_TOGETHER), centre = i / fours,
             first = i % fours * NF_MOVED_TOGETHER;
     int64_t problem = nf_segment_of(a->starts, a->problems, centre);
-    if (a->states[problem] != a->phase || a->divisors[centre] == 0) return;
+    if (a->states[problem] != a->phase) return;
+    if (a->divisors[centre] == 0) {
+        if (a->normalise && first == 0) nf_keep_direction(a, centre);
+        return;
+    }
     double moved[NF_MOVED_TOGETHER], squares = 0;
     for (int v = 0; v < NF_MOVED_TOGETHER; v++) {
         int64_t column = nf_min(first + v, a->width - 1);
@@ -135,6 +159,22 @@ NF_SCALAR void nf_split_centres(const nf_split_centres_args *a, int64_t i) {
     nf_store(a->centres, a->type, a->pairs[2 * pair] * width + column, centre + (member - centre) / 64);
 }
 
+/* Multiplies each row's pull by its cluster's factor. Pulls are kept within [2^-40, 1] by the greatest of the
+ * round before, since no factor is above 1. */
+typedef struct nf_pull_rows_args {
+    float *pulls;
+    const int32_t *labels;
+    const double *factors;
+    const int64_t *greatest_before; /* nf_double_key, like the next */
+    int64_t *greatest;
+} nf_pull_rows_args;
+
+NF_SCALAR void nf_pull_rows(const nf_pull_rows_args *a, int64_t i) {
+    double pull = (double)a->pulls[i] / nf_key_double(*a->greatest_before) * a->factors[a->labels[i]];
+    a->pulls[i] = (float)fmax(pull, 0x1p-40);
+    nf_atomic_max(a->greatest, nf_double_key(a->pulls[i]));
+}
+
 typedef struct nf_mark_used_args {
     int64_t *used;
     const int32_t *labels;
@@ -148,17 +188,20 @@ NF_SCALAR void nf_mark_used(const nf_mark_used_args *a, int64_t i) {
 
 /* The rows of one part of a data set, and their direct distances to some centres. */
 typedef struct nf_costs {
-    const double *distances;
+    const double *distances;     /* NULL makes a row's cost its weight */
     const float *weights;        /* may be NULL */
     const double *inverse_norms; /* under cosine, where a distance is a square already */
     const int64_t *starts;       /* [problems + 1] within the part */
     int64_t problems, first, count;
 } nf_costs;
 
+NF_SCALAR double nf_weight(const nf_costs *costs, int64_t row) {
+    return costs->weights ? (double)costs->weights[row] : 1;
+}
+
 NF_SCALAR double nf_cost(const nf_costs *costs, int64_t row) {
-    double distance = costs->distances[row];
-    return (costs->weights ? (double)costs->weights[row] : 1) *
-           (costs->inverse_norms ? distance : distance * distance);
+    double distance = costs->distances ? costs->distances[row] : 1;
+    return nf_weight(costs, row) * (costs->inverse_norms ? distance : distance * distance);
 }
 
 /* No centre can bring a weightless row, or a zero row under cosine, any nearer. */
@@ -182,6 +225,81 @@ NF_SCALAR void nf_block_inertia(const nf_block_inertia_args *a, int64_t i) {
             sum += nf_cost(costs, row);
         a->partials[costs->first / NF_BLOCK_ROWS + i + problem] = sum;
     }
+}
+
+/* Finds the first row that the sums may have lost: one so short that its problem's blur is more than its own
+ * rounding, and which is not at its centre. */
+typedef struct nf_find_lost_rows_args {
+    int64_t *first_lost;
+    const double *blurs; /* [problems] */
+    nf_rows rows;
+    nf_costs costs;
+} nf_find_lost_rows_args;
+
+NF_SCALAR void nf_find_lost_rows(const nf_find_lost_rows_args *a, int64_t i) {
+    const nf_costs *costs = &a->costs;
+    double squares = 0;
+    for (int64_t j = 0; j < a->rows.width; j++) {
+        double value = nf_value(nf_row(&a->rows, i), a->rows.type, j);
+        squares += value * value;
+    }
+    double rounding = 0x1p-20 * sqrt(squares);
+    if (rounding > 0 && rounding < a->blurs[nf_segment_of(costs->starts, costs->problems, i)] &&
+        rounding < costs->distances[i] && nf_can_gain(costs, i))
+        nf_atomic_min(a->first_lost, costs->first + i);
+}
+
+/* ---- Sampling by importance ---- */
+
+/* A problem's odds add up to this, and a little more from rounding up. Problems that are sampled have
+ * over 2^14 rows, so there are under 2^17 of them, and one running sum holds them all. */
+#define NF_ALL_ODDS (INT64_C(1) << 44)
+
+typedef struct nf_strata {
+    nf_costs costs;
+    const double *total_weights, *total_costs; /* [problems]; without the second, odds go by weight alone */
+    int64_t *odds;                             /* [costs.count + 1] the part's, then their running sum */
+    int64_t *passed;                           /* [problems] the odds in earlier parts */
+    int64_t each;
+    uint64_t seed;
+    int32_t *picks; /* [problems][each] */
+    float *weights; /* like `picks`: what makes up for a row's odds; may be NULL */
+} nf_strata;
+
+typedef nf_strata nf_importance_odds_args, nf_draw_strata_args, nf_pass_strata_args;
+
+NF_SCALAR double nf_weight_share(const nf_strata *a, int64_t problem, int64_t row) {
+    return a->total_weights[problem] > 0 ? nf_weight(&a->costs, row) / a->total_weights[problem] : 0;
+}
+
+/* The mean of a row's shares of the weight and of the cost. */
+NF_SCALAR double nf_importance(const nf_strata *a, int64_t problem, int64_t row) {
+    double share = nf_weight_share(a, problem, row);
+    if (!a->total_costs || a->total_costs[problem] == 0) return share;
+    return (share + nf_cost(&a->costs, row) / a->total_costs[problem]) / 2;
+}
+
+NF_SCALAR void nf_importance_odds(const nf_strata *a, int64_t row) {
+    int64_t problem = nf_segment_of(a->costs.starts, a->costs.problems, row);
+    a->odds[row] = (int64_t)ceil(nf_importance(a, problem, row) * (double)NF_ALL_ODDS);
+}
+
+/* Takes the row at a random point of stratum i, if this part has it. */
+NF_SCALAR void nf_draw_strata(const nf_strata *a, int64_t i) {
+    int64_t problem = i / a->each, stratum = i % a->each, length = NF_ALL_ODDS / a->each;
+    int64_t first = a->costs.starts[problem], end = a->costs.starts[problem + 1];
+    int64_t point = stratum * length + (int64_t)(nf_random(a->seed, (uint64_t)stratum) % (uint64_t)length) -
+                    a->passed[problem] + a->odds[first];
+    if (point < a->odds[first] || point >= a->odds[end]) return;
+    int64_t row = first + nf_segment_of(a->odds + first, end - first, point);
+    a->picks[i] = (int32_t)(a->costs.first + row);
+    if (a->weights)
+        a->weights[i] =
+            (float)fmax(nf_weight_share(a, problem, row) / nf_importance(a, problem, row) / 2, 0x1p-100);
+}
+
+NF_SCALAR void nf_pass_strata(const nf_strata *a, int64_t problem) {
+    a->passed[problem] += a->odds[a->costs.starts[problem + 1]] - a->odds[a->costs.starts[problem]];
 }
 
 /* ---- The best few of each problem: sort by merit, rekey, sort by problem, take the leaders ---- */
@@ -250,9 +368,7 @@ typedef struct nf_lower_potentials_args {
 NF_SCALAR void nf_lower_potentials(const nf_lower_potentials_args *a, int64_t i) {
     const nf_costs *costs = &a->costs;
     int64_t row = costs->first + i;
-    double cost = 0;
-    if (nf_can_gain(costs, i))
-        cost = costs->distances ? nf_cost(costs, i) : costs->weights ? costs->weights[i] : 1;
+    double cost = nf_can_gain(costs, i) ? nf_cost(costs, i) : 0;
     if (!a->replace) cost = fmin(cost, a->seeding.potentials[row]);
     a->seeding.potentials[row] = cost;
     nf_atomic_max(&a->seeding.greatest[row / a->seeding.rows_each], nf_double_key(cost));
@@ -330,12 +446,14 @@ typedef struct nf_take_candidates_args {
     int32_t *chosen;            /* [problems][clusters] */
     const nf_neighbor *leaders; /* NULL takes every candidate */
     const int32_t *picks;
+    const int32_t *origins; /* the set's row for each of the sample's; NULL where they are the same */
     int64_t each, clusters, so_far;
 } nf_take_candidates_args;
 
 NF_SCALAR void nf_take_candidates(const nf_take_candidates_args *a, int64_t i) {
     a->taken[i] = a->picks[a->leaders ? nf_neighbor_id(a->leaders[i]) : i];
-    a->chosen[i / a->each * a->clusters + a->so_far + i % a->each] = a->taken[i];
+    a->chosen[i / a->each * a->clusters + a->so_far + i % a->each] =
+        a->origins ? a->origins[a->taken[i]] : a->taken[i];
 }
 
 #endif

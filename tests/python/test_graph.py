@@ -79,6 +79,8 @@ def test_k_may_be_all_the_other_rows_but_no_more(rows, device):
     assert_exact(x, x, graph.distances, graph.indices, skip_self=True)
     with pytest.raises(ValueError, match=f"k is {rows}, .* {rows} rows"):
         nf.knn_graph(x, rows, device=device)
+    with pytest.raises(ValueError, match=f"k is {10**15}, .* {rows} rows"):
+        nf.knn_graph(x, 10**15, device=device)
 
 
 def test_to_scipy_leaves_out_missing_neighbours():

@@ -59,6 +59,23 @@ def test_seeding_finds_separate_blobs(device):
     assert adjusted_rand_score(which, nf.kmeans(x, 40, n_init=3, device=device).labels) == 1
 
 
+@pytest.mark.parametrize("far", [(1e4, -1e4), (1e7, 1e3)])
+def test_seeding_finds_a_few_far_rows(far, device):
+    x = normal(200_000, 4)
+    x[:10] += np.repeat(far, 5)[:, None]
+    assert nf.kmeans(x, 3, max_iter=1, device=device).inertia < 1.01 * x.size
+
+
+def test_seeding_a_sampled_batch_repeats_under_a_memory_limit(device):
+    x, weights = normal(90_000, 4).reshape(3, -1, 4), np.random.default_rng(0).random((3, 30_000))
+    x[:, 7] += 1e4
+    weights[1] = 0
+    settings = {"max_iter": 1, "sample_weight": weights, "device": device}
+    result = nf.kmeans(x, 4, **settings)
+    assert (result.inertia < 1e5).all()
+    assert_same_bits(nf.kmeans(x, 4, memory_limit="3MB", n_jobs=1, **settings), result)
+
+
 def test_more_seedings_keep_the_best(device):
     x = blobs(1000, 8, 20)[0]
     one, many = (
@@ -165,6 +182,51 @@ def test_balanced_clusters_have_similar_sizes(metric, device):
     sizes = np.bincount(result.labels, minlength=50)
     assert sizes.min() > 0
     assert sizes.max() < 3 * sizes.mean()
+
+
+def test_balancing_skewed_rows(device):
+    x = np.random.default_rng(0).exponential(size=(5000, 4)).astype(np.float32) ** 3
+    result = nf.kmeans(x, 10, balanced=True, device=device)
+    assert_consistent(x, result)
+    sizes = np.bincount(result.labels, minlength=10)
+    assert 250 < sizes.min() <= sizes.max() < 750
+    short = nf.kmeans(x, 10, balanced=True, max_iter=9, device=device)
+    assert short.n_iter == 9
+    assert np.bincount(short.labels).std() > sizes.std()
+    assert_same_bits(nf.kmeans(x, 10, balanced=True, max_iter=9, memory_limit="400KB", device=device), short)
+    assert nf.kmeans(x, 10, balanced=True, tol=100, device=device).n_iter == 1
+
+
+def test_balancing_counts_weight(device):
+    x, weights = normal(100_000, 4), np.zeros(100_000)
+    x[:8] += 100 * np.repeat(np.eye(4), 2, axis=0)
+    weights[:8] = 1
+    result = nf.kmeans(x, 4, balanced=True, sample_weight=weights, device=device)
+    assert np.bincount(result.labels, weights).tolist() == [2, 2, 2, 2]
+
+
+def test_rows_that_the_sums_would_lose_are_refused(device):
+    sparse = np.zeros((5000, 1), np.float32)
+    sparse[:30], sparse[40] = normal(30, 1), 3e38
+    x = normal(500, 4)
+    for data in (sparse, np.stack([x, x * 1e14])):
+        with pytest.raises(ValueError, match="remove the outliers"):
+            nf.kmeans(data, 5, device=device)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_rows_at_their_centres_are_not_refused(dtype, device):
+    values = np.array([0, 0.3, 0.1 + 0.2, 1e-3, 77.7], dtype)
+    result = nf.kmeans(np.tile(values, 300)[:, None], 4, device=device)
+    np.testing.assert_allclose(np.sort(result.centers.ravel()), [0, 1e-3, 0.3, 77.7], rtol=1e-6, atol=1e-12)
+
+
+@pytest.mark.filterwarnings("ignore:.*distinct")
+@pytest.mark.parametrize("settings", [{}, {"init": "random"}, {"balanced": True}], ids=str)
+def test_cosine_centres_without_rows_have_unit_length(settings, device):
+    x = np.tile(np.array([[5, 0], [0, 7], [0, 0]], np.float32), (20, 1))
+    result = nf.kmeans(x, 6, metric="cosine", device=device, **settings)
+    np.testing.assert_allclose(np.linalg.norm(result.centers, axis=1), 1, rtol=1e-6)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])

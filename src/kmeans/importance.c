@@ -1,0 +1,86 @@
+/* Samples in which a row's odds follow its weight and its cost. Two passes make one, with no memory for each
+ * row of the set: the first finds the totals, and the second lays the odds end to end and takes a row from
+ * each of equal strata. */
+#include "kmeans/kmeans.h"
+
+typedef struct sampler {
+    nf_call *call;
+    const nf_dataset *set;
+    const nf_centres *centres;
+    double *partials;
+    nf_strata strata;
+} sampler;
+
+static nf_status total_part(void *argument, const nf_part *part) {
+    const sampler *self = argument;
+    nf_costs costs;
+    if (self->centres) NF_TRY(nf_assign_part(self->call, self->set, part, self->centres, NULL));
+    NF_TRY(nf_cost_part(self->call, self->set, part, self->centres, &costs));
+    NF_EACH(self->call->device, block_inertia, nf_div_up(costs.count, NF_BLOCK_ROWS),
+            .partials = self->partials, .costs = costs);
+    return NF_OK;
+}
+
+/* Each problem's cost at `centres`, or its weight if they are NULL. `totals` is on the device. */
+static nf_status find_totals(nf_call *call, const nf_dataset *set, const nf_centres *centres,
+                             const double **totals) {
+    sampler self = {.call = call, .set = set, .centres = centres};
+    double *on_host, *on_device;
+    NF_NEW(call->host, on_host, set->problems);
+    NF_NEW(call->device, on_device, set->problems);
+    if (centres || set->weights) {
+        NF_NEW_FILLED(call->device, self.partials, nf_partial_count(set), 0);
+        NF_TRY(nf_each_part(call, set, total_part, &self));
+        NF_TRY(nf_add_partials(call, set, self.partials, on_host));
+    } else {
+        for (int64_t p = 0; p < set->problems; p++)
+            on_host[p] = (double)set->source.rows.count / (double)set->problems;
+    }
+    NF_COPY(call->device, on_device, on_host, set->problems);
+    *totals = on_device;
+    return NF_OK;
+}
+
+static nf_status draw_part(void *argument, const nf_part *part) {
+    const sampler *self = argument;
+    nf_device *device = self->call->device;
+    nf_strata strata = self->strata;
+    if (self->centres && !part->resident)
+        NF_TRY(nf_assign_part(self->call, self->set, part, self->centres, NULL));
+    NF_TRY(nf_cost_part(self->call, self->set, part, self->centres, &strata.costs));
+    NF_NEW(device, strata.odds, strata.costs.count + 1);
+    NF_DO(device, each, NF_STEP_importance_odds, strata.costs.count, &strata);
+    NF_DO(device, scan, strata.odds, strata.costs.count);
+    NF_DO(device, each, NF_STEP_draw_strata, self->set->problems * strata.each, &strata);
+    return device->table->each(device, NF_STEP_pass_strata, self->set->problems, &strata);
+}
+
+nf_status nf_sample_by_importance(nf_call *call, const nf_dataset *set, const nf_centres *centres,
+                                  int64_t each, uint64_t seed, nf_dataset *sample, const int32_t **picks) {
+    nf_device *device = call->device;
+    int64_t count = each * set->problems;
+    sampler self = {.call = call, .set = set, .centres = centres, .strata = {.each = each, .seed = seed}};
+    nf_strata *strata = &self.strata;
+    NF_NEW_FILLED(device, strata->picks, count, 0);
+    if (centres) NF_NEW_FILLED(device, strata->weights, count, 0);
+
+    int64_t mark = nf_mark(device), host_mark = nf_mark(call->host);
+    /* These rows stand where the odds are all equal, or all zero. */
+    int64_t population = set->source.rows.count / set->problems;
+    if (each <= population)
+        NF_EACH(device, draw_distinct, count, .picks = strata->picks, .draws = each, .population = population,
+                .seed = seed);
+    if (centres || set->weights) {
+        NF_NEW_FILLED(device, strata->passed, set->problems, 0);
+        NF_TRY(find_totals(call, set, NULL, &strata->total_weights));
+        if (centres) NF_TRY(find_totals(call, set, centres, &strata->total_costs));
+        NF_TRY(nf_each_part(call, set, draw_part, &self));
+    }
+    nf_release(device, mark);
+    nf_release(call->host, host_mark);
+
+    *sample = (nf_dataset){
+        .extent = set->extent, .frame = set->frame, .weights = strata->weights, .problems = set->problems};
+    *picks = strata->picks;
+    return nf_pick(call, &set->source, strata->picks, count, &sample->source);
+}
