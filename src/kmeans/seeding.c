@@ -70,11 +70,12 @@ static nf_status credit_part(void *argument, const nf_part *part) {
 static nf_status update_odds(seeder *self, const nf_centres *fresh, bool replace) {
     nf_device *device = self->call->device;
     int64_t rows = self->sample.source.rows.count;
-    self->against = fresh;
     self->replace = replace;
     NF_DO(device, fill, self->seeding.greatest, 0, self->sample.problems * (int64_t)sizeof(int64_t));
-    NF_TRY(nf_each_part(self->call, &self->sample, lower_part, self));
+    self->against = fresh;
+    nf_status lowered = nf_each_part(self->call, &self->sample, lower_part, self);
     self->against = NULL;
+    NF_TRY(lowered);
     NF_DO(device, each, NF_STEP_draw_odds, rows, &self->seeding);
     return device->table->scan(device, self->seeding.odds, rows);
 }
