@@ -28,8 +28,8 @@ typedef struct nf_source {
     nf_device *home; /* can read `rows`, picks included: the call's device or its host */
 } nf_source;
 
-/* Checks an input's shape and type, though not yet its values. Rows on a GPU that the call does not compute
- * on are copied to the host. */
+/* Checks an input's shape and type, though not yet its values. Rows on a GPU are copied to the host for a
+ * call that computes on the CPU. */
 NF_CHECKED nf_status nf_open_source(nf_call *call, const char *name, const nf_matrix *matrix,
                                     nf_source *source);
 

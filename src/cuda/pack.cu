@@ -127,7 +127,7 @@ NF_DEVICE nf_extremes pack_row(const nf_points *points, const nf_packed *packed,
     float residual = sqrtf(team_sum(errors)) * (1 + (float)(width + 32) * 0x1p-24f) + norm * 0x1p-23f +
                      least_residual(packed->pitch);
     if (member() == 0) {
-        packed->biases[i] = points->frame.metric == NF_DOT ? 0 : -square / 2;
+        packed->tails[i] = tail_of(points->frame.metric == NF_DOT ? 0 : -square / 2);
         packed->squares[i] = square;
         packed->residuals[i] = residual;
     }

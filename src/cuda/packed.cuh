@@ -17,9 +17,27 @@ typedef struct nf_extremes {
     float norm, residual;
 } nf_extremes;
 
+/* A row's tail is eight bfloat16, (b1, b2, b3, 0, 1, 1, 1, 0), where b1 + b2 + b3 is exactly its bias: what
+ * it adds, as a candidate, to a product to make the score. Multiplying by tails lets the tensor cores do the
+ * adding. */
+typedef uint4 nf_tail;
+
+enum : uint32_t { BF16_ONE = 0x3f80, BF16_ONES = BF16_ONE << 16 | BF16_ONE };
+
+NF_DEVICE nf_tail tail_of(float bias) {
+    uint32_t high = __float_as_uint(bias) & 0xffff0000;
+    float rest = bias - __uint_as_float(high);
+    uint32_t middle = __float_as_uint(rest) & 0xffff0000,
+             low = __float_as_uint(rest - __uint_as_float(middle));
+    return make_uint4(high >> 16 | middle, low >> 16, BF16_ONES, BF16_ONE);
+}
+
+/* Padding has this bias, -2^126: below any real score, but finite, since it is also multiplied by zero. */
+#define PADDING_BIAS (-0x1p126f)
+
 typedef struct nf_packed {
     nf_extremes *extremes;
-    float *biases; /* what a candidate adds to a product to make the score */
+    nf_tail *tails;
     float *squares, *residuals;
     __half *codes; /* [count][pitch], padded with zeros */
     int pitch;
@@ -33,16 +51,17 @@ NF_SCALAR int code_pitch(int64_t width) {
 }
 
 NF_SCALAR int64_t codes_offset(int64_t count) {
-    return nf_round_up((int64_t)sizeof(nf_extremes) + 3 * count * (int64_t)sizeof(float), PACKED_ALIGNMENT);
+    return nf_round_up(sizeof(nf_tail) + count * (sizeof(nf_tail) + 2 * sizeof(float)), PACKED_ALIGNMENT);
 }
 
 static inline nf_packed packed_of(const nf_points *points) {
     int64_t count = points->rows.count;
-    float *facts = (float *)((nf_extremes *)points->packed + 1);
+    nf_tail *tails = (nf_tail *)points->packed + 1;
+    float *squares = (float *)(tails + count);
     return {(nf_extremes *)points->packed,
-            facts,
-            facts + count,
-            facts + 2 * count,
+            tails,
+            squares,
+            squares + count,
             (__half *)((char *)points->packed + codes_offset(count)),
             code_pitch(points->rows.width)};
 }
@@ -53,9 +72,9 @@ NF_DEVICE float least_residual(int pitch) {
 }
 
 /* Tensor cores align each 16 products to the largest and truncate, which loses at most 11 units in the last
- * place of float32 on Ampere and 6 on Hopper; gamma allows 16, and 4 more for the bias. */
+ * place of float32 on Ampere and 6 on Hopper; gamma allows 16, and 8 more for the bias. */
 NF_DEVICE nf_bound bound_of(nf_extremes candidates, int pitch, nf_metric metric) {
-    return {metric,      (float)(pitch + 4) * 0x1p-23f, candidates.norm, candidates.residual,
+    return {metric,      (float)(pitch + 8) * 0x1p-23f, candidates.norm, candidates.residual,
             0x1.01p-11f, least_residual(pitch)};
 }
 

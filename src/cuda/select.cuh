@@ -2,22 +2,23 @@
  *
  * mma.sync and wgmma lay out a warp's 16 queries alike. The four lanes of a quad share queries lane / 4 and
  * lane / 4 + 8, called its halves. Of each 8 candidates a lane holds two, so score 4 j + 2 half + e is
- * candidate 8 j + 2 (lane % 4) + e. A selector sees 128 candidates at a time:
+ * candidate 8 j + 2 (lane % 4) + e. Between select_open and select_close, a warp does this for each item:
  *
- *   select_begin   before an item's first scores     select_scores  for each 128 candidates
- *   select_idle    while the tensor cores are busy   select_end     after the item's last scores
- *   select_close   before the kernel ends
+ *   select_fetch   starts reading what it needs to know of its queries; this may be done an item ahead
+ *   select_begin   takes that up
+ *   select_scores  sees 128 candidates, for as long as there are any
+ *   select_end     writes what it has kept
+ *
+ * The scores include the product of the candidate's tail and the query's `tail_operand`.
  */
 #ifndef NF_CUDA_SELECT_CUH
 #define NF_CUDA_SELECT_CUH
-
-#include <float.h>
 
 #include "cuda/shortlist.cuh"
 
 enum { SELECT_SCORES = 64, QUEUE_LENGTH = 128 };
 
-/* A warp's finds, held back in shared memory so that they go out 32 at a time. */
+/* A warp's finds, held back in shared memory so that many go out at a time. */
 typedef struct find_queue {
     int32_t seats[QUEUE_LENGTH];
     uint32_t slots[QUEUE_LENGTH];
@@ -31,12 +32,6 @@ NF_DEVICE int quad_lane(void) {
     return threadIdx.x % 4;
 }
 
-/* The seat of one of the lane's queries, or -1 past the item's last. `first` is the warp's first query. */
-NF_DEVICE int32_t seat_of_half(const nf_shortlist *job, const nf_item *item, int first, int half) {
-    int query = first + threadIdx.x % WARP / 4 + 8 * half;
-    return query < item->queries ? seat_at(&job->queries, item->first_query + query) : -1;
-}
-
 /* Value v of a half's 32 is score 4 (v / 2) + 2 half + v % 2. */
 NF_DEVICE float value_of(const float *scores, int half, int v) {
     return scores[v / 2 * 4 + 2 * half + v % 2];
@@ -46,13 +41,38 @@ NF_DEVICE int candidate_of(int v) {
     return v / 2 * 8 + 2 * quad_lane() + v % 2;
 }
 
-NF_DEVICE void add_biases(float *scores, const float *biases) {
+/* What a selector knows of the lane's queries. */
+typedef struct query_facts {
+    uint32_t
+        tail_operand[2]; /* by half: bfloat16 2 (lane % 4) and the next, of the eight that multiply a tail */
+    int32_t seats[2];    /* by half; -1 past the item's last query */
+    float limits[2];     /* NF_COLLECT */
+    float square, residual; /* NF_BEST: of half lane % 2 */
+} query_facts;
+
+/* `first` is the warp's first query. */
+template <nf_shortlist_mode MODE>
+NF_DEVICE query_facts select_fetch(const nf_shortlist *job, const nf_item *item, int first) {
+    const nf_packed *packed = &job->queries.packed;
+    query_facts facts = {};
 #pragma unroll
-    for (int j = 0; j < SELECT_SCORES / 4; j++) {
-        float2 pair = *(const float2 *)(biases + candidate_of(2 * j));
-        scores[4 * j] += pair.x, scores[4 * j + 1] += pair.y;
-        scores[4 * j + 2] += pair.x, scores[4 * j + 3] += pair.y;
+    for (int half = 0; half < 2; half++) {
+        int query = first + threadIdx.x % WARP / 4 + 8 * half;
+        uint32_t slot = item->first_query + query;
+        bool real = item->candidates && query < item->queries;
+        int32_t seat = facts.seats[half] = !real             ? -1
+                                           : MODE == NF_BEST ? (int32_t)slot
+                                                             : seat_at(&job->queries, slot);
+        if (MODE == NF_COLLECT) facts.limits[half] = real ? job->limits[seat] : INFINITY;
+        /* With its own tail's halves swapped, a query adds its own bias too. */
+        facts.tail_operand[half] = quad_lane() == 0 ? BF16_ONES : quad_lane() == 1 ? BF16_ONE : 0;
+        if (MODE == NF_BEST && real)
+            facts.tail_operand[half] = __ldg((const uint32_t *)&packed->tails[seat] + (quad_lane() ^ 2));
     }
+    int32_t row = quad_lane() % 2 ? facts.seats[1] : facts.seats[0];
+    if (MODE == NF_BEST && row >= 0)
+        facts.square = __ldg(packed->squares + row), facts.residual = __ldg(packed->residuals + row);
+    return facts;
 }
 
 /* ---- NF_BEST ----
@@ -62,34 +82,29 @@ NF_DEVICE void add_biases(float *scores, const float *biases) {
  * and the best three blocks. Every contender lies where a contending class, run and block cross; usually
  * there is one of each.
  *
- * Scores are turned into gaps, |x'|^2 / 2 - score, whose bits order as integers: Hopper compares three of
- * those in one instruction. A gap that rounds below zero is misordered only among its like, which are all
- * contenders. */
+ * With the query's own bias added, a score is -|x' - c'|^2 / 2, and the best has the least bits as an
+ * unsigned integer: Hopper compares three of those in one instruction. One that rounds above zero is
+ * misordered only among its like, which are all contenders. */
 
 template <>
 struct selector<NF_BEST> {
-    int32_t classes[2][8], runs[2][4];
-    int32_t best[2][3], blocks[2][2];
-    float half_squares[2], residual; /* the residual of half lane % 2 */
-    nf_extremes extremes;
+    query_facts facts;
+    nf_bound bound;
+    uint32_t classes[2][8], runs[2][4], best[2][3];
+    int32_t blocks[2][2];
 };
 
-enum { NO_GAP = 0x7f800000 };
-
-NF_DEVICE int32_t least_of(int32_t a, int32_t b, int32_t c) {
-    return __vimin3_s32(a, b, c);
+NF_DEVICE uint32_t least_of(uint32_t a, uint32_t b, uint32_t c) {
+    return __vimin3_u32(a, b, c);
 }
 
-NF_DEVICE void select_begin(selector<NF_BEST> *s, const nf_shortlist *job, const nf_item *item, int first) {
-    s->extremes = *job->candidates.packed.extremes;
+NF_DEVICE void select_begin(selector<NF_BEST> *s, query_facts facts) {
+    s->facts = facts;
 #pragma unroll
     for (int half = 0; half < 2; half++) {
-        int32_t row = max(seat_of_half(job, item, first, half), 0);
-        s->half_squares[half] = -job->queries.packed.biases[row];
-        if (half == quad_lane() % 2) s->residual = job->queries.packed.residuals[row];
 #pragma unroll
         for (int i = 0; i < 8; i++) {
-            s->classes[half][i] = s->runs[half][i % 4] = s->best[half][i % 3] = NO_GAP;
+            s->classes[half][i] = s->runs[half][i % 4] = s->best[half][i % 3] = UINT32_MAX;
             s->blocks[half][i % 2] = 0;
         }
     }
@@ -100,19 +115,20 @@ NF_DEVICE void select_scores(selector<NF_BEST> *s, const nf_shortlist *, const n
     int32_t block = first_candidate / SELECT_CANDIDATES;
 #pragma unroll
     for (int half = 0; half < 2; half++) {
-        int32_t gaps[4][8], runs[4], *best = s->best[half], *blocks = s->blocks[half];
+        uint32_t gaps[4][8], runs[4], *best = s->best[half];
+        int32_t *blocks = s->blocks[half];
 #pragma unroll
         for (int run = 0; run < 4; run++) {
-            int32_t *g = gaps[run];
+            uint32_t *g = gaps[run];
 #pragma unroll
             for (int c = 0; c < 8; c++) {
-                g[c] = __float_as_int(s->half_squares[half] - value_of(scores, half, 8 * run + c));
+                g[c] = __float_as_uint(value_of(scores, half, 8 * run + c));
                 if (run % 2) s->classes[half][c] = least_of(s->classes[half][c], gaps[run - 1][c], g[c]);
             }
             runs[run] = least_of(least_of(g[0], g[1], g[2]), least_of(g[3], g[4], g[5]), min(g[6], g[7]));
             s->runs[half][run] = min(s->runs[half][run], runs[run]);
         }
-        int32_t gap = min(least_of(runs[0], runs[1], runs[2]), runs[3]);
+        uint32_t gap = min(least_of(runs[0], runs[1], runs[2]), runs[3]);
         blocks[1] = gap < best[0] ? blocks[0] : gap < best[1] ? block : blocks[1];
         blocks[0] = gap < best[0] ? block : blocks[0];
         best[2] = min(best[2], max(best[1], gap));
@@ -122,7 +138,7 @@ NF_DEVICE void select_scores(selector<NF_BEST> *s, const nf_shortlist *, const n
 }
 
 template <int COUNT>
-NF_DEVICE uint32_t bits_within(const int32_t (&gaps)[COUNT], int32_t limit) {
+NF_DEVICE uint32_t bits_within(const uint32_t (&gaps)[COUNT], uint32_t limit) {
     uint32_t bits = 0;
 #pragma unroll
     for (int i = 0; i < COUNT; i++)
@@ -130,36 +146,41 @@ NF_DEVICE uint32_t bits_within(const int32_t (&gaps)[COUNT], int32_t limit) {
     return bits;
 }
 
-NF_DEVICE void select_end(selector<NF_BEST> *s, const nf_shortlist *job, const nf_item *item, int first) {
+NF_DEVICE void select_end(selector<NF_BEST> *s, const nf_shortlist *job, const nf_item *item) {
     /* Even lanes work out the limit of half 0, and odd lanes that of half 1. */
     int odd = quad_lane() % 2, quad = threadIdx.x % WARP & ~3;
-    int32_t best = min(odd ? s->best[1][0] : s->best[0][0],
-                       __shfl_xor_sync(ALL_LANES, odd ? s->best[0][0] : s->best[1][0], 1));
+    uint32_t best = min(odd ? s->best[1][0] : s->best[0][0],
+                        __shfl_xor_sync(ALL_LANES, odd ? s->best[0][0] : s->best[1][0], 1));
     best = min(best, __shfl_xor_sync(ALL_LANES, best, 2));
-    nf_bound bound = bound_of(s->extremes, job->candidates.packed.pitch, NF_EUCLIDEAN);
-    float half_square = odd ? s->half_squares[1] : s->half_squares[0];
-    float limits = half_square -
-                   nf_score_limit(&bound, 2 * half_square, s->residual, half_square - __int_as_float(best));
+    /* The query's bias is taken out and put back with some room, for the rounding that adding it caused. */
+    float square = s->facts.square, score = __uint_as_float(best) + square * (0.5f - NF_BOUND_SLACK);
+    float limits =
+        nf_score_limit(&s->bound, square, s->facts.residual, score) - square * (0.5f + NF_BOUND_SLACK);
+    if (job->doubt_all) limits = PADDING_BIAS / 2;
+
+    /* Both halves' contenders go through the quad together: where each has one, its lane knows the label. */
+    uint32_t marks[2], counts = 0;
 #pragma unroll
     for (int half = 0; half < 2; half++) {
-        int32_t limit =
-            __float_as_int(job->doubt_all ? FLT_MAX : __shfl_sync(ALL_LANES, limits, quad + half));
-        uint32_t classes = bits_within(s->classes[half], limit), runs = bits_within(s->runs[half], limit);
-        uint32_t blocks = bits_within(s->best[half], limit);
-        uint32_t contending = __ballot_sync(ALL_LANES, blocks) >> quad & 15;
-        uint32_t crowded =
-            __ballot_sync(ALL_LANES, __popc(classes | runs << 8 | blocks << 12) > 3) >> quad & 15;
-        int32_t row = seat_of_half(job, item, first, half);
-        if (row < 0) continue;
-        if (crowded || (contending & (contending - 1))) {
-            job->doubts[row - job->grouping.first_query].lanes[quad_lane()] = {
-                (uint32_t)s->blocks[half][0] << 8 | classes,
-                (uint32_t)s->blocks[half][1] << 8 | blocks << 4 | runs};
-            if (quad_lane() == 0) job->labels[row] = IN_DOUBT;
-        } else if (blocks) {
-            job->labels[row] = item->first_candidate + candidate_at(s->blocks[half][0], __ffs(runs) - 1,
-                                                                    __ffs(classes) - 1, quad_lane());
-        }
+        uint32_t limit = __float_as_uint(__shfl_sync(ALL_LANES, limits, quad + half));
+        marks[half] = bits_within(s->classes[half], limit) | bits_within(s->runs[half], limit) << 8 |
+                      bits_within(s->best[half], limit) << 12;
+        counts |= __popc(marks[half]) << 8 * half;
+    }
+    counts += __shfl_xor_sync(ALL_LANES, counts, 1);
+    counts += __shfl_xor_sync(ALL_LANES, counts, 2);
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        int32_t row = s->facts.seats[half];
+        bool real = row >= 0, certain = (counts >> 8 * half & 0xff) == 3;
+        int32_t label =
+            item->first_candidate + candidate_at(s->blocks[half][0], 23 - __clz(marks[half] & 0xf00),
+                                                 31 - __clz(marks[half] & 0xff), quad_lane());
+        if (real && marks[half]) job->labels[row] = certain ? label : IN_DOUBT;
+        if (real && !certain)
+            job->doubts[row - (int32_t)job->grouping.first_query].lanes[quad_lane()] = {
+                (uint32_t)s->blocks[half][0] << 8 | (marks[half] & 0xff),
+                (uint32_t)s->blocks[half][1] << 8 | marks[half] >> 8};
     }
 }
 
@@ -167,18 +188,15 @@ NF_DEVICE void select_end(selector<NF_BEST> *s, const nf_shortlist *job, const n
 
 template <>
 struct selector<NF_MAXIMA> {
+    query_facts facts;
     float classes[2][16];
-    int32_t seats[2];
 };
 
-NF_DEVICE void select_begin(selector<NF_MAXIMA> *s, const nf_shortlist *job, const nf_item *item, int first) {
+NF_DEVICE void select_begin(selector<NF_MAXIMA> *s, query_facts facts) {
+    s->facts = facts;
 #pragma unroll
-    for (int half = 0; half < 2; half++) {
-        s->seats[half] = seat_of_half(job, item, first, half);
-#pragma unroll
-        for (int c = 0; c < 16; c++)
-            s->classes[half][c] = -INFINITY;
-    }
+    for (int c = 0; c < 16; c++)
+        s->classes[0][c] = s->classes[1][c] = -INFINITY;
 }
 
 NF_DEVICE void select_scores(selector<NF_MAXIMA> *s, const nf_shortlist *, const nf_item *,
@@ -190,13 +208,13 @@ NF_DEVICE void select_scores(selector<NF_MAXIMA> *s, const nf_shortlist *, const
     }
 }
 
-NF_DEVICE void select_end(selector<NF_MAXIMA> *s, const nf_shortlist *job, const nf_item *item, int) {
+NF_DEVICE void select_end(selector<NF_MAXIMA> *s, const nf_shortlist *job, const nf_item *item) {
 #pragma unroll
     for (int half = 0; half < 2; half++) {
-        if (s->seats[half] < 0) continue;
+        if (s->facts.seats[half] < 0) continue;
         uint4 *fours =
             (uint4 *)(job->maxima +
-                      ((int64_t)s->seats[half] * job->grouping.pieces + item->piece) * MAXIMA_CLASSES);
+                      ((int64_t)s->facts.seats[half] * job->grouping.pieces + item->piece) * MAXIMA_CLASSES);
         const float *own = s->classes[half];
 #pragma unroll
         for (int i = 0; i < 4; i++)
@@ -210,33 +228,33 @@ NF_DEVICE void select_end(selector<NF_MAXIMA> *s, const nf_shortlist *job, const
 
 template <>
 struct selector<NF_COLLECT> {
+    query_facts facts;
     find_queue *queue;
     int queued;
-    int32_t seats[2];
-    float limits[2];
 };
 
+/* Every lane has all its atomics in flight before it waits for one. */
 NF_DEVICE void flush_finds(selector<NF_COLLECT> *s, const nf_shortlist *job) {
+    enum { ROUNDS = QUEUE_LENGTH / WARP };
+    uint32_t places[ROUNDS];
+    int32_t rows[ROUNDS];
     __syncwarp();
-#pragma unroll 1
-    for (int i = threadIdx.x % WARP; i < s->queued; i += WARP) {
-        int64_t seat = s->queue->seats[i];
-        int32_t row = seat_at(&job->candidates, s->queue->slots[i]);
-        uint32_t place = atomicAdd(&job->counts[seat], 1);
-        if (place < (uint32_t)job->capacity)
-            job->found[seat * job->capacity + place] = nf_neighbor_at(-s->queue->scores[i], row);
+#pragma unroll
+    for (int round = 0, i = threadIdx.x % WARP; round < ROUNDS; round++, i += WARP) {
+        places[round] = i < s->queued ? atomicAdd(&job->counts[s->queue->seats[i]], 1) : UINT32_MAX;
+        rows[round] = i < s->queued ? seat_at(&job->candidates, s->queue->slots[i]) : 0;
     }
+#pragma unroll
+    for (int round = 0, i = threadIdx.x % WARP; round < ROUNDS; round++, i += WARP)
+        if (places[round] < (uint32_t)job->capacity)
+            job->found[(int64_t)s->queue->seats[i] * job->capacity + places[round]] =
+                nf_neighbor_at(-s->queue->scores[i], rows[round]);
     __syncwarp();
     s->queued = 0;
 }
 
-NF_DEVICE void select_begin(selector<NF_COLLECT> *s, const nf_shortlist *job, const nf_item *item,
-                            int first) {
-#pragma unroll
-    for (int half = 0; half < 2; half++) {
-        s->seats[half] = seat_of_half(job, item, first, half);
-        s->limits[half] = s->seats[half] < 0 ? INFINITY : job->limits[s->seats[half]];
-    }
+NF_DEVICE void select_begin(selector<NF_COLLECT> *s, query_facts facts) {
+    s->facts = facts;
 }
 
 /* Value v by a tree of selects: indexing registers at run time would move them all to local memory. */
@@ -258,8 +276,8 @@ NF_DEVICE void select_scores(selector<NF_COLLECT> *s, const nf_shortlist *job, c
     uint32_t below[2] = {0, 0};
 #pragma unroll
     for (int v = 0; v < 32; v++) {
-        below[0] = __funnelshift_l(__float_as_uint(value_of(scores, 0, v) - s->limits[0]), below[0], 1);
-        below[1] = __funnelshift_l(__float_as_uint(value_of(scores, 1, v) - s->limits[1]), below[1], 1);
+        below[0] = __funnelshift_l(__float_as_uint(value_of(scores, 0, v) - s->facts.limits[0]), below[0], 1);
+        below[1] = __funnelshift_l(__float_as_uint(value_of(scores, 1, v) - s->facts.limits[1]), below[1], 1);
     }
     if (!__any_sync(ALL_LANES, ~(below[0] & below[1]))) return;
 #pragma unroll
@@ -270,7 +288,7 @@ NF_DEVICE void select_scores(selector<NF_COLLECT> *s, const nf_shortlist *job, c
             int v = __clz(hits), place = s->queued + __popc(lanes & ((1u << threadIdx.x % WARP) - 1));
             float score = pick_value<32>(scores, half, v, 0);
             if (hits) {
-                s->queue->seats[place] = s->seats[half];
+                s->queue->seats[place] = s->facts.seats[half];
                 s->queue->slots[place] = item->first_candidate + first_candidate + candidate_of(v);
                 s->queue->scores[place] = score;
                 hits ^= 0x80000000u >> v;
@@ -280,18 +298,15 @@ NF_DEVICE void select_scores(selector<NF_COLLECT> *s, const nf_shortlist *job, c
     }
 }
 
-NF_DEVICE void select_end(selector<NF_COLLECT> *, const nf_shortlist *, const nf_item *, int) {
+NF_DEVICE void select_end(selector<NF_COLLECT> *, const nf_shortlist *, const nf_item *) {
 }
 
 template <nf_shortlist_mode MODE>
-NF_DEVICE void select_open(selector<MODE> *s, find_queue *queue) {
+NF_DEVICE void select_open(selector<MODE> *s, const nf_shortlist *job, find_queue *queue) {
+    const nf_packed *candidates = &job->candidates.packed;
+    if constexpr (MODE == NF_BEST)
+        s->bound = bound_of(*candidates->extremes, candidates->pitch, NF_EUCLIDEAN);
     if constexpr (MODE == NF_COLLECT) s->queue = queue, s->queued = 0;
-}
-
-template <nf_shortlist_mode MODE>
-NF_DEVICE void select_idle(selector<MODE> *s, const nf_shortlist *job) {
-    if constexpr (MODE == NF_COLLECT)
-        if (s->queued >= WARP * 3 / 4) flush_finds(s, job);
 }
 
 template <nf_shortlist_mode MODE>

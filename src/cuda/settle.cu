@@ -2,8 +2,6 @@
  */
 #include "cuda/settle.cuh"
 
-#include <float.h>
-
 #include "cuda/teams.cuh"
 
 enum { THREADS = 128, WARPS = THREADS / WARP };
@@ -39,8 +37,8 @@ static __global__ void __launch_bounds__(THREADS)
     int32_t row = row_in(&shortlist->queries, (int32_t)seat);
     int count = shortlist->grouping.pieces * MAXIMA_CLASSES;
     uint32_t kth = kth_greatest(shortlist->maxima + seat * count, count, s.job.k);
-    float limit = -FLT_MAX;
-    if (kth > nf_float_key(-INFINITY)) limit = fmaxf(limit, limit_for(&s, row, nf_key_float(kth)));
+    float limit = PADDING_BIAS / 2;
+    if (kth > nf_float_key(limit)) limit = fmaxf(limit, limit_for(&s, row, nf_key_float(kth)));
     if (s.job.reach && isfinite(s.job.reach[row])) {
         const nf_packed *queries = &shortlist->queries.packed;
         nf_bound bound = bound_of(*shortlist->candidates.packed.extremes, queries->pitch, shortlist->metric);

@@ -68,36 +68,26 @@ int64_t nf_items_per_launch(const nf_device *device, int64_t candidates, int pit
 
 /* ---- The tile rule ---- */
 
-typedef enum variant { RESIDENT = 1, DEEP_RESIDENT, STREAMED, PORTABLE } variant;
-
-static nf_hopper_shape shape_of(variant choice, int slices) {
-    int lead = slices <= 4 ? (int)nf_min(slices, 2) : 1;
-    int query_slots = choice == DEEP_RESIDENT ? 8 : 4, stages = choice == DEEP_RESIDENT ? 3 : 4;
-    return {choice != STREAMED, query_slots, stages, (int)nf_div_up(stages + 1, slices), lead};
+static bool can_run(const nf_card *card, nf_variant variant, int slices) {
+    return variant == NF_PORTABLE || nf_hopper_can_run(card, variant, slices);
 }
 
-static bool can_run(const nf_card *card, variant choice, nf_shortlist_mode mode, int slices) {
-    if (choice == PORTABLE) return true;
-    nf_hopper_shape shape = shape_of(choice, slices);
-    return card->major == 9 && nf_hopper_shared_bytes(mode, shape) <= card->shared_bytes &&
-           (!shape.resident || slices <= shape.query_slots);
-}
-
-/* Queries that stay in shared memory cut the traffic from L2 by a third. */
-static variant tile_rule(const nf_card *card, nf_shortlist_mode mode, int slices) {
-    if (can_run(card, RESIDENT, mode, slices)) return RESIDENT;
-    return can_run(card, STREAMED, mode, slices) ? STREAMED : PORTABLE;
+/* Each variant keeps more on chip than the next, so the first that shared memory can hold is the best. */
+static nf_variant tile_rule(const nf_card *card, int slices) {
+    int variant = NF_UNROLLED;
+    while (!can_run(card, (nf_variant)variant, slices))
+        variant++;
+    return (nf_variant)variant;
 }
 
 nf_status nf_run_shortlist(nf_device *device, const nf_shortlist *job) {
-    const nf_internal_options *forced = &device->call->internal;
+    const nf_internal_options *internal = &device->call->internal;
     const nf_card *card = nf_card_of(device);
     int slices = (int)nf_div_up(job->queries.packed.pitch, SLICE);
-    NF_REQUIRE(device->call, forced->tile_variant >= 0 && forced->tile_variant <= PORTABLE,
-               "tile_variant is %lld, but must be at most %d", (long long)forced->tile_variant, PORTABLE);
-    variant choice = forced->portable ? PORTABLE : (variant)forced->tile_variant;
-    /* A variant that cannot hold these rows gives way to the rule's. */
-    if (!choice || !can_run(card, choice, job->mode, slices)) choice = tile_rule(card, job->mode, slices);
-    return choice == PORTABLE ? nf_launch_portable(device, job)
-                              : nf_launch_hopper(device, job, shape_of(choice, slices));
+    long long forced = internal->portable ? (int64_t)NF_PORTABLE : internal->tile_variant;
+    NF_REQUIRE(device->call,
+               !forced || (forced > 0 && forced <= NF_PORTABLE && can_run(card, (nf_variant)forced, slices)),
+               "tile_variant is %lld, which this card does not have for rows of this width", forced);
+    nf_variant variant = forced ? (nf_variant)forced : tile_rule(card, slices);
+    return variant == NF_PORTABLE ? nf_launch_portable(device, job) : nf_launch_hopper(device, job, variant);
 }

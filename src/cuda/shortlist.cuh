@@ -85,7 +85,7 @@ typedef struct nf_shortlist {
 
     uint32_t *maxima; /* NF_MAXIMA: [seat][pieces][64] as nf_float_key */
 
-    const float *limits; /* NF_COLLECT: [seat], never -infinity */
+    const float *limits; /* NF_COLLECT: [seat], above PADDING_BIAS */
     uint64_t *found;     /* [seat][capacity] nf_neighbor_at(-score, row), in any order */
     uint32_t *counts;    /* [seat] may pass the capacity */
     int capacity;
@@ -118,17 +118,15 @@ NF_CHECKED nf_status nf_run_shortlist(nf_device *device, const nf_shortlist *job
 
 /* ---- The variants ---- */
 
-typedef struct nf_hopper_shape {
-    bool resident; /* the item's queries stay in shared memory, rather than streaming with each tile */
-    int query_slots, stages;
-    /* Biases are read after their tile's stages are freed, and have no barrier. Their ring holds every tile
-     * that stages + 1 slices can touch, so the producer cannot catch up with them. */
-    int bias_slots;
-    int lead; /* slices that one warpgroup multiplies before the other may start a tile */
-} nf_hopper_shape;
+typedef enum nf_variant {
+    NF_UNROLLED = 1, /* Hopper, for one or two slices: as NF_RESIDENT, with their number compiled in */
+    NF_RESIDENT,     /* Hopper, for up to four: an item's queries stay in shared memory */
+    NF_STREAMED,     /* Hopper: the queries are read again with each tile */
+    NF_PORTABLE
+} nf_variant;
 
-int nf_hopper_shared_bytes(nf_shortlist_mode mode, nf_hopper_shape shape);
-NF_CHECKED nf_status nf_launch_hopper(nf_device *device, const nf_shortlist *job, nf_hopper_shape shape);
+bool nf_hopper_can_run(const nf_card *card, nf_variant variant, int slices);
+NF_CHECKED nf_status nf_launch_hopper(nf_device *device, const nf_shortlist *job, nf_variant variant);
 NF_CHECKED nf_status nf_launch_portable(nf_device *device, const nf_shortlist *job);
 
 #endif

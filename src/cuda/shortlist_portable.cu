@@ -16,7 +16,7 @@ enum {
 
 typedef struct workspace {
     char queries[2][ITEM_QUERIES * TILE_ROW_BYTES], candidates[2][TILE * TILE_ROW_BYTES];
-    float biases[2][TILE];
+    nf_tail tails[2][TILE];
     find_queue queues[WARPS][BANDS];
 } workspace;
 
@@ -32,6 +32,16 @@ NF_DEVICE void multiply_16x8x16(float *sums, const uint32_t (&a)[4], uint32_t b0
         "{%0, %1, %2, %3};"
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+NF_DEVICE void multiply_tails(float (&scores)[SELECT_SCORES], const uint32_t (&operand)[2],
+                              const nf_tail *tails) {
+#pragma unroll
+    for (int j = 0; j < TILE / 8; j++)
+        asm("mma.sync.aligned.m16n8k8.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, "
+            "%2, %3};"
+            : "+f"(scores[4 * j]), "+f"(scores[4 * j + 1]), "+f"(scores[4 * j + 2]), "+f"(scores[4 * j + 3])
+            : "r"(operand[0]), "r"(operand[1]), "r"(((const uint32_t *)(tails + 8 * j))[threadIdx.x % WARP]));
 }
 
 NF_DEVICE int first_query_of(int band) {
@@ -74,8 +84,8 @@ NF_DEVICE void fetch(workspace *shared, const nf_shortlist *job, const nf_item *
     find_rows(candidates, slot, item->candidates - first, job->stride, rows);
     gather_tile(shared_address(shared->candidates[buffer]), &candidates->packed, rows, slice);
     if (slice == 0)
-        copy_bias(&shared->biases[first / TILE % 2][threadIdx.x], &candidates->packed,
-                  row_at(candidates, slot, threadIdx.x, item->candidates - first, job->stride));
+        gather_tail(shared_address(&shared->tails[first / TILE % 2][threadIdx.x]), &candidates->packed,
+                    row_at(candidates, slot, threadIdx.x, item->candidates - first, job->stride));
 }
 
 template <nf_shortlist_mode MODE>
@@ -89,8 +99,8 @@ static __global__ void __launch_bounds__(THREADS, 2)
     selector<MODE> selectors[BANDS];
 #pragma unroll
     for (int band = 0; band < BANDS; band++) {
-        select_open(&selectors[band], &shared->queues[threadIdx.x / WARP][band]);
-        select_begin(&selectors[band], &job, &item, first_query_of(band));
+        select_open(&selectors[band], &job, &shared->queues[threadIdx.x / WARP][band]);
+        select_begin(&selectors[band], select_fetch<MODE>(&job, &item, first_query_of(band)));
     }
 
     int slices = (job.queries.packed.pitch + SLICE - 1) / SLICE, buffer = 0;
@@ -107,13 +117,13 @@ static __global__ void __launch_bounds__(THREADS, 2)
         }
 #pragma unroll
         for (int band = 0; band < BANDS; band++) {
-            add_biases(scores[band], shared->biases[first / TILE % 2]);
+            multiply_tails(scores[band], selectors[band].facts.tail_operand, shared->tails[first / TILE % 2]);
             select_scores(&selectors[band], &job, &item, scores[band], (int)first);
         }
     }
 #pragma unroll
     for (int band = 0; band < BANDS; band++) {
-        select_end(&selectors[band], &job, &item, first_query_of(band));
+        select_end(&selectors[band], &job, &item);
         select_close(&selectors[band], &job);
     }
 }

@@ -9,7 +9,9 @@
 
 enum { LOADERS = 128, TILE_ROW_BYTES = 128, ROWS_PER_ROUND = LOADERS / 8 };
 
-static __device__ const float NO_CANDIDATE_BIAS = -INFINITY;
+#define NF_FOUR_TIMES(...) __VA_ARGS__, __VA_ARGS__, __VA_ARGS__, __VA_ARGS__
+static __device__ const nf_tail padding_tails[256] = {
+    NF_FOUR_TIMES(NF_FOUR_TIMES(NF_FOUR_TIMES(NF_FOUR_TIMES({0xfe80 /* PADDING_BIAS */, 0, 0, 0}))))};
 
 NF_DEVICE uint32_t shared_address(const void *pointer) {
     return (uint32_t)__cvta_generic_to_shared(pointer);
@@ -29,10 +31,6 @@ NF_DEVICE void copy_16_async(uint32_t to, const void *from, uint32_t row, uint32
                  "}" ::"r"(to),
                  "l"(from), "r"(row), "r"(pitch), "r"(bytes)
                  : "memory");
-}
-
-NF_DEVICE void copy_4_async(uint32_t to, const void *from) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to), "l"(from) : "memory");
 }
 
 NF_DEVICE void wait_for_copies(void) {
@@ -67,9 +65,9 @@ NF_DEVICE void gather_tile(uint32_t tile, const nf_packed *packed, const int32_t
                       packed->pitch * sizeof(__half), inside ? 16 : 0);
 }
 
-/* Padding scores minus infinity, whatever its codes are. */
-NF_DEVICE void copy_bias(float *to, const nf_packed *packed, int32_t row) {
-    copy_4_async(shared_address(to), row < 0 ? &NO_CANDIDATE_BIAS : packed->biases + row);
+/* Padding gets its tail from a table, so that it scores lowest whatever its codes are. */
+NF_DEVICE void gather_tail(uint32_t to, const nf_packed *packed, int32_t row) {
+    copy_16_async(to, row < 0 ? padding_tails : packed->tails, max(row, 0), sizeof(nf_tail), sizeof(nf_tail));
 }
 
 #endif

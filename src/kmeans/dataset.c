@@ -15,10 +15,13 @@ static int64_t sums_bytes(const nf_source *source, int64_t centres) {
     return 4 * centres * (source->rows.width + 2) * (int64_t)sizeof(int64_t);
 }
 
-/* An eighth of the memory is kept for streaming and seeding. */
+/* An eighth of the memory is kept for streaming and seeding, and never less than their smallest chunks need.
+ */
 static int64_t rows_that_fit(const nf_call *call, const nf_source *source, int64_t centres) {
-    int64_t room = nf_spare(call->device) / 8 * 7 - sums_bytes(source, centres);
-    int64_t rows = nf_max(room, 0) / (nf_fetched_bytes(call, source) + bytes_per_row(call, source));
+    int64_t spare = nf_spare(call->device),
+            each = nf_fetched_bytes(call, source) + bytes_per_row(call, source);
+    int64_t kept = nf_max(spare / 8, each * 2 * NF_UPLOAD_SLOTS * NF_BLOCK_ROWS);
+    int64_t rows = nf_max(spare - kept - sums_bytes(source, centres), 0) / each;
     return rows >= source->rows.count ? source->rows.count : rows / NF_BLOCK_ROWS * NF_BLOCK_ROWS;
 }
 

@@ -75,11 +75,23 @@ NF_DEVICE void copy_box_async(uint32_t to, const CUtensorMap *map, int row, int 
                  : "memory");
 }
 
+NF_DEVICE void copy_bytes_async(uint32_t to, const void *from, uint32_t bytes, uint32_t barrier) {
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+        "l"(from), "r"(bytes), "r"(barrier)
+        : "memory");
+}
+
 /* ---- wgmma ---- */
 
 /* Describes rows of 128 swizzled bytes, in groups of eight that are 1,024 bytes apart. */
 NF_DEVICE uint64_t swizzled_operand(uint32_t address) {
     return (address & 0x3ffff) >> 4 | UINT64_C(1) << 16 | UINT64_C(1024) / 16 << 32 | UINT64_C(1) << 62;
+}
+
+/* Describes consecutive rows of 16 bytes, each of which is read twice over to make 16 values. */
+NF_DEVICE uint64_t narrow_operand(uint32_t address) {
+    return (address & 0x3ffff) >> 4 | UINT64_C(128) / 16 << 32;
 }
 
 NF_DEVICE void multiplies_begin(void) {
@@ -96,6 +108,11 @@ NF_DEVICE void multiplies_wait(void) {
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(PENDING) : "memory");
 }
 
+/* Keeps an operand's registers untouched up to this point. */
+NF_DEVICE void pin_operand(uint32_t (&operand)[4]) {
+    asm volatile("" : "+r"(operand[0]), "+r"(operand[1]), "+r"(operand[2]), "+r"(operand[3])::"memory");
+}
+
 /* Keeps the compiler from moving a use of the sums to before this point. */
 NF_DEVICE void pin_sums(float (&sums)[128]) {
 #pragma unroll
@@ -107,24 +124,33 @@ NF_DEVICE void pin_sums(float (&sums)[128]) {
 #define NF_SUMS_16(i) NF_SUMS_4(i), NF_SUMS_4(i + 4), NF_SUMS_4(i + 8), NF_SUMS_4(i + 12)
 #define NF_SUMS_64(i) NF_SUMS_16(i), NF_SUMS_16(i + 16), NF_SUMS_16(i + 32), NF_SUMS_16(i + 48)
 
+#define NF_SUMS_TEXT                                                                                         \
+    "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, "       \
+    "%21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39, "        \
+    "%40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, "        \
+    "%59, %60, %61, %62, %63, %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, "        \
+    "%78, %79, %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, %96, "        \
+    "%97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111, %112, "          \
+    "%113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127}"
+
 /* sums = a b' + (accumulate ? sums : 0), for fp16 a of 64 x 16 and b of 256 x 16. */
 NF_DEVICE void multiply_64x256x16(float (&sums)[128], uint64_t a, uint64_t b, bool accumulate) {
     asm volatile("{\n"
                  ".reg .pred accumulate;\n"
                  "setp.ne.b32 accumulate, %130, 0;\n"
-                 "wgmma.mma_async.sync.aligned.m64n256k16.f32.f16.f16 {"
-                 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
-                 "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, "
-                 "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, "
-                 "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, %64, %65, %66, %67, %68, %69, "
-                 "%70, %71, %72, %73, %74, %75, %76, %77, %78, %79, %80, %81, %82, %83, %84, %85, %86, "
-                 "%87, %88, %89, %90, %91, %92, %93, %94, %95, %96, %97, %98, %99, %100, %101, %102, %103, "
-                 "%104, %105, %106, %107, %108, %109, %110, %111, %112, %113, %114, %115, %116, %117, "
-                 "%118, %119, %120, %121, %122, %123, %124, %125, %126, %127 "
-                 "}, %128, %129, accumulate, 1, 1, 0, 0;\n"
+                 "wgmma.mma_async.sync.aligned.m64n256k16.f32.f16.f16 " NF_SUMS_TEXT
+                 ", %128, %129, accumulate, 1, 1, 0, 0;\n"
                  "}"
                  : NF_SUMS_64(0), NF_SUMS_64(64)
                  : "l"(a), "l"(b), "r"((int)accumulate));
+}
+
+/* sums += a b', for bfloat16 a of 64 x 16 in registers, laid out as for mma.sync, and b of 256 x 16. */
+NF_DEVICE void multiply_64x256x16_bf16(float (&sums)[128], const uint32_t (&a)[4], uint64_t b) {
+    asm volatile("wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16 " NF_SUMS_TEXT
+                 ", {%128, %129, %130, %131}, %132, 1, 1, 1, 0;"
+                 : NF_SUMS_64(0), NF_SUMS_64(64)
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
 }
 
 #endif

@@ -2,7 +2,11 @@
  *
  * The producer fills a ring of stages, each a slice of 256 candidates, and a ring of query slices: by TMA
  * where rows are consecutive, and by cp.async where they are gathered. Two consumers each multiply 64 queries
- * by the tile with wgmma. They take turns to start a tile, so that one selects while the other multiplies. */
+ * by the tile with wgmma. They take turns to start a tile, so that one selects while the other multiplies.
+ *
+ * wgmma takes half of the register file's bandwidth, so every other instruction costs about three cycles.
+ * Adding the biases in one more multiply is cheaper than that, and so is compiling in the number of slices.
+ */
 #include "cuda/select.cuh"
 #include "cuda/sm90/ptx.cuh"
 #include "cuda/tiles.cuh"
@@ -16,210 +20,243 @@ enum {
     TILE = 256,
     QUERY_BYTES = ITEM_QUERIES * TILE_ROW_BYTES,
     STAGE_BYTES = TILE * TILE_ROW_BYTES,
-    MOST_SLOTS = 8,
+    SLOTS = 4, /* in each ring */
 };
 
-typedef struct barriers {
-    uint64_t filled[MOST_SLOTS]; /* a stage, with the queries and biases that were sent along */
-    uint64_t stage_free[MOST_SLOTS], queries_free[MOST_SLOTS];
-} barriers;
-
-/* Shared memory, in order. The tiles come first, as the swizzle needs them aligned to 1,024 bytes. */
+/* The tiles come first, as the swizzle needs them aligned to 1,024 bytes. */
 typedef struct workspace {
-    uint32_t stages, queries, filled, stage_free, queries_free;
-    float *biases;
-    find_queue *queues;
+    char stages[SLOTS][STAGE_BYTES], queries[SLOTS][QUERY_BYTES];
+    nf_tail tails[SLOTS][TILE]; /* with a tile's last stage */
+    uint64_t filled[SLOTS];     /* a stage, and the queries and tails that were sent along */
+    uint64_t stage_free[SLOTS], queries_free[SLOTS];
+    find_queue queues[CONSUMER_WARPS];
 } workspace;
 
-int nf_hopper_shared_bytes(nf_shortlist_mode mode, nf_hopper_shape shape) {
-    return shape.stages * STAGE_BYTES + shape.query_slots * QUERY_BYTES +
-           shape.bias_slots * TILE * sizeof(float) + sizeof(barriers) +
-           (mode == NF_COLLECT ? CONSUMER_WARPS * sizeof(find_queue) : 0);
+typedef struct launch {
+    CUtensorMap query_map, candidate_map;
+    nf_shortlist job;
+    bool resident;
+    bool
+        gathering; /* something comes by cp.async, so the whole producer is at work and not just one thread */
+} launch;
+
+/* Both rings are walked by counting: turn n uses slot n % SLOTS, whose barriers are then in phase n / SLOTS.
+ */
+#define SLOT_ADDRESS(base, ring, n)                                                                          \
+    ((base) + (uint32_t)offsetof(workspace, ring) + (n) % SLOTS * (uint32_t)sizeof((workspace *)0)->ring[0])
+
+NF_DEVICE uint32_t parity(uint32_t n) {
+    return n / SLOTS % 2;
 }
-
-NF_DEVICE workspace carve(char *memory, nf_hopper_shape shape) {
-    char *queries = memory + shape.stages * STAGE_BYTES;
-    float *biases = (float *)(queries + shape.query_slots * QUERY_BYTES);
-    barriers *all = (barriers *)(biases + shape.bias_slots * TILE);
-    return {shared_address(memory),          shared_address(queries),           shared_address(all->filled),
-            shared_address(all->stage_free), shared_address(all->queries_free), biases,
-            (find_queue *)(all + 1)};
-}
-
-/* A place in a ring, and the parity of the lap. */
-typedef struct cursor {
-    int slot;
-    uint32_t lap;
-} cursor;
-
-NF_DEVICE void advance(cursor *at, int slots) {
-    if (++at->slot == slots) at->slot = 0, at->lap ^= 1;
-}
-
-NF_DEVICE uint32_t barrier_at(uint32_t first, int slot) {
-    return first + slot * sizeof(uint64_t);
-}
-
-typedef struct tensor_maps {
-    CUtensorMap queries, candidates;
-} tensor_maps;
 
 /* ---- The producer ---- */
 
-NF_DEVICE void produce(const nf_shortlist *job, const tensor_maps *maps, const workspace *shared,
-                       nf_hopper_shape shape, int slices) {
+/* What one stage brings. */
+typedef struct delivery {
+    uint32_t stage, query_turn;
+    uint32_t first_query, first_candidate; /* slots */
+    int candidates, slice;
+    bool queries, tails;
+} delivery;
+
+NF_DEVICE void wait_for_room(uint32_t shared, const delivery *d) {
+    barrier_wait(SLOT_ADDRESS(shared, stage_free, d->stage), parity(d->stage) ^ 1);
+    if (d->queries)
+        barrier_wait(SLOT_ADDRESS(shared, queries_free, d->query_turn), parity(d->query_turn) ^ 1);
+}
+
+/* One thread sends whatever is consecutive in memory. */
+NF_DEVICE void send_by_tma(const launch *l, uint32_t shared, const delivery *d) {
+    const nf_shortlist *job = &l->job;
+    bool queries = d->queries && !is_gathered(&job->queries), candidates = !is_gathered(&job->candidates);
+    bool tails = d->tails && !l->gathering;
+    uint32_t filled = SLOT_ADDRESS(shared, filled, d->stage);
+    barrier_arrive_expecting(filled, queries * QUERY_BYTES + candidates * STAGE_BYTES +
+                                         tails * TILE * sizeof(nf_tail));
+    if (queries)
+        copy_box_async(SLOT_ADDRESS(shared, queries, d->query_turn), &l->query_map,
+                       job->queries.first_row + d->first_query, d->slice * SLICE, filled);
+    if (candidates)
+        copy_box_async(SLOT_ADDRESS(shared, stages, d->stage), &l->candidate_map, d->first_candidate,
+                       d->slice * SLICE, filled);
+    if (!tails) return;
+    uint32_t to = SLOT_ADDRESS(shared, tails, d->stage), real = min(d->candidates, TILE) * sizeof(nf_tail);
+    copy_bytes_async(to, job->candidates.packed.tails + d->first_candidate, real, filled);
+    if (d->candidates < TILE)
+        copy_bytes_async(to + real, padding_tails, TILE * sizeof(nf_tail) - real, filled);
+}
+
+template <bool GATHERING>
+NF_DEVICE void produce(const launch *l, uint32_t shared, int slices) {
+    const nf_shortlist *job = &l->job;
     const nf_side *queries = &job->queries, *candidates = &job->candidates;
-    bool gather_queries = is_gathered(queries), gather_candidates = is_gathered(candidates);
-    cursor stage = {}, query_slot = {}, bias_slot = {};
-    int32_t query_rows[ITEM_QUERIES / ROWS_PER_ROUND], candidate_rows[TILE / ROWS_PER_ROUND];
+    bool gather_queries = GATHERING && is_gathered(queries),
+         gather_candidates = GATHERING && is_gathered(candidates);
+    int32_t query_rows[ITEM_QUERIES / ROWS_PER_ROUND], candidate_rows[TILE / ROWS_PER_ROUND],
+        tail_rows[TILE / LOADERS];
+    delivery d = {};
     for (int64_t index = blockIdx.x; index < job->item_count; index += gridDim.x) {
         nf_item item = item_at(job, index);
         if (item.candidates == 0) continue;
         if (gather_queries) find_rows(queries, item.first_query, item.queries, 1, query_rows);
-        for (int left = item.candidates; left > 0; left -= TILE, advance(&bias_slot, shape.bias_slots)) {
-            uint32_t first = item.first_candidate + (item.candidates - left);
-            bool send_queries = !shape.resident || left == item.candidates;
-            if (gather_candidates) find_rows(candidates, first, left, job->stride, candidate_rows);
-            int32_t bias_rows[2] = {row_at(candidates, first, threadIdx.x, left, job->stride),
-                                    row_at(candidates, first, threadIdx.x + LOADERS, left, job->stride)};
-            for (int slice = 0; slice < slices; slice++, advance(&stage, shape.stages)) {
-                uint32_t filled = barrier_at(shared->filled, stage.slot);
-                uint32_t stage_tile = shared->stages + stage.slot * STAGE_BYTES;
-                uint32_t query_tile = shared->queries + query_slot.slot * QUERY_BYTES;
-                barrier_wait(barrier_at(shared->stage_free, stage.slot), stage.lap ^ 1);
-                if (send_queries) {
-                    barrier_wait(barrier_at(shared->queries_free, query_slot.slot), query_slot.lap ^ 1);
-                    advance(&query_slot, shape.query_slots);
-                }
-                if (threadIdx.x == 0) {
-                    bool box_queries = send_queries && !gather_queries;
-                    barrier_arrive_expecting(filled, (gather_candidates ? 0 : STAGE_BYTES) +
-                                                         (box_queries ? QUERY_BYTES : 0));
-                    if (box_queries)
-                        copy_box_async(query_tile, &maps->queries, queries->first_row + item.first_query,
-                                       slice * SLICE, filled);
-                    if (!gather_candidates)
-                        copy_box_async(stage_tile, &maps->candidates, first, slice * SLICE, filled);
-                }
-                if (send_queries && gather_queries)
-                    gather_tile(query_tile, &queries->packed, query_rows, slice);
-                if (gather_candidates) gather_tile(stage_tile, &candidates->packed, candidate_rows, slice);
-                if (slice == slices - 1) {
-                    float *biases = shared->biases + bias_slot.slot * TILE + threadIdx.x;
-                    copy_bias(biases, &candidates->packed, bias_rows[0]);
-                    copy_bias(biases + LOADERS, &candidates->packed, bias_rows[1]);
-                }
-                barrier_arrive_after_copies(filled);
+        d.first_query = item.first_query;
+        d.first_candidate = item.first_candidate;
+        for (d.candidates = item.candidates; d.candidates > 0;
+             d.candidates -= TILE, d.first_candidate += TILE) {
+            d.queries = !l->resident || d.candidates == item.candidates;
+            if (gather_candidates)
+                find_rows(candidates, d.first_candidate, d.candidates, job->stride, candidate_rows);
+#pragma unroll
+            for (int i = 0; GATHERING && i < TILE / LOADERS; i++)
+                tail_rows[i] = row_at(candidates, d.first_candidate, threadIdx.x + i * LOADERS, d.candidates,
+                                      job->stride);
+#pragma unroll 1
+            for (d.slice = 0; d.slice < slices; d.slice++, d.stage++, d.query_turn += d.queries) {
+                d.tails = d.slice == slices - 1;
+                wait_for_room(shared, &d);
+                if (threadIdx.x == 0) send_by_tma(l, shared, &d);
+                if (!GATHERING) continue;
+                if (d.queries && gather_queries)
+                    gather_tile(SLOT_ADDRESS(shared, queries, d.query_turn), &queries->packed, query_rows,
+                                d.slice);
+                if (gather_candidates)
+                    gather_tile(SLOT_ADDRESS(shared, stages, d.stage), &candidates->packed, candidate_rows,
+                                d.slice);
+#pragma unroll
+                for (int i = 0; d.tails && i < TILE / LOADERS; i++)
+                    gather_tail(SLOT_ADDRESS(shared, tails, d.stage) +
+                                    (threadIdx.x + i * LOADERS) * sizeof(nf_tail),
+                                &candidates->packed, tail_rows[i]);
+                barrier_arrive_after_copies(SLOT_ADDRESS(shared, filled, d.stage));
             }
         }
     }
-    wait_for_copies();
+    if (GATHERING) wait_for_copies();
 }
 
 /* ---- The consumers ---- */
 
-NF_DEVICE void multiply_slice(float (&scores)[128], uint32_t queries, uint32_t candidates, bool accumulate) {
-    uint64_t a = swizzled_operand(queries), b = swizzled_operand(candidates);
-    multiplies_begin();
-#pragma unroll
-    for (int step = 0; step < SLICE / 16; step++) /* 16 codes are two units of a descriptor's address */
-        multiply_64x256x16(scores, a + 2 * step, b + 2 * step, accumulate || step > 0);
-    multiplies_commit();
-}
+typedef struct consumer {
+    uint32_t shared;
+    int number; /* its turn is named barrier 1 + number */
+    bool gathering;
+    uint32_t stage, query_turn;
+} consumer;
 
-NF_DEVICE void free_slice(const workspace *shared, int stage, int query_slot, bool free_queries) {
+NF_DEVICE void free_slice(const consumer *c, int slice, bool free_queries) {
     if (threadIdx.x % WARP != 0) return;
-    barrier_arrive(barrier_at(shared->stage_free, stage));
-    if (free_queries) barrier_arrive(barrier_at(shared->queries_free, query_slot));
+    barrier_arrive(SLOT_ADDRESS(c->shared, stage_free, c->stage + slice));
+    if (free_queries) barrier_arrive(SLOT_ADDRESS(c->shared, queries_free, c->query_turn + slice));
 }
 
-template <nf_shortlist_mode MODE>
-NF_DEVICE void consume(const nf_shortlist *job, const workspace *shared, nf_hopper_shape shape, int slices,
-                       int consumer) {
-    int warp = threadIdx.x / WARP - WARPGROUP / WARP, own_turn = 1 + consumer, other_turn = 2 - consumer;
-    bool gathered = is_gathered(&job->queries) || is_gathered(&job->candidates);
-    cursor stage = {}, query_slot = {}, bias_slot = {};
+/* Multiplies the consumer's queries by the next tile. SLICES is 0 where it is not compiled in. */
+template <int SLICES>
+NF_DEVICE void multiply_tile(consumer *c, float (&scores)[128], const query_facts *facts, int slices,
+                             bool free_queries) {
+    uint32_t operand[4] = {facts->tail_operand[0], facts->tail_operand[1], 0, 0};
+    uint64_t tails = narrow_operand(SLOT_ADDRESS(c->shared, tails, c->stage + slices - 1));
+    pin_operand(operand);
+    __builtin_assume(slices > 0);
+#pragma unroll(SLICES ? SLICES : 1)
+    for (int slice = 0; slice < slices; slice++) {
+        uint32_t stage = c->stage + slice;
+        uint64_t a = swizzled_operand(SLOT_ADDRESS(c->shared, queries, c->query_turn + slice) +
+                                      c->number * (QUERY_BYTES / CONSUMERS));
+        uint64_t b = swizzled_operand(SLOT_ADDRESS(c->shared, stages, stage));
+        barrier_wait(SLOT_ADDRESS(c->shared, filled, stage), parity(stage));
+        if (c->gathering) fence_for_async_proxy();
+        if (slice == 0) wait_for_turn(1 + c->number);
+        multiplies_begin();
+#pragma unroll
+        for (int step = 0; step < SLICE / 16; step++) /* 16 codes are two units of a descriptor's address */
+            multiply_64x256x16(scores, a + 2 * step, b + 2 * step, slice > 0 || step > 0);
+        if (slice == SLICES - 1) multiply_64x256x16_bf16(scores, operand, tails);
+        multiplies_commit();
+        if (slice == 0) {
+            give_turn(2 - c->number);
+            continue;
+        }
+        multiplies_wait<1>();
+        free_slice(c, slice - 1, free_queries);
+    }
+    if (!SLICES) {
+        multiplies_begin();
+        multiply_64x256x16_bf16(scores, operand, tails);
+        multiplies_commit();
+    }
+    multiplies_wait<0>();
+    pin_sums(scores);
+    pin_operand(operand);
+    free_slice(c, slices - 1, free_queries);
+    c->stage += slices;
+    if (free_queries) c->query_turn += slices;
+}
+
+template <nf_shortlist_mode MODE, int SLICES>
+NF_DEVICE void consume(const launch *l, consumer c, find_queue *queues, int slices) {
+    const nf_shortlist *job = &l->job;
+    int warp = threadIdx.x / WARP - WARPGROUP / WARP;
     selector<MODE> selection;
     float scores[128];
-    nf_item unfinished = {}, next = item_at(job, blockIdx.x);
-    select_open(&selection, shared->queues + warp);
-    if (consumer == 1) give_turn(other_turn);
+    select_open(&selection, job, queues + warp);
+    if (c.number == 1) give_turn(1);
 
+    nf_item next = item_at(job, blockIdx.x);
+    query_facts next_facts = select_fetch<MODE>(job, &next, 16 * warp);
     for (int64_t index = blockIdx.x; index < job->item_count; index += gridDim.x) {
         nf_item item = next;
+        select_begin(&selection, next_facts);
         next = item_at(job, index + gridDim.x);
-        cursor first_query_slot = query_slot;
-        for (int left = item.candidates; left > 0; left -= TILE, advance(&bias_slot, shape.bias_slots)) {
-            bool free_queries = !shape.resident || left <= TILE;
-            int held_stage = 0, held_queries = 0;
-            if (shape.resident) query_slot = first_query_slot;
-            wait_for_turn(own_turn);
-#pragma unroll 1
-            for (int slice = 0; slice < slices; slice++) {
-                barrier_wait(barrier_at(shared->filled, stage.slot), stage.lap);
-                if (gathered) fence_for_async_proxy();
-                multiply_slice(scores,
-                               shared->queries + query_slot.slot * QUERY_BYTES +
-                                   consumer * (QUERY_BYTES / CONSUMERS),
-                               shared->stages + stage.slot * STAGE_BYTES, slice > 0);
-                if (slice + 1 == shape.lead) give_turn(other_turn);
-                /* Work that waits on global memory goes here, behind the tile's last multiplies. */
-                if (slice + 1 == slices) {
-                    if (left == item.candidates) {
-                        if (unfinished.candidates) select_end(&selection, job, &unfinished, 16 * warp);
-                        select_begin(&selection, job, &item, 16 * warp);
-                        unfinished = item;
-                    }
-                    select_idle(&selection, job);
-                }
-                if (slice > 0) {
-                    multiplies_wait<1>();
-                    free_slice(shared, held_stage, held_queries, free_queries);
-                }
-                held_stage = stage.slot, held_queries = query_slot.slot;
-                advance(&stage, shape.stages);
-                advance(&query_slot, shape.query_slots);
-            }
-            multiplies_wait<0>();
-            pin_sums(scores);
-            free_slice(shared, held_stage, held_queries, free_queries);
+        next_facts = select_fetch<MODE>(job, &next, 16 * warp);
+        if (item.candidates == 0) continue;
+        for (int left = item.candidates; left > 0; left -= TILE) {
+            multiply_tile<SLICES>(&c, scores, &selection.facts, slices,
+                                  !(SLICES || l->resident) || left <= TILE);
 #pragma unroll
-            for (int part = 0; part < TILE / SELECT_CANDIDATES; part++) {
-                add_biases(scores + part * SELECT_SCORES,
-                           shared->biases + bias_slot.slot * TILE + part * SELECT_CANDIDATES);
+            for (int part = 0; part < TILE / SELECT_CANDIDATES; part++)
                 select_scores(&selection, job, &item, scores + part * SELECT_SCORES,
                               item.candidates - left + part * SELECT_CANDIDATES);
-            }
         }
+        select_end(&selection, job, &item);
     }
-    if (unfinished.candidates) select_end(&selection, job, &unfinished, 16 * warp);
     select_close(&selection, job);
-    if (consumer == 0) wait_for_turn(own_turn); /* takes up the last turn given */
+    if (c.number == 0) wait_for_turn(1); /* takes up the last turn given */
 }
 
-template <nf_shortlist_mode MODE>
-static __global__ void __launch_bounds__(THREADS, 1)
-    shortlist_hopper(const __grid_constant__ nf_shortlist job, const __grid_constant__ tensor_maps maps,
-                     nf_hopper_shape shape) {
+template <nf_shortlist_mode MODE, int SLICES>
+static __global__ void __launch_bounds__(THREADS, 1) shortlist_hopper(const __grid_constant__ launch l) {
     extern __shared__ __align__(1024) char memory[];
-    workspace shared = carve(memory, shape);
-    if (threadIdx.x < MOST_SLOTS) {
-        barrier_init(barrier_at(shared.filled, threadIdx.x), LOADERS + 1);
-        barrier_init(barrier_at(shared.stage_free, threadIdx.x), CONSUMER_WARPS);
-        barrier_init(barrier_at(shared.queries_free, threadIdx.x), CONSUMER_WARPS);
+    uint32_t shared = shared_address(memory);
+    asm volatile("" : "+r"(shared)); /* or it is read from a special register at every use */
+    bool gathering = MODE != NF_BEST && l.gathering;
+    if (threadIdx.x < SLOTS) {
+        barrier_init(SLOT_ADDRESS(shared, filled, threadIdx.x), gathering ? LOADERS + 1 : 1);
+        barrier_init(SLOT_ADDRESS(shared, stage_free, threadIdx.x), CONSUMER_WARPS);
+        barrier_init(SLOT_ADDRESS(shared, queries_free, threadIdx.x), CONSUMER_WARPS);
         fence_for_async_proxy();
     }
     __syncthreads();
-    int slices = (job.queries.packed.pitch + SLICE - 1) / SLICE;
+    int slices = SLICES ? SLICES : (l.job.queries.packed.pitch + SLICE - 1) / SLICE;
     int warpgroup =
         __shfl_sync(ALL_LANES, threadIdx.x / WARPGROUP, 0); /* tells the compiler that it is uniform */
     if (warpgroup == 0) {
         shrink_registers<PRODUCER_REGISTERS>();
-        produce(&job, &maps, &shared, shape, slices);
+        if (gathering)
+            produce<true>(&l, shared, slices);
+        else if (threadIdx.x == 0)
+            produce<false>(&l, shared, slices);
     } else {
         grow_registers<CONSUMER_REGISTERS>();
-        consume<MODE>(&job, &shared, shape, slices, warpgroup - 1);
+        consume<MODE, SLICES>(&l, {shared, warpgroup - 1, gathering, 0, 0}, ((workspace *)memory)->queues,
+                              slices);
     }
+}
+
+/* ---- Launching ---- */
+
+bool nf_hopper_can_run(const nf_card *card, nf_variant variant, int slices) {
+    int most = variant == NF_UNROLLED ? 2 : variant == NF_RESIDENT ? SLOTS : INT32_MAX;
+    return card->major == 9 && card->shared_bytes >= (int)sizeof(workspace) && slices <= most;
 }
 
 /* Every stride-th row of a side's codes, in boxes of one slice. */
@@ -237,17 +274,26 @@ static nf_status map_codes(nf_device *device, const nf_side *side, int stride, u
     return nf_cuda_check(device, (cudaError_t)result, "cuTensorMapEncodeTiled");
 }
 
-nf_status nf_launch_hopper(nf_device *device, const nf_shortlist *job, nf_hopper_shape shape) {
-    const nf_card *card = nf_card_of(device);
-    tensor_maps maps = {};
-    NF_TRY(map_codes(device, &job->queries, 1, ITEM_QUERIES, &maps.queries));
-    NF_TRY(map_codes(device, &job->candidates, job->stride, TILE, &maps.candidates));
-    auto kernel = job->mode == NF_BEST     ? shortlist_hopper<NF_BEST>
-                  : job->mode == NF_MAXIMA ? shortlist_hopper<NF_MAXIMA>
-                                           : shortlist_hopper<NF_COLLECT>;
+template <int SLICES>
+static nf_status launch_with(nf_device *device, const launch *l) {
+    auto kernel = l->job.mode == NF_BEST     ? shortlist_hopper<NF_BEST, SLICES>
+                  : l->job.mode == NF_MAXIMA ? shortlist_hopper<NF_MAXIMA, SLICES>
+                                             : shortlist_hopper<NF_COLLECT, SLICES>;
     NF_CUDA(device,
-            cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, card->shared_bytes));
-    NF_LAUNCH(device, kernel, nf_min(job->item_count, card->multiprocessors), THREADS,
-              nf_hopper_shared_bytes(job->mode, shape), *job, maps, shape);
+            cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(workspace)));
+    NF_LAUNCH(device, kernel, nf_min(l->job.item_count, nf_card_of(device)->multiprocessors), THREADS,
+              sizeof(workspace), *l);
     return NF_OK;
+}
+
+nf_status nf_launch_hopper(nf_device *device, const nf_shortlist *job, nf_variant variant) {
+    launch l = {{},
+                {},
+                *job,
+                variant != NF_STREAMED,
+                is_gathered(&job->queries) || is_gathered(&job->candidates) || job->stride > 1};
+    NF_TRY(map_codes(device, &job->queries, 1, ITEM_QUERIES, &l.query_map));
+    NF_TRY(map_codes(device, &job->candidates, job->stride, TILE, &l.candidate_map));
+    if (variant != NF_UNROLLED) return launch_with<0>(device, &l);
+    return job->queries.packed.pitch <= SLICE ? launch_with<1>(device, &l) : launch_with<2>(device, &l);
 }
