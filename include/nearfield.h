@@ -166,6 +166,9 @@ NF_API NF_CHECKED nf_status nf_distances(const nf_context *context, const nf_mat
                                          const nf_matrix *queries, nf_metric metric,
                                          const nf_matrix *distances, nf_error *error);
 
+/* How a cell is searched. Auto takes NN-descent only for cells so large that it is the quicker. */
+typedef enum nf_local { NF_LOCAL_AUTO = 0, NF_LOCAL_EXACT = 1, NF_LOCAL_NN_DESCENT = 2 } nf_local;
+
 typedef struct nf_graph_options {
     size_t size;
     nf_metric metric;
@@ -174,10 +177,15 @@ typedef struct nf_graph_options {
     int64_t n_cells;      /* 0 lets the library choose */
     int64_t overlap;      /* cells per row; 0 lets the library choose */
     uint64_t seed;
+    /* A file in which progress is kept, or NULL. If it exists the build resumes from it, to the same bits;
+     * one from other data, other settings or another kind of device is refused. It is left in place at the
+     * end. */
+    const char *checkpoint;
+    nf_local local;
 } nf_graph_options;
 
 #define NF_GRAPH_OPTIONS_INIT                                                                                \
-    { sizeof(nf_graph_options), NF_EUCLIDEAN, 0, 0.98, 0, 0, 0 }
+    { sizeof(nf_graph_options), NF_EUCLIDEAN, 0, 0.98, 0, 0, 0, NULL, NF_LOCAL_AUTO }
 
 typedef struct nf_graph_report {
     size_t size;

@@ -85,6 +85,8 @@ class GraphOptions(ctypes.Structure):
         ("n_cells", c_int64),
         ("overlap", c_int64),
         ("seed", c_uint64),
+        ("checkpoint", c_char_p),
+        ("local", c_int),
     )
 
 

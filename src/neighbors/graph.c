@@ -78,8 +78,8 @@ static nf_status spill(builder *self) {
     else
         NF_TRY(
             nf_search_exactly(self->call, &self->cells, &self->corpus.source, overlap, job.share, job.lists));
-    NF_EACH(device, spill, self->count * overlap, .probes = self->probes, .cell_of = self->graph->cell_of,
-            .cells = job.lists, .overlap = overlap, .margin = self->rule.margin);
+    NF_EACH(device, spill, self->count * overlap, .probes = self->probes, .cells = job.lists,
+            .overlap = overlap, .margin = self->rule.margin);
     nf_release(device, mark);
     return NF_OK;
 }
@@ -140,7 +140,6 @@ static nf_status report_recall(const builder *self) {
 }
 
 static nf_status build_exactly(const builder *self) {
-    self->graph->cell_of = NULL;
     return nf_search_exactly(self->call, &self->corpus, NULL, self->k, 1, self->graph->lists);
 }
 
@@ -173,9 +172,8 @@ nf_status nf_build_graph(nf_call *call, const nf_nodes *nodes, int64_t k, const 
     nf_device *device = call->device;
     builder self = {call, nodes, options, graph, .count = nodes->source.rows.count, .k = k + 1};
     int64_t cells = k ? count_cells(&self) : 1;
-    *graph = (nf_graph){.k = k, .report = {sizeof(nf_graph_report), 1, 1, 1}};
+    *graph = (nf_graph){.k = k, .home = device, .report = {sizeof(nf_graph_report), 1, 1, 1}};
     NF_NEW(device, graph->lists, self.count * self.k);
-    if (cells > 1) NF_NEW(device, graph->cell_of, self.count);
 
     int64_t mark = nf_mark(device);
     NF_TRY(nf_open_corpus(call, &nodes->source, &nodes->frame, &self.corpus));

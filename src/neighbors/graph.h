@@ -12,21 +12,35 @@ typedef struct nf_nodes {
     nf_extent extent;
     nf_frame frame;
     int64_t rows;
-    int32_t *node_of; /* [rows] */
-    nf_groups copies; /* each node's rows */
+    uint64_t fingerprint; /* of every value, in order */
+    int32_t *node_of;     /* [rows] */
+    nf_groups copies;     /* each node's rows */
 } nf_nodes;
 
 /* Surveys `data`, refusing bad values, and collapses it. */
 NF_CHECKED nf_status nf_collapse(nf_call *call, const nf_source *data, nf_metric metric, nf_nodes *nodes);
 
+/* A row joins those of its `overlap` nearest cells whose nf_excess is at most `margin`. */
+typedef struct nf_spill_rule {
+    int64_t overlap;
+    float margin;
+} nf_spill_rule;
+
+/* The cells that a graph was found in, which can also find the neighbours of new rows. */
+typedef struct nf_cells {
+    nf_source centres; /* float32 or float64; none where the search was exact */
+    nf_spill_rule rule;
+    nf_device *home; /* of `probes`: the call's device or its host */
+    int32_t *probes; /* [nodes][rule.overlap] each node's cells, the nearest first; then -1 */
+} nf_cells;
+
 typedef struct nf_graph {
     int64_t k;
-    /* [nodes][k + 1] on the call's device. A node is a candidate like any other for its own list, so it is
-     * usually there but need not be first, or there at all: its neighbours are the first k entries with
-     * another id. */
+    /* [nodes][k + 1]. A node is a candidate like any other for its own list, so it is usually there but need
+     * not be first, or there at all: its neighbours are the first k entries with another id. */
     nf_neighbor *lists;
-    int32_t *
-        cell_of; /* [nodes] each node's nearest cell, on the call's device; NULL where the search was exact */
+    nf_device *home; /* of `lists`: the call's device, or its host where the graph was built out of core */
+    nf_cells cells;
     nf_graph_report report;
 } nf_graph;
 
@@ -35,5 +49,13 @@ NF_CHECKED nf_status nf_check_graph_options(nf_call *call, const nf_graph_option
 /* Finds k neighbours for each node, or all the others where there are fewer. Ignores `include_self`. */
 NF_CHECKED nf_status nf_build_graph(nf_call *call, const nf_nodes *nodes, int64_t k,
                                     const nf_graph_options *options, nf_graph *graph);
+
+/* Writes to `lists` ([queries][k], on the call's device) each query's k nearest among the `rows` that share a
+ * cell with it; or among all, where there are no cells or they hold too few. A list depends on its own query
+ * alone. The frame is euclidean or cosine, and covers the rows, the queries and the centres. `cells->probes`
+ * is trusted. */
+NF_CHECKED nf_status nf_probe_cells(nf_call *call, const nf_source *rows, const nf_frame *frame,
+                                    const nf_cells *cells, const nf_source *queries, int64_t k, double share,
+                                    nf_neighbor *lists);
 
 #endif

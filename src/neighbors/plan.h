@@ -3,6 +3,7 @@
 #define NF_NEIGHBORS_PLAN_H
 
 #include "neighbors/exact.h"
+#include "neighbors/graph.h"
 
 /* The true neighbours of some random rows. The first half chooses the settings, and the second judges them.
  */
@@ -11,12 +12,6 @@ typedef struct nf_truth {
     int32_t *rows, *host_rows;
     nf_neighbor *lists, *host_lists;
 } nf_truth;
-
-/* A row joins those of its `overlap` nearest cells whose nf_excess is at most `margin`. */
-typedef struct nf_spill_rule {
-    int64_t overlap;
-    float margin;
-} nf_spill_rule;
 
 typedef struct nf_plan {
     nf_spill_rule rule;

@@ -228,7 +228,6 @@ NF_SCALAR float nf_excess(const nf_neighbor *cells, int64_t rank) {
 /* A row joins those of its `overlap` nearest cells whose excess is within the margin; i counts entries. */
 typedef struct nf_spill_args {
     int32_t *probes;
-    int32_t *cell_of;
     const nf_neighbor *cells;
     int64_t overlap;
     float margin;
@@ -237,7 +236,6 @@ typedef struct nf_spill_args {
 NF_SCALAR void nf_spill(const nf_spill_args *a, int64_t i) {
     int64_t rank = i % a->overlap;
     a->probes[i] = nf_excess(a->cells + i - rank, rank) <= a->margin ? nf_neighbor_id(a->cells[i]) : -1;
-    if (rank == 0) a->cell_of[i / a->overlap] = a->probes[i];
 }
 
 #endif

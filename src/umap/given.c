@@ -45,7 +45,7 @@ static nf_status refuse_faults(nf_call *call, const nf_rows *distances, const nf
 nf_status nf_adopt_graph(nf_call *call, const nf_nodes *nodes, nf_source distances, nf_source indices,
                          int64_t k, nf_graph *graph) {
     nf_device *device = call->device;
-    *graph = (nf_graph){.k = k, .report = NF_GRAPH_REPORT_INIT};
+    *graph = (nf_graph){.k = k, .home = call->device, .report = NF_GRAPH_REPORT_INIT};
     NF_NEW(device, graph->lists, nodes->source.rows.count * (k + 1));
 
     int64_t mark = nf_mark(device), *faults;

@@ -1,0 +1,16 @@
+/* NN-descent, the local method for cells too large to search exactly. */
+#ifndef NF_NEIGHBORS_DESCENT_H
+#define NF_NEIGHBORS_DESCENT_H
+
+#include "core/device.h"
+
+/* Does a mutual, grouped `nearest` job approximately: it descends within each group, and merges each row's
+ * lists. Distances are direct ones, and a row is in its own list. Group g is cell first_cell + g, and what is
+ * found in it depends only on that number, the seed, and its rows in their order. */
+NF_CHECKED nf_status nf_descend(nf_call *call, const nf_nearest_job *job, int64_t first_cell, uint64_t seed);
+
+/* The scratch that nf_descend needs for each member of the largest group. With more, it takes several at
+ * once. */
+int64_t nf_descent_bytes(int64_t k, int64_t width);
+
+#endif
