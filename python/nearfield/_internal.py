@@ -15,6 +15,7 @@ class Options(ctypes.Structure):
         ("direct", ctypes.c_int64),
         ("resum", ctypes.c_int64),
         ("fail_allocation", ctypes.c_int64),
+        ("peak_bytes", ctypes.c_void_p),
     )
 
 
@@ -35,3 +36,11 @@ def options(**fields: str | int | None) -> Iterator[None]:
         yield
     finally:
         forced = outer
+
+
+@contextmanager
+def peak_bytes() -> Iterator[ctypes.c_int64]:
+    """After each call in the block, `.value` is the most working memory that it held on its device."""
+    peak = ctypes.c_int64()
+    with options(peak_bytes=ctypes.addressof(peak)):
+        yield peak

@@ -20,6 +20,7 @@ typedef struct nf_internal_options {
     int64_t direct;          /* skip the shortlist: direct differences for every pair */
     int64_t resum;           /* k-means sorts and sums every row in every iteration */
     int64_t fail_allocation; /* this allocation of the call, counted from 1, fails */
+    int64_t *peak_bytes;     /* receives the most working memory that the call held on its device */
 } nf_internal_options;
 
 typedef struct nf_device nf_device;

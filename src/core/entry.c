@@ -131,6 +131,7 @@ nf_status nf_end(nf_call *call, nf_status status, nf_error *error) {
     /* Even after a failure, nothing may still be reading the caller's memory or the host's arena. */
     nf_status waited = call->device ? call->device->table->wait(call->device) : NF_OK;
     if (status == NF_OK) status = waited;
+    if (call->device && call->internal.peak_bytes) *call->internal.peak_bytes = call->device->peak;
     close_device(call->device);
     close_device(call->courier);
     close_device(call->host);
