@@ -223,12 +223,13 @@ typedef struct nf_umap_options {
     /* Neighbours found earlier, with or without each row itself: at least n_neighbors - 1 others a row,
      * in any order. Indices are int64, and -1 is none. */
     const nf_matrix *knn_distances, *knn_indices;
+    const char *checkpoint; /* as in nf_graph_options */
 } nf_umap_options;
 
 #define NF_UMAP_OPTIONS_INIT                                                                                 \
     {                                                                                                        \
         sizeof(nf_umap_options), NF_EUCLIDEAN, NF_UMAP_SPECTRAL, NULL, 15, -1, 5, 0.1, 1, 0, 0, 1, 1, 1, 1,  \
-            0, 0.98, 0, 0, NULL, NULL                                                                        \
+            0, 0.98, 0, 0, NULL, NULL, NULL                                                                  \
     }
 
 typedef struct nf_umap_report {

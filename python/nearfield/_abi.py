@@ -12,6 +12,7 @@ HOST = -1
 TYPES = {"float32": 0, "float16": 1, "bfloat16": 2, "uint8": 3, "int8": 4, "float64": 5, "int64": 6}
 METRICS = {"euclidean": 0, "cosine": 1, "dot": 2}
 KMEANS_INITS = {"k-means++": 0, "random": 1}
+LOCALS = {"auto": 0, "exact": 1, "nn_descent": 2}
 UMAP_INITS = {"spectral": 0, "pca": 1, "random": 2}
 
 EXCEPTIONS = {INVALID: ValueError, NO_MEMORY: MemoryError, IO_ERROR: OSError}
@@ -117,6 +118,7 @@ class UmapOptions(ctypes.Structure):
         ("overlap", c_int64),
         ("knn_distances", POINTER(Matrix)),
         ("knn_indices", POINTER(Matrix)),
+        ("checkpoint", c_char_p),
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 RandomState: TypeAlias = "int | np.random.RandomState | np.random.Generator | None"
+FilePath: TypeAlias = str | os.PathLike[str]
 
 _UNITS = "kmgt"
 
@@ -40,6 +41,18 @@ def choice(name: str, value: Any, choices: Mapping[str, int]) -> int:
     if isinstance(value, str) and value in choices:
         return choices[value]
     raise ValueError(f"{name} is {value!r}, but must be one of {', '.join(map(repr, choices))}")
+
+
+def file_path(name: str, value: Any) -> bytes:
+    if not isinstance(value, str | bytes | os.PathLike):
+        raise ValueError(f"{name} is {value!r}, but must be the path of a file")
+    if b"\0" in (encoded := os.fsencode(value)):
+        raise ValueError(f"{name} is {value!r}, but must not hold a null character")
+    return encoded
+
+
+def optional_path(name: str, value: Any) -> bytes | None:
+    return None if value is None else file_path(name, value)
 
 
 def seed(random_state: RandomState) -> int:

@@ -55,6 +55,14 @@ def _add_job_arguments(parser: ArgumentParser) -> None:
     add("--seed", type=_seed, default=0, metavar="N", help="the same seed gives the same results (0)")
 
 
+def _add_graph_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("how to find neighbours").add_argument
+    add(
+        "--recall", type=_recall, default=0.98, help="the share of true neighbours to find; 1 is exact (0.98)"
+    )
+    add("--checkpoint", type=Path, metavar="FILE", help="keep progress here, and resume from it")
+
+
 def _parser() -> ArgumentParser:
     parser = ArgumentParser(prog="nearfield", description="Cluster, link and map large sets of vectors.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -70,9 +78,7 @@ def _parser() -> ArgumentParser:
     add = mapper.add_argument
     add("--labels", type=Path, metavar="FILE", help="colour by these: .npy, IDX, or .txt with one a line")
     add("--clusters", type=_count, metavar="K", help=f"the number of clusters ({_commands.DEFAULT_CLUSTERS})")
-    add(
-        "--recall", type=_recall, default=0.98, help="the share of true neighbours to find; 1 is exact (0.98)"
-    )
+    _add_graph_arguments(mapper)
 
     clusterer = command("cluster", "group vectors by k-means")
     clusterer.set_defaults(run=_commands.cluster_file)

@@ -94,7 +94,9 @@ def map_file(arguments: Namespace) -> None:
 
     with job.output() as folder:
         clusters = nearfield.kmeans(vectors, n_clusters, **shared, **job.common)
-        graph = nearfield.knn_graph(vectors, k, recall=arguments.recall, **shared, **job.common)
+        graph = nearfield.knn_graph(
+            vectors, k, recall=arguments.recall, checkpoint=arguments.checkpoint, **shared, **job.common
+        )
         call = Call(**job.common)
         layout, fitted = _umap.fit(
             call, call.view("data", vectors), n_neighbors=n_neighbors, precomputed_knn=graph, **shared

@@ -2,20 +2,18 @@
 
 import ctypes
 import json
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from nearfield import _abi
+from nearfield._arguments import FilePath, file_path
 from nearfield._call import Call
 
 if TYPE_CHECKING:
     from nearfield._kmeans_estimator import KMeans
-
-FilePath: TypeAlias = str | os.PathLike[str]
 
 _TYPE_NAMES = {code: name for name, code in _abi.TYPES.items()}
 
@@ -68,12 +66,6 @@ def as_record(fields: Mapping[str, Any]) -> np.ndarray:
     return np.frombuffer(json.dumps(fields, default=lambda value: value.tolist()).encode(), np.uint8)[None]
 
 
-def _c_path(path: FilePath) -> bytes:
-    if b"\0" in (encoded := os.fsencode(path)):
-        raise ValueError(f"path is {path!r}, but must not hold a null character")
-    return encoded
-
-
 def save(path: FilePath, kind: str, arrays: Mapping[str, np.ndarray]) -> None:
     """Each array is 2-D, and of a type that the library has."""
     call = Call("cpu", None, None, False)
@@ -81,14 +73,14 @@ def save(path: FilePath, kind: str, arrays: Mapping[str, np.ndarray]) -> None:
     views = {name: call.view(name, array, types) for name, array in arrays.items()}
     entries = [_abi.NamedMatrix(name.encode(), view.matrix) for name, view in views.items()]
     named = (_abi.NamedMatrix * len(entries))(*entries)
-    call.run("nf_file_save", _c_path(path), kind.encode(), named, len(named))
+    call.run("nf_file_save", file_path("path", path), kind.encode(), named, len(named))
 
 
 @contextmanager
 def opened(path: FilePath) -> Iterator[Contents]:
     library, file, count = _abi.library(), ctypes.c_void_p(), ctypes.c_int64()
     try:
-        Call("cpu", None, None, False).run("nf_file_open", _c_path(path), file)
+        Call("cpu", None, None, False).run("nf_file_open", file_path("path", path), file)
         arrays = library.nf_file_arrays(file, count)[: count.value]
         yield Contents(path, library.nf_file_kind(file).decode(), {a.name.decode(): a.matrix for a in arrays})
     finally:

@@ -7,7 +7,7 @@ from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
 from nearfield import _container, _kmeans
-from nearfield._arguments import RandomState
+from nearfield._arguments import FilePath, RandomState
 from nearfield._estimator import Estimator
 from nearfield._families import Array, to_host
 from nearfield._neighbors import all_distances
@@ -125,7 +125,7 @@ class KMeans(ClusterMixin, Estimator):
         call = self._call()
         return all_distances(call, self.cluster_centers_, self._view_like_fitted(call, X), self.metric)
 
-    def save(self, path: _container.FilePath) -> None:
+    def save(self, path: FilePath) -> None:
         """Writes a file for `nearfield.load`. An older one is replaced in one step, and only on success."""
         check_is_fitted(self)
         arrays = {"centers": to_host(self.cluster_centers_)}

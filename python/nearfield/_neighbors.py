@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from nearfield import _abi
-from nearfield._arguments import RandomState, choice, integer, optional_count, real, seed
+from nearfield._arguments import (
+    FilePath,
+    RandomState,
+    choice,
+    integer,
+    optional_count,
+    optional_path,
+    real,
+    seed,
+)
 from nearfield._arrays import Operand, Result
 from nearfield._call import Call
 from nearfield._families import Array, to_host
@@ -90,6 +99,8 @@ def knn_graph(
     include_self: bool = False,
     n_cells: int | None = None,
     overlap: int | None = None,
+    local: str = "auto",
+    checkpoint: FilePath | None = None,
     random_state: RandomState = 0,
     device: str = "auto",
     memory_limit: int | str | None = None,
@@ -101,6 +112,9 @@ def knn_graph(
     `recall` is the share of true neighbours to find, and 1 is exact. The library splits the rows into
     `n_cells` cells and searches each row in `overlap` of them; giving either overrides `recall`. With
     `include_self`, each row is its own first neighbour, and counts towards `k`.
+
+    `local` is how a cell is searched: "exact", "nn_descent" or "auto". Progress is kept in the file
+    `checkpoint`, and the same call resumes from it, to the same bits.
     """
     call = Call(device, memory_limit, n_jobs, verbose)
     rows = call.view("data", data)
@@ -112,6 +126,8 @@ def knn_graph(
         n_cells=optional_count("n_cells", n_cells),
         overlap=optional_count("overlap", overlap),
         seed=seed(random_state),
+        checkpoint=optional_path("checkpoint", checkpoint),
+        local=choice("local", local, _abi.LOCALS),
     )
     count = rows.shape[0]
     if integer("k", k) - bool(include_self) >= count > 0:  # before room is made for so many

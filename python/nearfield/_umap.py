@@ -4,7 +4,16 @@ from ctypes import pointer, sizeof
 from typing import Any
 
 from nearfield import _abi
-from nearfield._arguments import RandomState, choice, integer, optional_count, real, seed
+from nearfield._arguments import (
+    FilePath,
+    RandomState,
+    choice,
+    integer,
+    optional_count,
+    optional_path,
+    real,
+    seed,
+)
 from nearfield._arrays import IDS, REALS, Operand
 from nearfield._call import Call
 from nearfield._families import Array
@@ -66,6 +75,7 @@ def fit(
     recall: float = 0.98,
     n_cells: int | None = None,
     overlap: int | None = None,
+    checkpoint: FilePath | None = None,
     random_state: RandomState = 0,
 ) -> tuple[Array, _abi.UmapReport]:
     """The embedding, and the library's report. `UMAP` describes the arguments."""
@@ -83,6 +93,7 @@ def fit(
         set_op_mix_ratio=real("set_op_mix_ratio", set_op_mix_ratio),
         local_connectivity=real("local_connectivity", local_connectivity),
         seed=seed(random_state),
+        checkpoint=optional_path("checkpoint", checkpoint),
         recall=real("recall", recall),
         n_cells=optional_count("n_cells", n_cells),
         overlap=optional_count("overlap", overlap),

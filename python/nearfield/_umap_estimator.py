@@ -3,7 +3,7 @@
 from typing import Any, Self
 
 from nearfield import _umap
-from nearfield._arguments import RandomState
+from nearfield._arguments import FilePath, RandomState
 from nearfield._estimator import Estimator
 from nearfield._families import Array
 from nearfield._neighbors import NeighborGraph
@@ -24,7 +24,7 @@ class UMAP(Estimator):
     init : "spectral", "pca", "random" or array of shape (n_samples, n_components)
     learning_rate, repulsion_strength, negative_sample_rate, set_op_mix_ratio, local_connectivity, a, b
     precomputed_knn : NeighborGraph, or umap-learn's (indices, distances)
-    recall, n_cells, overlap
+    recall, n_cells, overlap, checkpoint
         As for `knn_graph`.
     random_state, device, memory_limit, n_jobs, verbose
         As for every computation in nearfield.
@@ -59,6 +59,7 @@ class UMAP(Estimator):
         recall: float = 0.98,
         n_cells: int | None = None,
         overlap: int | None = None,
+        checkpoint: FilePath | None = None,
         random_state: RandomState = 0,
         device: str = "auto",
         memory_limit: int | str | None = None,
@@ -86,6 +87,7 @@ class UMAP(Estimator):
         self.recall = recall
         self.n_cells = n_cells
         self.overlap = overlap
+        self.checkpoint = checkpoint
         self.random_state = random_state
         self.device = device
         self.memory_limit = memory_limit

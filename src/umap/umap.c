@@ -86,6 +86,7 @@ static nf_status read_arguments(nf_call *call, const nf_matrix *data, const nf_u
     f->graph_options.n_cells = o->n_cells;
     f->graph_options.overlap = o->overlap;
     f->graph_options.seed = o->seed;
+    f->graph_options.checkpoint = o->checkpoint;
     NF_TRY(nf_check_graph_options(call, &f->graph_options));
 
     NF_TRY(nf_open_source(call, "data", data, &f->data));
