@@ -13,9 +13,11 @@ from typing import Any
 
 from bench import fresh, inputs
 from bench.harness import (
+    ALONE,
     CPU_TABLES,
     GPU_TABLES,
     TABLES,
+    WITH_SIFT,
     Row,
     Table,
     find_table,
@@ -127,11 +129,12 @@ def main() -> int:
     }
     os.environ.setdefault("TRITON_CACHE_DIR", str(inputs.CACHE / "triton"))
 
-    requests = arguments.tables or list(GPU_TABLES if shutil.which("nvidia-smi") else CPU_TABLES)
+    usual = GPU_TABLES if shutil.which("nvidia-smi") else CPU_TABLES
+    requests = arguments.tables or [name for name in usual if name != ALONE]
+    if len(requests) > 1 and any(request.partition(":")[0] == ALONE for request in requests):
+        parser.error(f"{ALONE} measures the memory of a fresh process, so run it by itself")
     on_gpu = any(request.partition(":")[0] in GPU_TABLES for request in requests)
-    wants_sift = (
-        any(r in GPU_TABLES.keys() - {"first"} or "sift" in r for r in requests) and not arguments.list
-    )
+    wants_sift = any(r in WITH_SIFT or "sift" in r for r in requests) and not arguments.list
     sift = fresh.start("sift") if wants_sift else None  # while torch is imported
     rows = _select(parser, requests)
     if arguments.list:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import nearfield as nf
 import numpy as np
 
-from bench import fresh, judges
+from bench import fresh, judges, workloads
 from bench.harness import OURS, Figures, Line, Row, Table, race, verdict
-from bench.inputs import fashion_on_host
+from bench.inputs import fashion_on_host, scaled
 from bench.judges import K
 from bench.peers import Peer
 
@@ -51,6 +51,32 @@ def _graph(x: np.ndarray, recall: float) -> Any:
 
 def _descent(pynndescent: Any, x: np.ndarray) -> Any:
     return pynndescent.NNDescent(x, n_neighbors=K + 1, n_jobs=-1).neighbor_graph[0]
+
+
+@cache
+def _test_rows() -> np.ndarray:
+    images = workloads.fashion("t10k")[0]
+    return images[: scaled(len(images))].astype(np.float32)
+
+
+@cache
+def _fitted(library: Any, **options: Any) -> Any:
+    return library.UMAP(**options).fit(fashion_on_host())
+
+
+def _transform(library: Any, x: np.ndarray, **options: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The map, and the new rows' places in it. Only the warm-up call pays for the fit."""
+    model = _fitted(library, **options)
+    return model.embedding_, model.transform(x)
+
+
+def _accuracy(x: np.ndarray, result: tuple[np.ndarray, np.ndarray]) -> Figures:
+    """Of a vote among each new row's nearest training rows in the map."""
+    from sklearn.neighbors import KNeighborsClassifier
+
+    layout, placed = result
+    voters = KNeighborsClassifier(K).fit(layout, workloads.fashion()[1][: len(layout)])
+    return {"accuracy": float(voters.score(placed, workloads.fashion("t10k")[1][: len(x)]))}
 
 
 ROWS = [
@@ -109,6 +135,17 @@ ROWS = [
         goal=12,
         at_least={"trust": 0.972, "kept": 0.140, "spearman": 0.58},
         at_most={"stray": 4},
+    ),
+    Row(
+        "transform",
+        "`transform` of the 10,000 test rows",
+        _test_rows,
+        partial(_transform, nf, device="cpu"),
+        _accuracy,
+        [Peer("umap-learn", "umap", _transform, 2.9)],
+        mark=3,
+        goal=10,
+        at_least={"accuracy": 0.77},
     ),
 ]
 

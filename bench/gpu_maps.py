@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import nearfield as nf
@@ -23,11 +23,6 @@ TARGETS = ("Speed-up", "Quality", "Mark", "Goal")
 race_in_ms = partial(race, unit=1e-3)
 
 
-@cache
-def _on_host(x: torch.Tensor) -> Any:
-    return x.cpu().numpy()
-
-
 # ---- Graphs ----
 
 
@@ -41,7 +36,7 @@ def _flashlib_graph(flashlib: Any, x: torch.Tensor, dtype: torch.dtype) -> Any:
 
 
 def _judge_graph(x: torch.Tensor, indices: torch.Tensor) -> Figures:
-    return judges.graph(_on_host(x), indices[: judges.QUERIES].cpu().numpy(), settings.device)
+    return judges.graph(inputs.on_host(x), indices[: judges.QUERIES].cpu().numpy(), settings.device)
 
 
 def _exact(name: str, fp32: float | None, fp16: float, mark: float, goal: float) -> Row:
@@ -89,7 +84,7 @@ def _umap(name: str, recorded: float, floors: tuple[float, float, float], mark: 
         name,
         *INPUTS[name],
         lambda x: nf.UMAP(device=settings.device).fit_transform(x),
-        lambda x, layout: judges.layout(_on_host(x), layout.cpu().numpy(), settings.device),
+        lambda x, layout: judges.layout(inputs.on_host(x), layout.cpu().numpy(), settings.device),
         [Peer("flashlib bf16", "flashlib", lambda flashlib, x: flashlib.flash_umap(x.bfloat16()), recorded)],
         mark,
         goal,

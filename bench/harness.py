@@ -21,10 +21,17 @@ GPU_TABLES = {
     "graph": "gpu_maps",
     "umap": "gpu_maps",
     "first": "gpu_maps",
+    "sweep": "gpu_scale",
+    "sweep-wide": "gpu_scale",
+    "scaling": "gpu_scale",
+    "tenth": "gpu_scale",
+    "huge": "gpu_scale",
     "ablation": "gpu_ablation",  # last, as a profiler that has once run may slow later launches
 }
 CPU_TABLES = {"cpu": "cpu", "cpu-first": "cpu"}
 TABLES = GPU_TABLES | CPU_TABLES
+ALONE = "huge"  # its memory is watched from outside, where what earlier calls left cached would hide some
+WITH_SIFT = {"kmeans", "tiles", "exact", "graph", "umap", "sweep", "ablation"}
 
 OURS = "nearfield"
 MAX_CALLS = 15

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +64,33 @@ def manifold(
     out = torch.empty(problems * scaled(rows), columns, dtype=getattr(torch, dtype), **place)
     workloads.manifold(len(out), columns, device=settings.device, out=out)
     return out.view(problems, -1, columns).squeeze(0)
+
+
+@functools.cache
+def pageable_manifold(
+    rows: int, columns: int, dtype: str, visit: Callable[[Any, int], None] | None = None
+) -> np.ndarray:
+    """A plain NumPy array. `visit` sees each block on the device, with the number of its first row."""
+    import torch
+
+    out = np.empty((scaled(rows), columns), dtype)
+    target = torch.from_numpy(out)
+    # By way of pinned memory, all of torch's threads share the page faults; the driver would use one.
+    staging = torch.empty(
+        workloads.BLOCK_ROWS, columns, dtype=target.dtype, pin_memory=settings.device != "cpu"
+    )
+    for first, block in workloads.manifold_blocks(*out.shape, device=settings.device):
+        block = block.to(target.dtype)
+        staged = staging[: len(block)].copy_(block)
+        if visit:
+            visit(block, first)
+        target[first : first + len(block)].copy_(staged)
+    return out
+
+
+@functools.cache
+def on_host(x: Any) -> np.ndarray:
+    return x.cpu().numpy()
 
 
 def embeddings() -> Any:
