@@ -3,13 +3,16 @@
 #   make demo [INPUT=file] [LABELS=file]   map scikit-learn's digits, or your own vectors
 #   make test                              the C and Python tests
 #   make test-gpu                          the GPU's share of them, with the Python and CMake at hand and no network
+#   make test-neon                         the C conformance suite on Arm's kernels, cross-compiled, under qemu
 #   make sanitize                          the C tests under AddressSanitizer and UndefinedBehaviorSanitizer
+#   make sanitize-gpu                      the C conformance suite under compute-sanitizer, set up like test-gpu
 #   make lint                              clang-format, clang-tidy, ruff and mypy
 
 PYTHON ?= python3
 BUILD ?= build
 CMAKE_FLAGS ?=
 PYTEST_FLAGS ?=
+CONFORMANCE_FLAGS ?= --quick
 
 VENV := $(CURDIR)/.venv
 IN_VENV := PATH="$(VENV)/bin:$$PATH"
@@ -17,7 +20,7 @@ IN_PLACE = PYTHONPATH="$(CURDIR)/python" NEARFIELD_LIBRARY="$(abspath $(BUILD))/
 CTEST := ctest --parallel $(shell nproc) --output-on-failure --no-tests=error --test-dir
 C_FILES = $(shell find include src tests examples bench -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo test test-gpu sanitize lint library clean
+.PHONY: demo test test-gpu test-neon sanitize sanitize-gpu lint library gpu-library clean
 .SILENT: demo library
 
 demo: library
@@ -32,19 +35,27 @@ test: library .venv/has-test
 	$(IN_VENV) $(IN_PLACE) python -m pytest -q -n auto $(PYTEST_FLAGS)
 	$(IN_VENV) $(IN_PLACE) python -m pytest -q -m alone
 
-test-gpu: BUILD = build-gpu
-test-gpu: export NEARFIELD_REQUIRE_GPU = 1
-test-gpu:
-	cmake -S . -B $(BUILD) -DNF_TESTS=ON $(CMAKE_FLAGS)
-	cmake --build $(BUILD) --parallel $(shell nproc)
+test-gpu sanitize-gpu gpu-library: BUILD = build-gpu
+test-gpu sanitize-gpu: export NEARFIELD_REQUIRE_GPU = 1
+
+test-gpu: gpu-library
 	$(CTEST) $(BUILD)
 	$(IN_PLACE) $(PYTHON) -m pytest -q -m gpu -n auto --maxprocesses 8 $(PYTEST_FLAGS)
 	$(IN_PLACE) $(PYTHON) -m pytest -q -m "gpu and alone"
+
+test-neon: .venv/has-build
+	$(IN_VENV) cmake -S . -B build-arm -G Ninja --toolchain tests/c/aarch64.cmake -DNF_TESTS=ON -DNF_CUDA=OFF $(CMAKE_FLAGS)
+	$(IN_VENV) cmake --build build-arm --target conformance
+	qemu-aarch64 -L /usr/aarch64-linux-gnu build-arm/conformance neon $(CONFORMANCE_FLAGS)
 
 sanitize: .venv/has-build
 	$(IN_VENV) cmake -S . -B build-sanitize -G Ninja -DNF_TESTS=ON -DNF_CUDA=OFF -DNF_SANITIZE=address,undefined
 	$(IN_VENV) cmake --build build-sanitize
 	$(IN_VENV) $(CTEST) build-sanitize
+
+sanitize-gpu: gpu-library
+	compute-sanitizer --error-exitcode 1 $(BUILD)/conformance cuda $(CONFORMANCE_FLAGS)
+	compute-sanitizer --error-exitcode 1 $(BUILD)/conformance cuda-portable $(CONFORMANCE_FLAGS)
 
 lint: .venv/has-build .venv/has-lint
 	$(IN_VENV) ruff check
@@ -59,6 +70,10 @@ library: .venv/has-build
 	$(IN_VENV) cmake -S . -B $(BUILD) -G Ninja -DNF_TESTS=ON $(CMAKE_FLAGS)
 	$(IN_VENV) cmake --build $(BUILD)
 
+gpu-library:
+	cmake -S . -B $(BUILD) -DNF_TESTS=ON $(CMAKE_FLAGS)
+	cmake --build $(BUILD) --parallel $(shell nproc)
+
 # The package's dependencies, and one of pyproject.toml's dependency groups.
 .venv/has-%: pyproject.toml | .venv/bin/pip
 	.venv/bin/python -c 'import tomllib; p = tomllib.load(open("$<", "rb")); \
@@ -70,4 +85,4 @@ library: .venv/has-build
 	$(PYTHON) -m venv .venv
 
 clean:
-	rm -rf build build-gpu build-lint build-sanitize build-wheel dist .venv
+	rm -rf build build-arm build-gpu build-lint build-sanitize build-wheel dist .venv
