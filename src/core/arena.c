@@ -42,10 +42,23 @@ void *nf_allocate(nf_device *device, int64_t bytes) {
     return memory;
 }
 
-void nf_release(nf_device *device, int64_t mark) {
-    while (device->depth > mark) {
-        nf_block block = device->blocks[--device->depth];
-        device->table->release(device, block.memory);
-        device->used -= block.bytes;
+void nf_release_except(nf_device *device, int64_t mark, const void *const *kept, int count) {
+    int64_t depth = device->depth;
+    device->depth = nf_min(mark, depth);
+    for (int64_t i = mark; i < depth; i++) {
+        nf_block block = device->blocks[i];
+        bool spared = false;
+        for (int j = 0; j < count; j++)
+            spared |= kept[j] == block.memory;
+        if (spared) {
+            device->blocks[device->depth++] = block;
+        } else {
+            device->table->release(device, block.memory);
+            device->used -= block.bytes;
+        }
     }
+}
+
+void nf_release(nf_device *device, int64_t mark) {
+    nf_release_except(device, mark, NULL, 0);
 }

@@ -100,10 +100,11 @@ static char *result_row(const nf_matrix *result, int64_t row) {
     return (char *)result->data + row * pitch_of(result);
 }
 
-nf_status nf_result_room(nf_call *call, const nf_matrix *result, int64_t first, int64_t count, void **room) {
+nf_status nf_result_room(nf_device *device, const nf_matrix *result, int64_t first, int64_t count,
+                         void **room) {
     int64_t row_bytes = result->columns * nf_type_size(result->type);
-    bool in_place = result->device == call->device->number && pitch_of(result) == row_bytes;
-    *room = in_place ? result_row(result, first) : nf_allocate(call->device, count * row_bytes);
+    bool in_place = result->device == device->number && pitch_of(result) == row_bytes;
+    *room = in_place ? result_row(result, first) : nf_allocate(device, count * row_bytes);
     return *room ? NF_OK : NF_NO_MEMORY;
 }
 

@@ -16,7 +16,7 @@ void nf_record_failure(nf_call *call, nf_status status, const char *format, ...)
     va_end(values);
 }
 
-static double seconds(void) {
+double nf_seconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
@@ -29,7 +29,7 @@ static bool can_call_back(const nf_call *call) {
 static nf_status call_back(nf_call *call, nf_event_kind kind, const char *text, double fraction) {
     if (!can_call_back(call)) return NF_OK;
     int stop = call->context.callback(call->context.user, kind, text, fraction);
-    call->polled = seconds();
+    call->polled = nf_seconds();
     return stop ? NF_FAIL(call, NF_CANCELLED, "cancelled by the callback") : NF_OK;
 }
 
@@ -49,7 +49,7 @@ void nf_advance(nf_call *call, double share) {
 
 nf_status nf_poll(nf_call *call) {
     NF_TRY((nf_status)nf_atomic_load(&call->status));
-    if (!call->stage || !can_call_back(call) || seconds() - call->polled < POLL_SECONDS) return NF_OK;
+    if (!call->stage || !can_call_back(call) || nf_seconds() - call->polled < POLL_SECONDS) return NF_OK;
     /* Exactly 0 and 1 are kept for the stage's start and end. */
     double fraction = (double)nf_atomic_load(&call->progress) / WHOLE_STAGE;
     return call_back(call, NF_PROGRESS, call->stage, fmin(fmax(fraction, 1e-6), 0.999));

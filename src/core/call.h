@@ -67,6 +67,9 @@ NF_PRINTF(3) void nf_record_failure(nf_call *call, nf_status status, const char 
 
 /* ---- Progress ---- */
 
+/* A clock that never goes back. No result may depend on it. */
+double nf_seconds(void);
+
 /* Ends the stage under way, once the device has caught up, and starts the next; NULL starts none. */
 NF_CHECKED nf_status nf_stage(nf_call *call, const char *name);
 
@@ -91,6 +94,13 @@ typedef void (*nf_task)(void *argument, int64_t task, int worker);
 NF_CHECKED nf_status nf_parallel(nf_device *device, int64_t count, nf_task task, void *argument);
 
 void nf_pool_stop(nf_pool *pool);
+
+/* Work on the host beside the caller's, to overlap the two. It may upload and use nf_parallel, but not
+ * allocate. */
+typedef nf_status (*nf_chore)(void *argument);
+
+/* Runs `aside` on another thread while this one runs `own`, and waits for both. */
+NF_CHECKED nf_status nf_side_by_side(nf_call *call, nf_chore own, nf_chore aside, void *argument);
 
 #ifdef __cplusplus
 }

@@ -124,6 +124,9 @@ static inline int64_t nf_mark(const nf_device *device) {
 
 void nf_release(nf_device *device, int64_t mark);
 
+/* Spares the allocations that begin at one of the `count` addresses in `kept`. */
+void nf_release_except(nf_device *device, int64_t mark, const void *const *kept, int count);
+
 /* Copies `count` values to, from or within the device. */
 #define NF_COPY(device, to, from, count)                                                                     \
     NF_TRY(nf_copy_bytes(device, to, from, (count) * (int64_t)sizeof *(to)))

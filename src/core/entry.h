@@ -38,9 +38,9 @@ NF_CHECKED nf_status nf_check_metric(nf_call *call, nf_metric metric, bool dot_a
 NF_CHECKED nf_status nf_check_result(nf_call *call, const char *name, const nf_matrix *result, nf_type type,
                                      int64_t rows, int64_t columns);
 
-/* Room on the call's device for rows [first, first + count) of a result: the result itself, where that can be
+/* Room on `device` for rows [first, first + count) of a result: the result itself, where that can be
  * written densely in place, or else from the arena. nf_deliver then copies them if it has to. */
-NF_CHECKED nf_status nf_result_room(nf_call *call, const nf_matrix *result, int64_t first, int64_t count,
+NF_CHECKED nf_status nf_result_room(nf_device *device, const nf_matrix *result, int64_t first, int64_t count,
                                     void **room);
 NF_CHECKED nf_status nf_deliver(nf_call *call, const nf_matrix *result, int64_t first, int64_t count,
                                 const void *values);

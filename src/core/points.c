@@ -9,13 +9,25 @@ static const int64_t CHUNK_BYTES = INT64_C(64) << 20;
 
 nf_status nf_pick(nf_call *call, const nf_source *source, const int32_t *picks, int64_t count,
                   nf_source *picked) {
-    nf_device *home = source->home;
-    if (home != call->device) {
-        int32_t *at_home;
-        NF_NEW(home, at_home, count);
-        NF_COPY(call->device, at_home, picks, count);
-        picks = at_home;
+    return nf_pick_held(call, source, call->device, picks, count, picked);
+}
+
+nf_status nf_bring(nf_call *call, const nf_device *holder, nf_device *home, const void *values, int64_t bytes,
+                   void *brought) {
+    void *copy = (void *)values;
+    if (holder->number != home->number) {
+        copy = nf_allocate(home, bytes);
+        if (!copy) return NF_NO_MEMORY;
+        NF_TRY(nf_copy_bytes(call->device, copy, values, bytes));
     }
+    memcpy(brought, &copy, sizeof copy);
+    return NF_OK;
+}
+
+nf_status nf_pick_held(nf_call *call, const nf_source *source, const nf_device *holder, const int32_t *picks,
+                       int64_t count, nf_source *picked) {
+    nf_device *home = source->home;
+    NF_BRING(call, holder, home, picks, count, &picks);
     if (source->rows.picks) {
         int32_t *composed;
         NF_NEW(home, composed, count);
@@ -37,7 +49,7 @@ nf_status nf_sample(nf_call *call, const nf_source *source, int64_t count, uint6
 }
 
 int64_t nf_fetched_bytes(const nf_call *call, const nf_source *source) {
-    return source->home == call->device ? 0 : nf_row_bytes(&source->rows);
+    return source->home->number == call->device->number ? 0 : nf_row_bytes(&source->rows);
 }
 
 int64_t nf_packed_bytes(const nf_call *call, const nf_source *source) {
@@ -47,7 +59,7 @@ int64_t nf_packed_bytes(const nf_call *call, const nf_source *source) {
 
 nf_status nf_fetch(nf_call *call, nf_source *source) {
     nf_device *device = call->device;
-    if (source->home == device) return NF_OK;
+    if (source->home->number == device->number) return NF_OK;
     const nf_rows *rows = &source->rows;
     char *copy;
     NF_NEW(device, copy, rows->count * nf_row_bytes(rows));
@@ -67,32 +79,60 @@ static int64_t rows_per_chunk(const nf_call *call, const nf_source *source, int6
     return nf_min(nf_max(rows / NF_BLOCK_ROWS, 1) * NF_BLOCK_ROWS, source->rows.count);
 }
 
+typedef struct stream {
+    nf_device *device;
+    const nf_rows *rows;
+    int64_t step, first; /* of the chunk being visited */
+    char *buffers[NF_UPLOAD_SLOTS];
+    nf_chunk_visitor visit;
+    void *argument;
+} stream;
+
+static nf_rows chunk_at(const stream *self, int64_t first) {
+    return nf_slice(self->rows, first, nf_min(self->step, self->rows->count - first));
+}
+
+static nf_status upload_next(void *argument) {
+    const stream *self = argument;
+    int64_t first = self->first + self->step;
+    int slot = (int)(first / self->step % NF_UPLOAD_SLOTS);
+    nf_rows chunk = chunk_at(self, first);
+    return self->device->table->upload(self->device, slot, self->buffers[slot], &chunk);
+}
+
+static nf_status visit_current(void *argument) {
+    const stream *self = argument;
+    nf_device *device = self->device;
+    int slot = (int)(self->first / self->step % NF_UPLOAD_SLOTS);
+    int64_t mark = nf_mark(device);
+    nf_rows chunk = chunk_at(self, self->first);
+    if (self->buffers[slot]) {
+        NF_DO(device, arrive, slot);
+        chunk = nf_dense_rows(self->buffers[slot], chunk.type, chunk.count, chunk.width);
+    }
+    NF_TRY(self->visit(self->argument, &chunk, self->first));
+    if (self->buffers[slot]) NF_DO(device, vacate, slot);
+    nf_release(device, mark);
+    return nf_poll(device->call);
+}
+
 nf_status nf_stream(nf_call *call, const nf_source *source, int64_t visit_bytes, nf_chunk_visitor visit,
                     void *argument) {
     nf_device *device = call->device;
-    const nf_rows *rows = &source->rows;
-    int64_t step = rows_per_chunk(call, source, visit_bytes), start = nf_mark(device);
-    bool uploading = source->home != device;
-    char *buffers[NF_UPLOAD_SLOTS];
-    for (int slot = 0; uploading && slot < NF_UPLOAD_SLOTS; slot++) {
-        NF_NEW(device, buffers[slot], step * nf_row_bytes(rows));
+    int64_t count = source->rows.count, step = rows_per_chunk(call, source, visit_bytes),
+            mark = nf_mark(device);
+    bool uploading = source->home->number != device->number && count > 0;
+    stream self = {device, &source->rows, step, -step, .visit = visit, .argument = argument};
+    for (int slot = 0; uploading && slot < NF_UPLOAD_SLOTS && slot * step < count; slot++) {
+        NF_NEW(device, self.buffers[slot], step * nf_row_bytes(self.rows));
         NF_DO(device, vacate, slot);
     }
-    int64_t mark = nf_mark(device);
-    for (int64_t first = 0; first < rows->count; first += step) {
-        nf_rows chunk = nf_slice(rows, first, nf_min(step, rows->count - first));
-        int slot = (int)(first / step % NF_UPLOAD_SLOTS);
-        if (uploading) {
-            NF_DO(device, upload, slot, buffers[slot], &chunk);
-            NF_DO(device, arrive, slot);
-            chunk = nf_dense_rows(buffers[slot], chunk.type, chunk.count, chunk.width);
-        }
-        NF_TRY(visit(argument, &chunk, first));
-        if (uploading) NF_DO(device, vacate, slot);
-        nf_release(device, mark);
-        NF_TRY(nf_poll(call));
-    }
-    nf_release(device, start);
+    if (uploading) NF_TRY(upload_next(&self));
+    for (self.first = 0; self.first < count; self.first += step)
+        NF_TRY(uploading && self.first + step < count
+                   ? nf_side_by_side(call, visit_current, upload_next, &self)
+                   : visit_current(&self));
+    nf_release(device, mark);
     return NF_OK;
 }
 

@@ -10,6 +10,16 @@
 NF_CHECKED nf_status nf_pick(nf_call *call, const nf_source *source, const int32_t *picks, int64_t count,
                              nf_source *picked);
 
+/* The same, for picks that `holder` can read: the call's device or its host. */
+NF_CHECKED nf_status nf_pick_held(nf_call *call, const nf_source *source, const nf_device *holder,
+                                  const int32_t *picks, int64_t count, nf_source *picked);
+
+/* Points `*brought` at `count` values that `home` can read: the holder's own, or a copy in home's arena. */
+#define NF_BRING(call, holder, home, values, count, brought)                                                 \
+    NF_TRY(nf_bring(call, holder, home, values, (count) * (int64_t)sizeof **(brought), (void *)(brought)))
+NF_CHECKED nf_status nf_bring(nf_call *call, const nf_device *holder, nf_device *home, const void *values,
+                              int64_t bytes, void *brought);
+
 /* `count` distinct rows at random, in random order. */
 NF_CHECKED nf_status nf_sample(nf_call *call, const nf_source *source, int64_t count, uint64_t seed,
                                nf_source *sample);

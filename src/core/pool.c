@@ -3,9 +3,12 @@
 
 #include <sched.h>
 #include <stdlib.h>
+#include <time.h>
 
 /* Rounds often follow within microseconds, so a thread yields this many times before it sleeps. */
 enum { SPINS = 200 };
+
+enum { POLL_NANOSECONDS = 50000000 };
 
 typedef struct worker {
     nf_pool *pool;
@@ -126,4 +129,36 @@ void nf_pool_stop(nf_pool *pool) {
     pthread_cond_destroy(&pool->opened);
     pthread_mutex_destroy(&pool->lock);
     free(pool);
+}
+
+/* ---- Two things at once ---- */
+
+typedef struct helper {
+    nf_chore chore;
+    void *argument;
+    nf_status status;
+} helper;
+
+static void *help(void *argument) {
+    helper *self = argument;
+    self->status = self->chore(self->argument);
+    return NULL;
+}
+
+nf_status nf_side_by_side(nf_call *call, nf_chore own, nf_chore aside, void *argument) {
+    helper other = {aside, argument, NF_OK};
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, help, &other) != 0) {
+        NF_TRY(own(argument));
+        return aside(argument);
+    }
+    nf_status status = own(argument);
+    /* Only this thread can learn of a cancellation, which the other then sees when it polls. */
+    for (struct timespec until; clock_gettime(CLOCK_REALTIME, &until) == 0;) {
+        until.tv_sec += (until.tv_nsec + POLL_NANOSECONDS) / 1000000000;
+        until.tv_nsec = (until.tv_nsec + POLL_NANOSECONDS) % 1000000000;
+        if (pthread_timedjoin_np(thread, NULL, &until) == 0) break;
+        if (status == NF_OK) status = nf_poll(call);
+    }
+    return status != NF_OK ? status : other.status;
 }

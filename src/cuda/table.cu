@@ -181,6 +181,13 @@ nf_status nf_cuda_wait(nf_device *device) {
     return NF_OK;
 }
 
+/* After a failure, an upload that nothing waited for may still be writing to the arena. */
+static nf_status wait_for_all(nf_device *device) {
+    cudaStream_t uploads = nf_state_of(device)->uploads.stream;
+    if (uploads && nf_atomic_load(&device->call->status) != NF_OK) (void)cudaStreamSynchronize(uploads);
+    return nf_cuda_wait(device);
+}
+
 /* The plug-in's one export. Its fields are in the order of nf_device_table. */
 extern "C" NF_API const nf_device_table nf_cuda_table = {
     NF_VERSION,
@@ -195,7 +202,7 @@ extern "C" NF_API const nf_device_table nf_cuda_table = {
     nf_cuda_vacate,
     nf_cuda_upload,
     nf_cuda_arrive,
-    nf_cuda_wait,
+    wait_for_all,
     nf_cuda_each,
     nf_cuda_sort,
     nf_cuda_scan,

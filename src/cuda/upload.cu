@@ -102,6 +102,7 @@ static nf_status stage_rows(nf_device *device, nf_uploads *uploads, char *to, co
 
 nf_status nf_cuda_upload(nf_device *device, int slot, void *to, const nf_rows *from) {
     nf_uploads *uploads = &nf_state_of(device)->uploads;
+    NF_CUDA(device, cudaSetDevice(device->number)); /* this may be a thread of its own */
     /* Waiting for this slot's last upload keeps the host from running far ahead, where it could not be
      * cancelled. */
     NF_CUDA(device, cudaEventSynchronize(uploads->arrived[slot]));

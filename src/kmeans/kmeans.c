@@ -138,7 +138,7 @@ static nf_status label_part(void *argument, const nf_part *part) {
     }
     if (!self->labels) return NF_OK;
     void *room;
-    NF_TRY(nf_result_room(call, self->labels, part->first, count, &room));
+    NF_TRY(nf_result_room(call->device, self->labels, part->first, count, &room));
     NF_EACH(call->device, widen_ids, count, .to = room, .from = part->labels,
             .period = (int32_t)self->task->clusters);
     return nf_deliver(call, self->labels, part->first, count, room);

@@ -3,18 +3,15 @@
 
 #include "steps/steps.h"
 
-static bool fits(const nf_call *call, const nf_source *source) {
-    int64_t bytes = source->rows.count * (nf_fetched_bytes(call, source) + nf_packed_bytes(call, source));
+bool nf_corpus_fits(const nf_call *call, const nf_source *source, int64_t further_bytes) {
+    int64_t bytes =
+        source->rows.count * (nf_fetched_bytes(call, source) + nf_packed_bytes(call, source) + further_bytes);
     return bytes <= nf_spare(call->device) / 4 * 3;
-}
-
-nf_status nf_fetch_corpus(nf_call *call, nf_source *source) {
-    return fits(call, source) ? nf_fetch(call, source) : NF_OK;
 }
 
 nf_status nf_open_corpus(nf_call *call, const nf_source *source, const nf_frame *frame, nf_corpus *corpus) {
     *corpus = (nf_corpus){.source = *source, .frame = *frame};
-    if (!fits(call, source)) return NF_OK;
+    if (!nf_corpus_fits(call, source, 0)) return NF_OK;
     NF_TRY(nf_fetch(call, &corpus->source));
     return nf_pack(call, &corpus->source.rows, frame, &corpus->points);
 }
@@ -31,26 +28,28 @@ typedef struct search {
     nf_nearest_job job; /* its lists hold the best so far */
 } search;
 
+nf_status nf_search_further(nf_device *device, nf_nearest_job job, int64_t first) {
+    if (first == 0) return device->table->nearest(device, &job);
+    int64_t queries = job.queries->rows.count;
+    nf_neighbor *lists = job.lists;
+    float *reach;
+    NF_NEW(device, reach, queries);
+    NF_NEW(device, job.lists, queries * job.k);
+    NF_EACH(device, list_reach, queries, .reach = reach, .lists = lists, .k = job.k);
+    job.reach = reach;
+    NF_DO(device, nearest, &job);
+    NF_EACH(device, merge, queries, .lists = lists, .found = job.lists, .k = job.k, .first_id = first);
+    return NF_OK;
+}
+
 static nf_status search_chunk(void *argument, const nf_rows *chunk, int64_t first) {
     const search *self = argument;
-    nf_device *device = self->call->device;
     nf_nearest_job job = self->job;
-    int64_t queries = job.queries->rows.count;
     nf_points candidates;
     NF_TRY(nf_pack(self->call, chunk, &self->corpus->frame, &candidates));
     job.candidates = &candidates;
     job.share *= (double)chunk->count / (double)self->corpus->source.rows.count;
-    if (first == 0) return device->table->nearest(device, &job);
-
-    float *reach;
-    NF_NEW(device, reach, queries);
-    NF_NEW(device, job.lists, queries * job.k);
-    NF_EACH(device, list_reach, queries, .reach = reach, .lists = self->job.lists, .k = job.k);
-    job.reach = reach;
-    NF_DO(device, nearest, &job);
-    NF_EACH(device, merge, queries, .lists = self->job.lists, .found = job.lists, .k = job.k,
-            .first_id = first);
-    return NF_OK;
+    return nf_search_further(self->call->device, job, first);
 }
 
 static nf_status search_points(nf_call *call, const nf_corpus *corpus, nf_nearest_job job) {
@@ -60,25 +59,53 @@ static nf_status search_points(nf_call *call, const nf_corpus *corpus, nf_neares
                      &(search){call, corpus, job});
 }
 
+typedef struct questioning {
+    nf_call *call;
+    const nf_corpus *corpus;
+    int64_t total, k;
+    double share;
+    nf_device *home;
+    nf_neighbor *lists;
+} questioning;
+
+static nf_status answer_block(void *argument, const nf_rows *block, int64_t first) {
+    const questioning *self = argument;
+    nf_device *device = self->call->device;
+    nf_neighbor *lists = self->lists + first * self->k;
+    nf_points points;
+    nf_nearest_job job = {&points, .k = self->k, .lists = lists,
+                          .share = self->share * (double)block->count / (double)self->total};
+    NF_TRY(nf_pack(self->call, block, &self->corpus->frame, &points));
+    if (self->home->number != device->number) NF_NEW(device, job.lists, block->count * self->k);
+    NF_TRY(search_points(self->call, self->corpus, job));
+    if (job.lists != lists) NF_COPY(device, lists, job.lists, block->count * self->k);
+    return NF_OK;
+}
+
 nf_status nf_search_exactly(nf_call *call, const nf_corpus *corpus, const nf_source *queries, int64_t k,
                             double share, nf_neighbor *lists) {
-    nf_nearest_job job = {.queries = &corpus->points, .k = k, .share = share};
-    job.lists = lists;
-    if (!queries && corpus->points.packed) return search_points(call, corpus, job);
-    if (!queries) queries = &corpus->source;
+    return nf_search_into(call, corpus, queries, k, share, call->device, lists);
+}
 
-    int64_t total = queries->rows.count, mark = nf_mark(call->device);
-    int64_t step = nf_rows_at_a_time(call, nf_fetched_bytes(call, queries) + nf_packed_bytes(call, queries) +
-                                               (k + 1) * (int64_t)sizeof *lists);
-    for (int64_t first = 0; first < total; first += step) {
-        nf_source block = nf_source_slice(queries, first, nf_min(step, total - first));
-        nf_points points;
+nf_status nf_search_into(nf_call *call, const nf_corpus *corpus, const nf_source *queries, int64_t k,
+                         double share, nf_device *home, nf_neighbor *lists) {
+    bool packed = corpus->points.packed;
+    if (!queries && packed && home->number == call->device->number)
+        return search_points(call, corpus,
+                             (nf_nearest_job){&corpus->points, .k = k, .lists = lists, .share = share});
+    if (!queries) queries = &corpus->source;
+    questioning self = {call, corpus, queries->rows.count, k, share, home, lists};
+    int64_t bytes = nf_packed_bytes(call, queries) + (2 * k + 1) * (int64_t)sizeof *lists;
+    if (packed) return nf_stream(call, queries, bytes, answer_block, &self);
+
+    /* Each block of queries costs a pass over the corpus, so blocks are large and the corpus is what streams.
+     */
+    int64_t step = nf_rows_at_a_time(call, nf_fetched_bytes(call, queries) + bytes),
+            mark = nf_mark(call->device);
+    for (int64_t first = 0; first < self.total; first += step) {
+        nf_source block = nf_source_slice(queries, first, nf_min(step, self.total - first));
         NF_TRY(nf_fetch(call, &block));
-        NF_TRY(nf_pack(call, &block.rows, &corpus->frame, &points));
-        job.queries = &points;
-        job.lists = lists + first * k;
-        job.share = share * (double)block.rows.count / (double)total;
-        NF_TRY(search_points(call, corpus, job));
+        NF_TRY(answer_block(&self, &block.rows, first));
         nf_release(call->device, mark);
     }
     return NF_OK;
@@ -93,12 +120,12 @@ nf_status nf_check_lists(nf_call *call, const nf_matrix *distances, const nf_mat
     return nf_check_result(call, "distances", distances, NF_FLOAT32, rows, indices->columns);
 }
 
-nf_status nf_deliver_lists(nf_call *call, const nf_neighbor *lists, int64_t k, int64_t first, int64_t count,
-                           const nf_matrix *distances, const nf_matrix *indices) {
+nf_status nf_deliver_lists(nf_call *call, nf_device *home, const nf_neighbor *lists, int64_t k, int64_t first,
+                           int64_t count, const nf_matrix *distances, const nf_matrix *indices) {
     void *distance_room, *id_room;
-    NF_TRY(nf_result_room(call, distances, first, count, &distance_room));
-    NF_TRY(nf_result_room(call, indices, first, count, &id_room));
-    NF_EACH(call->device, split_lists, count * indices->columns, .distances = distance_room, .ids = id_room,
+    NF_TRY(nf_result_room(home, distances, first, count, &distance_room));
+    NF_TRY(nf_result_room(home, indices, first, count, &id_room));
+    NF_EACH(home, split_lists, count * indices->columns, .distances = distance_room, .ids = id_room,
             .lists = lists, .k = k, .columns = indices->columns);
     NF_TRY(nf_deliver(call, distances, first, count, distance_room));
     return nf_deliver(call, indices, first, count, id_room);
@@ -125,7 +152,7 @@ static nf_status open_pairing(nf_call *call, const nf_matrix *data, const nf_mat
 
 static nf_status survey_pairing(nf_call *call, nf_metric metric, pairing *self) {
     nf_extent extent, query_extent;
-    NF_TRY(nf_fetch_corpus(call, &self->data));
+    if (nf_corpus_fits(call, &self->data, 0)) NF_TRY(nf_fetch(call, &self->data));
     NF_TRY(nf_survey(call, &self->data, NULL, &extent));
     if (self->queries.rows.count <= nf_rows_at_a_time(call, nf_row_bytes(&self->queries.rows)))
         NF_TRY(nf_fetch(call, &self->queries));
@@ -150,7 +177,7 @@ static nf_status knn(nf_call *call, pairing *self, nf_metric metric, const nf_ma
         nf_neighbor *lists;
         NF_NEW(call->device, lists, block.rows.count * k);
         NF_TRY(nf_search_exactly(call, &corpus, &block, k, (double)block.rows.count / (double)total, lists));
-        NF_TRY(nf_deliver_lists(call, lists, k, first, block.rows.count, distances, indices));
+        NF_TRY(nf_deliver_lists(call, call->device, lists, k, first, block.rows.count, distances, indices));
         nf_release(call->device, mark);
     }
     return NF_OK;
@@ -178,7 +205,7 @@ static nf_status measure_chunk(void *argument, const nf_rows *chunk, int64_t fir
     nf_points queries;
     nf_distances_job job = {&queries, &self->data, .per_row = self->data.rows.count, .type = NF_FLOAT32};
     NF_TRY(nf_measure(call, chunk, &self->data.frame, &queries));
-    NF_TRY(nf_result_room(call, self->distances, first, chunk->count, &job.distances));
+    NF_TRY(nf_result_room(call->device, self->distances, first, chunk->count, &job.distances));
     NF_DO(call->device, distances, &job);
     nf_advance(call, (double)chunk->count / (double)self->distances->rows);
     return nf_deliver(call, self->distances, first, chunk->count, job.distances);

@@ -11,8 +11,9 @@ typedef struct nf_corpus {
     nf_points points; /* `packed` is NULL where they are streamed */
 } nf_corpus;
 
-/* Fetches `source` if a corpus could then keep it on the device. */
-NF_CHECKED nf_status nf_fetch_corpus(nf_call *call, nf_source *source);
+/* Whether the device can keep the rows packed, with `further_bytes` for each, and have room to search them.
+ */
+bool nf_corpus_fits(const nf_call *call, const nf_source *source, int64_t further_bytes);
 
 NF_CHECKED nf_status nf_open_corpus(nf_call *call, const nf_source *source, const nf_frame *frame,
                                     nf_corpus *corpus);
@@ -22,6 +23,14 @@ NF_CHECKED nf_status nf_open_corpus(nf_call *call, const nf_source *source, cons
 NF_CHECKED nf_status nf_search_exactly(nf_call *call, const nf_corpus *corpus, const nf_source *queries,
                                        int64_t k, double share, nf_neighbor *lists);
 
+/* The same, for lists at `home`: the call's device or its host. */
+NF_CHECKED nf_status nf_search_into(nf_call *call, const nf_corpus *corpus, const nf_source *queries,
+                                    int64_t k, double share, nf_device *home, nf_neighbor *lists);
+
+/* Runs a job whose candidates are rows `first` and on of a larger set, and whose lists hold the best of those
+ * before. */
+NF_CHECKED nf_status nf_search_further(nf_device *device, nf_nearest_job job, int64_t first);
+
 /* Checks a caller's pair of result matrices, whose columns say what k is. */
 NF_CHECKED nf_status nf_check_lists(nf_call *call, const nf_matrix *distances, const nf_matrix *indices,
                                     int64_t rows);
@@ -29,8 +38,10 @@ NF_CHECKED nf_status nf_check_lists(nf_call *call, const nf_matrix *distances, c
 /* How many rows of results to make at a time, at `bytes` each, within a quarter of the spare memory. */
 int64_t nf_rows_at_a_time(const nf_call *call, int64_t bytes);
 
-/* Hands `count` lists of k over as rows [first, first + count) of the caller's matrices. */
-NF_CHECKED nf_status nf_deliver_lists(nf_call *call, const nf_neighbor *lists, int64_t k, int64_t first,
-                                      int64_t count, const nf_matrix *distances, const nf_matrix *indices);
+/* Hands `count` lists of k, which are at `home`, over as rows [first, first + count) of the caller's
+ * matrices. */
+NF_CHECKED nf_status nf_deliver_lists(nf_call *call, nf_device *home, const nf_neighbor *lists, int64_t k,
+                                      int64_t first, int64_t count, const nf_matrix *distances,
+                                      const nf_matrix *indices);
 
 #endif

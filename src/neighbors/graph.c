@@ -3,7 +3,9 @@
 #include "neighbors/graph.h"
 
 #include "kmeans/kmeans.h"
-#include "neighbors/plan.h"
+#include "neighbors/builder.h"
+
+#include <stdio.h>
 
 /* A cell holds this many rows before the spill, and more where N is so large that finding a row's cells would
  * cost more than searching them. */
@@ -14,18 +16,14 @@ static const double CELLS_PER_ROOT_ROW = 4;
 enum { FEWEST_CELLS = 32 };
 static const double MOST_PAIRS = 0.4;
 
-typedef struct builder {
-    nf_call *call;
-    const nf_nodes *nodes;
-    const nf_graph_options *options;
-    nf_graph *graph;
-    int64_t count, k; /* nodes, and entries in a list */
-    nf_corpus corpus;
-    nf_corpus cells;
-    nf_truth truth;
-    nf_spill_rule rule;
-    int32_t *probes; /* [count][rule.overlap] */
-} builder;
+/* NN-descent likes few, large cells, and is the quicker once a cell has about this many rows. */
+enum { DESCENT_CELLS = 24, DESCENT_CELL_ROWS = 4096, CPU_DESCENT_ROWS = 1 << 17, GPU_DESCENT_ROWS = 1 << 21 };
+
+/* For sizing memory before the overlap is chosen. */
+enum { TYPICAL_OVERLAP = 12 };
+
+/* An exact graph on the host is searched, and kept, in at least this many parts. */
+enum { EXACT_PARTS = 8 };
 
 nf_status nf_check_graph_options(nf_call *call, const nf_graph_options *options) {
     long long cells = options->n_cells, overlap = options->overlap;
@@ -36,152 +34,172 @@ nf_status nf_check_graph_options(nf_call *call, const nf_graph_options *options)
     NF_REQUIRE(call, overlap >= 0, "overlap is %lld, but must be positive", overlap);
     NF_REQUIRE(call, cells == 0 || overlap <= cells, "overlap is %lld, but must be at most n_cells, %lld",
                overlap, cells);
+    NF_REQUIRE(call, (unsigned)options->local <= NF_LOCAL_NN_DESCENT, "local is %d, which is no nf_local",
+               (int)options->local);
     return NF_OK;
 }
+
+/* ---- Settings. They depend on the rows, the options and the kind of device, never on the memory. ---- */
 
 static bool settings_given(const nf_graph_options *options) {
     return options->n_cells || options->overlap;
 }
 
-/* 1 stands for exact search. */
-static int64_t count_cells(const builder *self) {
+/* 0 stands for exact search. */
+static int64_t count_cells(const nf_builder *self) {
     const nf_graph_options *options = self->options;
+    if (self->k == 1 || self->count <= self->k || (options->recall == 1 && !settings_given(options)))
+        return 0;
     int64_t cells = nf_min(self->count / nf_max(CELL_ROWS, CELL_ROWS_PER_NEIGHBOR * self->k),
                            (int64_t)(CELLS_PER_ROOT_ROW * sqrt((double)self->count)));
+    if (options->local == NF_LOCAL_NN_DESCENT)
+        cells = nf_clamp(self->count / DESCENT_CELL_ROWS, 1, DESCENT_CELLS);
     if (options->n_cells) cells = nf_min(options->n_cells, self->count);
-    if (!settings_given(options) && (options->recall == 1 || cells < FEWEST_CELLS)) return 1;
-    return cells <= options->overlap || self->count <= self->k ? 1 : nf_max(cells, 1);
+    if (options->local == NF_LOCAL_NN_DESCENT) return cells;
+    if (settings_given(options)) return cells > nf_max(options->overlap, 1) ? cells : 0;
+    return cells >= FEWEST_CELLS ? cells : 0;
+}
+
+static bool should_descend(const nf_builder *self, int64_t cells) {
+    const nf_graph_options *options = self->options;
+    if (cells == 0 || options->local != NF_LOCAL_AUTO) return cells && options->local == NF_LOCAL_NN_DESCENT;
+    int64_t crossover = self->call->device->number == NF_HOST ? CPU_DESCENT_ROWS : GPU_DESCENT_ROWS;
+    return self->count / cells * nf_max(options->overlap, 2) >= crossover;
 }
 
 /* Dot products have no cells of their own: rows are grouped by direction. */
-static nf_status partition(builder *self, int64_t count) {
+static nf_status partition(const nf_builder *self, int64_t count, nf_corpus *centres) {
     nf_call *call = self->call;
     nf_dataset set = {self->corpus.source, &self->nodes->extent, self->nodes->frame, .problems = 1};
-    nf_centres centres;
+    nf_centres fitted;
     if (set.frame.metric == NF_DOT) NF_TRY(nf_choose_frame(call, set.extent, NF_COSINE, &set.frame));
-    NF_TRY(nf_new_centres(call, &set, count, nf_centre_type(set.source.rows.type), &centres));
-    NF_TRY(nf_fit_balanced(call, &set, SAMPLE_PER_CELL, nf_random(self->options->seed, 0), &centres));
-    self->cells = (nf_corpus){{"cells", centres.points.rows, call->device}, set.frame, centres.points};
+    NF_TRY(nf_new_centres(call, &set, count, nf_centre_type(set.source.rows.type), &fitted));
+    NF_TRY(nf_fit_balanced(call, &set, SAMPLE_PER_CELL, nf_random(self->options->seed, 0), &fitted));
+    *centres = (nf_corpus){{"cells", fitted.points.rows, call->device}, set.frame, fitted.points};
     return NF_OK;
 }
 
-static nf_status spill(builder *self) {
-    nf_device *device = self->call->device;
-    int64_t overlap = self->rule.overlap;
-    NF_NEW(device, self->probes, self->count * overlap);
-    int64_t mark = nf_mark(device);
-    nf_nearest_job job = {
-        .queries = &self->corpus.points, .candidates = &self->cells.points, .k = overlap, .share = 0.2};
-    NF_NEW(device, job.lists, self->count * overlap);
-    if (self->cells.frame.metric == self->corpus.frame.metric)
-        NF_DO(device, nearest, &job);
-    else
-        NF_TRY(
-            nf_search_exactly(self->call, &self->cells, &self->corpus.source, overlap, job.share, job.lists));
-    NF_EACH(device, spill, self->count * overlap, .probes = self->probes, .cells = job.lists,
-            .overlap = overlap, .margin = self->rule.margin);
-    nf_release(device, mark);
+/* Leaves the plan's overlap 0 where exact search is the better. */
+static nf_status choose_spill(const nf_builder *self, const nf_corpus *centres, const nf_truth *truth,
+                              nf_plan *plan) {
+    const nf_graph_options *options = self->options;
+    int64_t cells = centres->source.rows.count, overlap = nf_min(options->overlap, cells);
+    *plan = (nf_plan){{overlap, INFINITY}, true, (double)(overlap * overlap) / (double)cells};
+    if (overlap) return NF_OK;
+    /* Half of the misses allowed are left to NN-descent. */
+    double recall = self->descends ? (1 + options->recall) / 2 : options->recall;
+    NF_TRY(nf_plan_spill(self->call, &self->corpus.source, centres, truth, recall, plan));
+    if (!options->n_cells && !self->descends && (!plan->reachable || plan->pairs > MOST_PAIRS))
+        plan->rule.overlap = 0;
     return NF_OK;
 }
 
-static nf_status search_cells(const builder *self) {
-    nf_device *device = self->call->device;
-    int64_t overlap = self->rule.overlap;
-    nf_groups cells;
-    NF_TRY(
-        nf_group(device, self->probes, self->count, overlap, overlap, self->cells.source.rows.count, &cells));
-    nf_nearest_job job = {.queries = &self->corpus.points,
-                          .candidates = &self->corpus.points,
-                          .k = self->k,
-                          .lists = self->graph->lists,
-                          .groups = cells.count,
-                          .starts = cells.starts,
-                          .members = cells.members,
-                          .probes = self->probes,
-                          .probe_count = overlap,
-                          .mutual = true,
-                          .share = 0.7};
-    return device->table->nearest(device, &job);
+/* ---- Building ---- */
+
+static nf_status announce(const nf_builder *self, int64_t cells, const nf_plan *plan) {
+    nf_call *call = self->call;
+    const nf_device *device = call->device;
+    int64_t overlap = plan->rule.overlap,
+            wanted = device->used + self->count * nf_search_bytes(self, overlap);
+    char method[128] = "exact search", host[64] = "";
+    if (overlap)
+        (void)snprintf(method, sizeof method,
+                       "%lld cells, up to %lld a row, holding about %.2g%% of all pairs%s", (long long)cells,
+                       (long long)overlap, 100 * plan->pairs, self->descends ? ", by NN-descent" : "");
+    if (self->graph->home != device) {
+        wanted += self->count * (NF_UPLOAD_SLOTS * nf_fetched_bytes(call, &self->corpus.source) +
+                                 nf_packed_bytes(call, &self->corpus.source));
+        (void)snprintf(host, sizeof host, ", and %.0f MB of the host's for the graph",
+                       ceil((double)(self->count * (8 * self->k + 24 * overlap)) / 1e6));
+    }
+    return nf_tell(call, NF_NOTE, "%s; up to about %.0f MB of working memory%s", method,
+                   ceil((double)nf_min(wanted, device->limit) / 1e6), host);
 }
 
-/* A row whose cells hold fewer than k others is searched for everywhere. */
-static nf_status complete_short_lists(const builder *self) {
-    nf_device *device = self->call->device;
-    int64_t *places, count;
-    NF_NEW(device, places, self->count + 1);
-    NF_EACH(device, flag_short_lists, self->count, .flags = places, .lists = self->graph->lists,
-            .k = self->k);
-    NF_DO(device, scan, places, self->count);
-    NF_COPY(device, &count, places + self->count, 1);
-    if (count == 0) return NF_OK;
-    int32_t *rows;
-    nf_neighbor *lists;
-    nf_source picked;
-    NF_NEW(device, rows, count);
-    NF_NEW(device, lists, count * self->k);
-    NF_EACH(device, keep_flagged, self->count, .rows = rows, .places = places);
-    NF_TRY(nf_pick(self->call, &self->corpus.source, rows, count, &picked));
-    NF_TRY(nf_search_exactly(self->call, &self->corpus, &picked, self->k, 0, lists));
-    NF_EACH(device, copy_lists, count * self->k, .to = self->graph->lists, .from = lists, .to_rows = rows,
-            .k = self->k);
+static nf_status build_exactly(nf_builder *self) {
+    nf_call *call = self->call;
+    nf_graph *graph = self->graph;
+    NF_TRY(announce(self, 0, &(nf_plan){0}));
+    if (graph->home == call->device)
+        return nf_search_exactly(call, &self->corpus, NULL, self->k, 1, graph->lists);
+
+    NF_TRY(nf_resume(self));
+    NF_TRY(nf_open_corpus(call, &self->nodes->source, &self->nodes->frame, &self->corpus));
+    nf_advance(call, (double)self->done / (double)self->count);
+    int64_t step = nf_div_up(self->count, self->options->checkpoint ? EXACT_PARTS : 1);
+    while (self->done < self->count) {
+        nf_source part =
+            nf_source_slice(&self->corpus.source, self->done, nf_min(step, self->count - self->done));
+        NF_TRY(nf_search_into(call, &self->corpus, &part, self->k,
+                              (double)part.rows.count / (double)self->count, graph->home,
+                              graph->lists + self->done * self->k));
+        self->done += part.rows.count;
+        NF_TRY(nf_keep_progress(self, self->done == self->count));
+    }
     return NF_OK;
 }
 
-static nf_status report_recall(const builder *self) {
+static nf_status report_recall(const nf_builder *self, const nf_truth *truth) {
     nf_graph_report *report = &self->graph->report;
     double error;
-    report->n_cells = self->cells.source.rows.count;
-    report->overlap = self->rule.overlap;
-    NF_TRY(nf_measure_recall(self->call, &self->truth, self->graph->lists, &report->recall, &error));
+    report->n_cells = self->graph->cells.centres.rows.count;
+    report->overlap = self->graph->cells.rule.overlap;
+    NF_TRY(nf_measure_recall(self->call, truth, self->graph, &report->recall, &error));
     if (settings_given(self->options) || report->recall + 2 * error >= self->options->recall) return NF_OK;
     return nf_tell(self->call, NF_WARNING,
                    "the neighbour graph reached a recall of %.4f, short of the %g asked for", report->recall,
                    self->options->recall);
 }
 
-static nf_status build_exactly(const builder *self) {
-    return nf_search_exactly(self->call, &self->corpus, NULL, self->k, 1, self->graph->lists);
-}
-
-static nf_status build_by_cells(builder *self, int64_t cells) {
+static nf_status build_by_cells(nf_builder *self, int64_t count) {
     nf_call *call = self->call;
-    const nf_graph_options *options = self->options;
-    NF_TRY(partition(self, cells));
-    NF_TRY(nf_find_truth(call, &self->corpus, self->k, nf_random(options->seed, 1), &self->truth));
-    self->rule = (nf_spill_rule){options->overlap, INFINITY};
-    if (!options->overlap) {
-        nf_plan plan;
-        NF_TRY(nf_plan_spill(call, &self->corpus.source, &self->cells, &self->truth, options->recall, &plan));
-        if (!options->n_cells && (!plan.reachable || plan.pairs > MOST_PAIRS)) {
-            NF_TRY(nf_tell(call, NF_NOTE, "searching exactly: cells would save little on these rows"));
-            return build_exactly(self);
-        }
-        NF_TRY(nf_tell(call, NF_NOTE, "%lld cells, up to %lld a row: about %.2g%% of all pairs",
-                       (long long)cells, (long long)plan.rule.overlap, 100 * plan.pairs));
-        self->rule = plan.rule;
-    }
-    nf_advance(call, 0.1);
-    NF_TRY(spill(self));
-    NF_TRY(search_cells(self));
-    NF_TRY(complete_short_lists(self));
-    return report_recall(self);
+    nf_graph *graph = self->graph;
+    nf_cells *cells = &graph->cells;
+    nf_corpus centres;
+    nf_truth truth;
+    nf_plan plan;
+    NF_TRY(partition(self, count, &centres));
+    NF_TRY(nf_find_truth(call, &self->corpus, self->k, nf_random(self->options->seed, 1), 0.1, &truth));
+    NF_TRY(choose_spill(self, &centres, &truth, &plan));
+    if (!plan.rule.overlap) return build_exactly(self);
+    NF_TRY(announce(self, count, &plan));
+
+    *cells = (nf_cells){centres.source, plan.rule, graph->home, NULL};
+    NF_NEW(graph->home, cells->probes, self->count * plan.rule.overlap);
+    NF_TRY(nf_resume(self));
+    if (!self->done)
+        NF_TRY(nf_spill_rows(call, &self->corpus, &centres, plan.rule, 0.2, graph->home, cells->probes));
+    NF_TRY(nf_search_cells(self, 0.7));
+    NF_TRY(nf_keep_progress(self, true));
+    NF_TRY(nf_complete_lists(call, &self->corpus, &self->corpus.source, self->k, graph->home, graph->lists));
+    return report_recall(self, &truth);
 }
 
 nf_status nf_build_graph(nf_call *call, const nf_nodes *nodes, int64_t k, const nf_graph_options *options,
                          nf_graph *graph) {
     nf_device *device = call->device;
-    builder self = {call, nodes, options, graph, .count = nodes->source.rows.count, .k = k + 1};
-    int64_t cells = k ? count_cells(&self) : 1;
-    *graph = (nf_graph){.k = k, .home = device, .report = {sizeof(nf_graph_report), 1, 1, 1}};
-    NF_NEW(device, graph->lists, self.count * self.k);
+    nf_builder self = {call,
+                       nodes,
+                       options,
+                       graph,
+                       nodes->source.rows.count,
+                       k + 1,
+                       .corpus = {.source = nodes->source, .frame = nodes->frame}};
+    int64_t cells = count_cells(&self),
+            overlap = options->overlap ? nf_min(options->overlap, cells) : TYPICAL_OVERLAP;
+    self.descends = should_descend(&self, cells);
+    bool in_core = !options->checkpoint &&
+                   nf_corpus_fits(call, &nodes->source, cells ? nf_search_bytes(&self, overlap) : 8 * self.k);
+    *graph = (nf_graph){
+        .k = k, .home = in_core ? device : call->host, .report = {sizeof(nf_graph_report), 1, 1, 1}};
+    NF_NEW(graph->home, graph->lists, self.count * self.k);
+    if (!in_core) NF_EACH(graph->home, clear_lists, self.count * self.k, .lists = graph->lists);
 
     int64_t mark = nf_mark(device);
-    NF_TRY(nf_open_corpus(call, &nodes->source, &nodes->frame, &self.corpus));
-    if (cells > 1 && !self.corpus.points.packed) {
-        NF_TRY(nf_fetch(call, &self.corpus.source));
-        NF_TRY(nf_pack(call, &self.corpus.source.rows, &nodes->frame, &self.corpus.points));
-    }
-    NF_TRY(cells > 1 ? build_by_cells(&self, cells) : build_exactly(&self));
-    nf_release(device, mark);
+    if (in_core) NF_TRY(nf_open_corpus(call, &nodes->source, &nodes->frame, &self.corpus));
+    NF_TRY(cells ? build_by_cells(&self, cells) : build_exactly(&self));
+    /* The cells outlive the packed rows, on top of which they were allocated. */
+    const void *kept[] = {graph->cells.centres.rows.data, graph->cells.probes};
+    nf_release_except(device, mark, kept, 2);
     return NF_OK;
 }

@@ -19,25 +19,33 @@ static nf_status own_distances(nf_call *call, nf_source rows, const nf_frame *fr
                                     &(nf_distances_job){&points, &points, ids, 1, NF_FLOAT32, *distances});
 }
 
+/* Works where the lists are. */
 static nf_status deliver(nf_call *call, const nf_nodes *nodes, const nf_graph *graph, bool include_self,
                          const nf_matrix *distances, const nf_matrix *indices) {
-    nf_device *device = call->device;
+    nf_device *device = call->device, *home = graph->home;
+    nf_expand_lists_args job = {.node_lists = graph->lists, .k = indices->columns, .node_k = graph->k + 1};
+    if (nodes->node_of) {
+        NF_BRING(call, device, home, nodes->node_of, nodes->rows, &job.node_of);
+        NF_BRING(call, device, home, nodes->copies.members, nodes->rows, &job.copies);
+        NF_BRING(call, device, home, nodes->copies.starts, nodes->copies.count + 1, &job.copy_starts);
+    }
     nf_source data = nodes->source;
     data.rows.picks = NULL;
-    int64_t k = indices->columns, mark = nf_mark(device);
-    int64_t step = nf_rows_at_a_time(call, 20 * k + 16 + nf_fetched_bytes(call, &data));
-    for (int64_t first = 0; first < nodes->rows; first += step) {
-        int64_t count = nf_min(step, nodes->rows - first);
-        nf_neighbor *lists;
-        float *own = NULL;
-        NF_NEW(device, lists, count * k);
-        if (include_self)
-            NF_TRY(own_distances(call, nf_source_slice(&data, first, count), &nodes->frame, &own));
-        NF_EACH(device, expand_lists, count, .lists = lists, .node_lists = graph->lists, .k = k,
-                .node_k = graph->k + 1, .first = first, .node_of = nodes->node_of,
-                .copies = nodes->copies.members, .copy_starts = nodes->copies.starts, .own_distances = own);
-        NF_TRY(nf_deliver_lists(call, lists, k, first, count, distances, indices));
+    int64_t step =
+        nf_rows_at_a_time(call, 20 * job.k + 16 + (include_self ? nf_fetched_bytes(call, &data) : 0));
+    for (int64_t mark = nf_mark(device), home_mark = nf_mark(home); job.first < nodes->rows;
+         job.first += step) {
+        int64_t count = nf_min(step, nodes->rows - job.first);
+        NF_NEW(home, job.lists, count * job.k);
+        if (include_self) {
+            float *own;
+            NF_TRY(own_distances(call, nf_source_slice(&data, job.first, count), &nodes->frame, &own));
+            NF_BRING(call, device, home, own, count, &job.own_distances);
+        }
+        NF_DO(home, each, NF_STEP_expand_lists, count, &job);
+        NF_TRY(nf_deliver_lists(call, home, job.lists, job.k, job.first, count, distances, indices));
         nf_release(device, mark);
+        nf_release(home, home_mark);
     }
     return NF_OK;
 }

@@ -3,6 +3,9 @@
 #include "neighbors/graph.h"
 #include "steps/steps.h"
 
+/* Rows are fetched only if that leaves room for a typical graph of them. */
+enum { GRAPH_BYTES_PER_ROW = 1024 };
+
 /* Works where the rows are, since it compares them. Leaves `node_of` and `firsts` at the rows' home. */
 static nf_status find_nodes(nf_call *call, const nf_source *data, const uint64_t *hashes, int32_t *node_of,
                             int32_t *firsts, int64_t *count) {
@@ -10,12 +13,7 @@ static nf_status find_nodes(nf_call *call, const nf_source *data, const uint64_t
     int64_t rows = data->rows.count, *places;
     int32_t *originals;
     nf_hash_table table = {.size = rows + rows / 2 + 1, .hashes = hashes};
-    if (home != call->device) {
-        uint64_t *at_home;
-        NF_NEW(home, at_home, rows);
-        NF_COPY(call->device, at_home, hashes, rows);
-        table.hashes = at_home;
-    }
+    NF_BRING(call, call->device, home, hashes, rows, &table.hashes);
     NF_NEW_FILLED(home, table.slots, table.size, 0xff);
     NF_NEW(home, originals, rows);
     NF_NEW(home, places, rows + 1);
@@ -34,7 +32,7 @@ nf_status nf_collapse(nf_call *call, const nf_source *data, nf_metric metric, nf
     nf_device *device = call->device;
     int64_t rows = data->rows.count, count;
     *nodes = (nf_nodes){.source = *data, .rows = rows};
-    NF_TRY(nf_fetch_corpus(call, &nodes->source));
+    if (nf_corpus_fits(call, data, GRAPH_BYTES_PER_ROW)) NF_TRY(nf_fetch(call, &nodes->source));
     nf_device *home = nodes->source.home;
     int32_t *node_of, *firsts;
     NF_NEW(home, node_of, rows);
@@ -42,8 +40,12 @@ nf_status nf_collapse(nf_call *call, const nf_source *data, nf_metric metric, nf
 
     int64_t mark = nf_mark(device);
     uint64_t *hashes;
-    NF_NEW(device, hashes, rows);
+    NF_NEW(device, hashes, rows + 1); /* then the fingerprint */
+    NF_DO(device, fill, hashes + rows, 0, sizeof *hashes);
     NF_TRY(nf_survey(call, &nodes->source, hashes, &nodes->extent));
+    NF_EACH(device, fingerprint, nf_div_up(rows, NF_HASHES_TOGETHER), .sum = (int64_t *)hashes + rows,
+            .hashes = hashes, .count = rows);
+    NF_COPY(device, &nodes->fingerprint, hashes + rows, 1);
     int64_t host_mark = nf_mark(call->host);
     NF_TRY(find_nodes(call, &nodes->source, hashes, node_of, firsts, &count));
     nf_release(device, mark);
@@ -53,10 +55,6 @@ nf_status nf_collapse(nf_call *call, const nf_source *data, nf_metric metric, nf
 
     nodes->source.rows.picks = firsts;
     nodes->source.rows.count = count;
-    nodes->node_of = node_of;
-    if (home != device) {
-        NF_NEW(device, nodes->node_of, rows);
-        NF_COPY(device, nodes->node_of, node_of, rows);
-    }
+    NF_BRING(call, home, device, node_of, rows, &nodes->node_of);
     return nf_group(device, nodes->node_of, rows, 1, 1, count, &nodes->copies);
 }

@@ -12,22 +12,20 @@ enum { WIDEST_OVERLAP = 24, BISECTIONS = 16 };
 /* The share of the allowed misses that capping the overlap may cause; the margin causes the rest. */
 static const double CAP_MISSES = 0.5;
 
-nf_status nf_find_truth(nf_call *call, const nf_corpus *corpus, int64_t k, uint64_t seed, nf_truth *truth) {
-    nf_device *device = call->device;
+nf_status nf_find_truth(nf_call *call, const nf_corpus *corpus, int64_t k, uint64_t seed, double share,
+                        nf_truth *truth) {
     int64_t rows = corpus->source.rows.count;
     int64_t half = nf_min(nf_clamp(rows / ROWS_PER_SAMPLED_ROW, LEAST_HALF, GREATEST_HALF), rows / 2);
     *truth = (nf_truth){.half = half, .k = k};
-    NF_NEW(device, truth->rows, 2 * half);
-    NF_NEW(device, truth->lists, 2 * half * k);
-    NF_NEW(call->host, truth->host_rows, 2 * half);
-    NF_NEW(call->host, truth->host_lists, 2 * half * k);
-    NF_EACH(device, draw_distinct, 2 * half, .picks = truth->rows, .draws = 2 * half, .population = rows,
+    NF_NEW(call->host, truth->rows, 2 * half);
+    NF_NEW(call->host, truth->lists, 2 * half * k);
+    NF_EACH(call->host, draw_distinct, 2 * half, .picks = truth->rows, .draws = 2 * half, .population = rows,
             .seed = seed);
+    int64_t mark = nf_mark(call->device);
     nf_source sample;
-    NF_TRY(nf_pick(call, &corpus->source, truth->rows, 2 * half, &sample));
-    NF_TRY(nf_search_exactly(call, corpus, &sample, k, 0, truth->lists));
-    NF_COPY(device, truth->host_rows, truth->rows, 2 * half);
-    NF_COPY(device, truth->host_lists, truth->lists, 2 * half * k);
+    NF_TRY(nf_pick_held(call, &corpus->source, call->host, truth->rows, 2 * half, &sample));
+    NF_TRY(nf_search_into(call, corpus, &sample, k, share, call->host, truth->lists));
+    nf_release(call->device, mark);
     return NF_OK;
 }
 
@@ -61,21 +59,17 @@ typedef struct planner {
 } planner;
 
 static nf_status find_cells(nf_call *call, const nf_source *rows, const nf_corpus *cells, planner *self) {
-    nf_device *device = call->device;
     const nf_truth *truth = self->truth;
-    int64_t count = truth->half * (1 + truth->k), mark = nf_mark(device);
+    int64_t count = truth->half * (1 + truth->k), mark = nf_mark(call->device);
     int32_t *picks;
-    nf_neighbor *lists;
     nf_source picked;
-    NF_NEW(device, picks, count);
-    NF_NEW(device, lists, count * self->depth);
+    NF_NEW(call->host, picks, count);
     NF_NEW(call->host, self->cells, count * self->depth);
-    NF_COPY(device, picks, truth->rows, truth->half);
-    NF_EACH(device, list_ids, truth->half * truth->k, .ids = picks + truth->half, .lists = truth->lists);
-    NF_TRY(nf_pick(call, rows, picks, count, &picked));
-    NF_TRY(nf_search_exactly(call, cells, &picked, self->depth, 0, lists));
-    NF_COPY(device, self->cells, lists, count * self->depth);
-    nf_release(device, mark);
+    NF_COPY(call->host, picks, truth->rows, truth->half);
+    NF_EACH(call->host, list_ids, truth->half * truth->k, .ids = picks + truth->half, .lists = truth->lists);
+    NF_TRY(nf_pick_held(call, rows, call->host, picks, count, &picked));
+    NF_TRY(nf_search_into(call, cells, &picked, self->depth, 0, call->host, self->cells));
+    nf_release(call->device, mark);
     return NF_OK;
 }
 
@@ -101,7 +95,7 @@ static void find_needs(const planner *self, int64_t overlap, bool by_margin) {
         for (int64_t rank = 0; rank < overlap; rank++)
             self->rank_of[nf_neighbor_id(own[rank])] = (int32_t)rank;
         for (int64_t entry = i * truth->k, n = 0; n < truth->k - 1; entry++) {
-            if (nf_neighbor_id(truth->host_lists[entry]) == truth->host_rows[i]) continue;
+            if (nf_neighbor_id(truth->lists[entry]) == truth->rows[i]) continue;
             const nf_neighbor *other = self->cells + (truth->half + entry) * self->depth;
             self->needs[i * (truth->k - 1) + n++] = pair_need(self, own, other, overlap, by_margin);
         }
@@ -178,20 +172,19 @@ static int64_t hits_of(const nf_neighbor *found, const nf_neighbor *exact, int64
     return nf_min(hits, k - 1);
 }
 
-nf_status nf_measure_recall(nf_call *call, const nf_truth *truth, const nf_neighbor *lists, double *recall,
+nf_status nf_measure_recall(nf_call *call, const nf_truth *truth, const nf_graph *graph, double *recall,
                             double *error) {
-    nf_device *device = call->device;
+    nf_device *device = graph->home;
+    const int32_t *rows;
     int64_t half = truth->half, k = truth->k;
     nf_neighbor *gathered, *found;
+    NF_BRING(call, call->host, device, truth->rows + half, half, &rows);
     NF_NEW(device, gathered, half * k);
-    NF_NEW(call->host, found, half * k);
-    NF_EACH(device, copy_lists, half * k, .to = gathered, .from = lists, .from_rows = truth->rows + half,
-            .k = k);
-    NF_COPY(device, found, gathered, half * k);
+    NF_EACH(device, copy_lists, half * k, .to = gathered, .from = graph->lists, .from_rows = rows, .k = k);
+    NF_BRING(call, device, call->host, gathered, half * k, &found);
     tally measured = {0};
     for (int64_t i = 0; i < half; i++) {
-        int64_t hits =
-            hits_of(found + i * k, truth->host_lists + (half + i) * k, k, truth->host_rows[half + i]);
+        int64_t hits = hits_of(found + i * k, truth->lists + (half + i) * k, k, truth->rows[half + i]);
         tally_add(&measured, (double)hits / (double)(k - 1));
     }
     *recall = tally_mean(&measured);

@@ -9,8 +9,8 @@
  */
 typedef struct nf_truth {
     int64_t half, k; /* lists have k entries, and usually hold the row itself */
-    int32_t *rows, *host_rows;
-    nf_neighbor *lists, *host_lists;
+    int32_t *rows;   /* on the host, like the lists */
+    nf_neighbor *lists;
 } nf_truth;
 
 typedef struct nf_plan {
@@ -20,7 +20,7 @@ typedef struct nf_plan {
 } nf_plan;
 
 NF_CHECKED nf_status nf_find_truth(nf_call *call, const nf_corpus *corpus, int64_t k, uint64_t seed,
-                                   nf_truth *truth);
+                                   double share, nf_truth *truth);
 
 /* Predicts recall from the true pairs that would share a cell, and takes the narrowest spill that is enough.
  */
@@ -28,7 +28,7 @@ NF_CHECKED nf_status nf_plan_spill(nf_call *call, const nf_source *rows, const n
                                    const nf_truth *truth, double recall, nf_plan *plan);
 
 /* `error` is the standard error of `recall`. */
-NF_CHECKED nf_status nf_measure_recall(nf_call *call, const nf_truth *truth, const nf_neighbor *lists,
+NF_CHECKED nf_status nf_measure_recall(nf_call *call, const nf_truth *truth, const nf_graph *graph,
                                        double *recall, double *error);
 
 #endif

@@ -13,11 +13,13 @@
     X(split_lists, 16384)                                                                                    \
     X(flag_short_lists, 16384)                                                                               \
     X(keep_flagged, 16384)                                                                                   \
+    X(fingerprint, 256)                                                                                      \
     X(claim_hashes, 4096)                                                                                    \
     X(find_originals, 1024)                                                                                  \
     X(number_nodes, 16384)                                                                                   \
     X(expand_lists, 512)                                                                                     \
-    X(spill, 4096)
+    X(spill, 4096)                                                                                           \
+    X(narrow_probes, 2048)
 
 /* ---- Lists: k neighbours in ascending order ---- */
 
@@ -35,15 +37,18 @@ typedef struct nf_merge_args {
     nf_neighbor *lists;
     const nf_neighbor *found;
     int64_t k;
-    int64_t first_id; /* is added to the ids found */
+    int64_t first_id;    /* is added to the ids found */
+    const int32_t *rows; /* ascending, or NULL: list i and id i of what was found are those of rows[i] */
 } nf_merge_args;
 
 NF_SCALAR nf_neighbor nf_renumbered(const nf_merge_args *a, nf_neighbor found) {
-    return found == NF_NO_NEIGHBOR ? found : found + (uint64_t)a->first_id;
+    if (found == NF_NO_NEIGHBOR) return found;
+    return a->rows ? nf_pair((uint32_t)(found >> 32), (uint32_t)a->rows[nf_neighbor_id(found)])
+                   : found + (uint64_t)a->first_id;
 }
 
 NF_SCALAR void nf_merge(const nf_merge_args *a, int64_t i) {
-    nf_neighbor *list = a->lists + i * a->k;
+    nf_neighbor *list = a->lists + (a->rows ? a->rows[i] : i) * a->k;
     const nf_neighbor *found = a->found + i * a->k;
     /* Count what each side contributes, then merge in place from the back. */
     int64_t kept = 0, taken = 0;
@@ -130,6 +135,22 @@ NF_SCALAR void nf_keep_flagged(const nf_keep_flagged_args *a, int64_t i) {
 }
 
 /* ---- Identical rows ---- */
+
+/* Adds some rows' hashes, each tied to its row's number, into one for the whole set. */
+typedef struct nf_fingerprint_args {
+    int64_t *sum;
+    const uint64_t *hashes;
+    int64_t count;
+} nf_fingerprint_args;
+
+enum { NF_HASHES_TOGETHER = 64 };
+
+NF_SCALAR void nf_fingerprint(const nf_fingerprint_args *a, int64_t i) {
+    uint64_t sum = 0;
+    for (int64_t row = i * NF_HASHES_TOGETHER; row < nf_min((i + 1) * NF_HASHES_TOGETHER, a->count); row++)
+        sum += nf_random(a->hashes[row], (uint64_t)row);
+    nf_atomic_add(a->sum, (int64_t)sum);
+}
 
 /* An open-addressed table in which each hash has one slot, holding the least row with that hash. */
 typedef struct nf_hash_table {
@@ -236,6 +257,23 @@ typedef struct nf_spill_args {
 NF_SCALAR void nf_spill(const nf_spill_args *a, int64_t i) {
     int64_t rank = i % a->overlap;
     a->probes[i] = nf_excess(a->cells + i - rank, rank) <= a->margin ? nf_neighbor_id(a->cells[i]) : -1;
+}
+
+/* Row rows[i]'s cells within [first_cell, end_cell), renumbered from 0. */
+typedef struct nf_narrow_probes_args {
+    int32_t *to;
+    const int32_t *probes, *rows;
+    int64_t overlap, first_cell, end_cell;
+} nf_narrow_probes_args;
+
+NF_SCALAR void nf_narrow_probes(const nf_narrow_probes_args *a, int64_t i) {
+    int32_t *to = a->to + i * a->overlap, *end = to + a->overlap;
+    for (int64_t rank = 0; rank < a->overlap; rank++) {
+        int32_t cell = a->probes[a->rows[i] * a->overlap + rank];
+        if (cell >= a->first_cell && cell < a->end_cell) *to++ = (int32_t)(cell - a->first_cell);
+    }
+    while (to < end)
+        *to++ = -1;
 }
 
 #endif

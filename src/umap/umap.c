@@ -115,7 +115,7 @@ static nf_status deliver(nf_call *call, const nf_nodes *nodes, const float *posi
                          const nf_matrix *embedding) {
     if (!nodes->node_of) return nf_deliver(call, embedding, 0, nodes->rows, positions);
     void *room;
-    NF_TRY(nf_result_room(call, embedding, 0, nodes->rows, &room));
+    NF_TRY(nf_result_room(call->device, embedding, 0, nodes->rows, &room));
     NF_EACH(call->device, spread_positions, nodes->rows * embedding->columns, .embedding = room,
             .positions = positions, .node_of = nodes->node_of, .components = embedding->columns);
     return nf_deliver(call, embedding, 0, nodes->rows, room);

@@ -1,0 +1,51 @@
+/* A neighbour graph under construction, and the parts that build it. */
+#ifndef NF_NEIGHBORS_BUILDER_H
+#define NF_NEIGHBORS_BUILDER_H
+
+#include "neighbors/plan.h"
+
+typedef struct nf_checkpoint {
+    uint64_t fingerprint; /* of the rows, the settings and the kind of device */
+    double saved_at, seconds_to_save;
+    int64_t done; /* as of the file */
+} nf_checkpoint;
+
+typedef struct nf_builder {
+    nf_call *call;
+    const nf_nodes *nodes;
+    const nf_graph_options *options;
+    nf_graph *graph;
+    int64_t count, k; /* nodes, and entries in a list */
+    bool descends;    /* within cells, rather than searching them exactly */
+    nf_corpus corpus; /* packed only where the graph is built in core */
+    int64_t done;     /* cells, or rows of an exact graph, whose neighbours are in the lists */
+    nf_checkpoint checkpoint;
+} nf_builder;
+
+/* ---- cells.c ---- */
+
+/* Writes the cells that each row joins to `probes`, at `home`. */
+NF_CHECKED nf_status nf_spill_rows(nf_call *call, const nf_corpus *rows, const nf_corpus *centres,
+                                   nf_spill_rule rule, double share, nf_device *home, int32_t *probes);
+
+/* Searches the whole corpus for each query whose list, at `home`, is short of k. */
+NF_CHECKED nf_status nf_complete_lists(nf_call *call, const nf_corpus *corpus, const nf_source *queries,
+                                       int64_t k, nf_device *home, nf_neighbor *lists);
+
+/* ---- batches.c ---- */
+
+/* The working memory that searching cells takes for each of their rows, beside the rows themselves. */
+int64_t nf_search_bytes(const nf_builder *self, int64_t overlap);
+
+/* Searches every cell from `done` on, and merges what it finds into the graph's lists. */
+NF_CHECKED nf_status nf_search_cells(nf_builder *self, double share);
+
+/* ---- checkpoint.c. Both do nothing without a path; with one, the graph is on the host. ---- */
+
+/* Takes up the lists, the probes and `done` of an earlier run, if it left a file. */
+NF_CHECKED nf_status nf_resume(nf_builder *self);
+
+/* Saves them if they are `complete`, or if saving then takes under a tenth of the time. */
+NF_CHECKED nf_status nf_keep_progress(nf_builder *self, bool complete);
+
+#endif

@@ -1,0 +1,157 @@
+/* Finding rows' cells, and through them the neighbours of rows that were not in the graph. */
+#include "neighbors/builder.h"
+#include "steps/steps.h"
+
+static nf_status open_cells(nf_call *call, const nf_cells *cells, const nf_frame *frame, nf_corpus *centres) {
+    *centres = (nf_corpus){.source = cells->centres, .frame = *frame};
+    NF_TRY(nf_fetch(call, &centres->source));
+    return nf_pack(call, &centres->source.rows, frame, &centres->points);
+}
+
+/* ---- The spill ---- */
+
+typedef struct spill {
+    nf_call *call;
+    const nf_corpus *centres;
+    nf_spill_rule rule;
+    double share_each;
+    bool on_device;
+    int32_t *probes;
+} spill;
+
+static nf_status spill_points(const spill *self, const nf_points *points, int64_t first) {
+    nf_device *device = self->call->device;
+    int64_t overlap = self->rule.overlap, entries = points->rows.count * overlap, mark = nf_mark(device);
+    int32_t *to = self->probes + first * overlap, *probes = to;
+    nf_nearest_job job = {points, &self->centres->points, overlap,
+                          .share = self->share_each * (double)points->rows.count};
+    NF_NEW(device, job.lists, entries);
+    if (!self->on_device) NF_NEW(device, probes, entries);
+    NF_DO(device, nearest, &job);
+    NF_EACH(device, spill, entries, .probes = probes, .cells = job.lists, .overlap = overlap,
+            .margin = self->rule.margin);
+    if (probes != to) NF_COPY(device, to, probes, entries);
+    nf_release(device, mark);
+    return NF_OK;
+}
+
+static nf_status spill_chunk(void *argument, const nf_rows *chunk, int64_t first) {
+    const spill *self = argument;
+    nf_points points;
+    NF_TRY(nf_pack(self->call, chunk, &self->centres->frame, &points));
+    return spill_points(self, &points, first);
+}
+
+nf_status nf_spill_rows(nf_call *call, const nf_corpus *rows, const nf_corpus *centres, nf_spill_rule rule,
+                        double share, nf_device *home, int32_t *probes) {
+    spill self = {call, centres, rule, share / (double)rows->source.rows.count,
+                  .on_device = home->number == call->device->number};
+    self.probes = probes;
+    if (rows->points.packed && rows->frame.metric == centres->frame.metric)
+        return spill_points(&self, &rows->points, 0);
+    return nf_stream(call, &rows->source, nf_packed_bytes(call, &rows->source) + 12 * rule.overlap,
+                     spill_chunk, &self);
+}
+
+/* ---- Rows whose cells hold too few others ---- */
+
+nf_status nf_complete_lists(nf_call *call, const nf_corpus *corpus, const nf_source *queries, int64_t k,
+                            nf_device *home, nf_neighbor *lists) {
+    int64_t total = queries->rows.count, mark = nf_mark(home), *places, count;
+    NF_NEW(home, places, total + 1);
+    NF_EACH(home, flag_short_lists, total, .flags = places, .lists = lists, .k = k);
+    NF_DO(home, scan, places, total);
+    NF_COPY(home, &count, places + total, 1);
+    if (count > 0) {
+        int32_t *rows;
+        nf_neighbor *found;
+        nf_source picked;
+        NF_NEW(home, rows, count);
+        NF_NEW(home, found, count * k);
+        NF_EACH(home, keep_flagged, total, .rows = rows, .places = places);
+        NF_TRY(nf_pick_held(call, queries, home, rows, count, &picked));
+        NF_TRY(nf_search_into(call, corpus, &picked, k, 0, home, found));
+        NF_EACH(home, copy_lists, count * k, .to = lists, .from = found, .to_rows = rows, .k = k);
+    }
+    nf_release(home, mark);
+    return NF_OK;
+}
+
+/* ---- New rows. The known ones pass through in order, a slice at a time, each with its share of every cell.
+ * ---- */
+
+typedef struct prober {
+    nf_call *call;
+    nf_corpus rows, centres;
+    const nf_cells *cells;
+    int64_t k;
+} prober;
+
+static nf_status probe_slice(const prober *self, nf_nearest_job job, int64_t first, int64_t count) {
+    nf_call *call = self->call;
+    nf_device *device = call->device;
+    int64_t overlap = self->cells->rule.overlap;
+    nf_source slice = nf_source_slice(&self->rows.source, first, count);
+    nf_points candidates;
+    const int32_t *probes;
+    nf_groups groups;
+    NF_TRY(nf_fetch(call, &slice));
+    NF_TRY(nf_pack(call, &slice.rows, &self->rows.frame, &candidates));
+    NF_BRING(call, self->cells->home, device, self->cells->probes + first * overlap, count * overlap,
+             &probes);
+    NF_TRY(nf_group(device, probes, count, overlap, overlap, job.groups, &groups));
+    job.candidates = &candidates;
+    job.starts = groups.starts;
+    job.members = groups.members;
+    return nf_search_further(device, job, first);
+}
+
+static nf_status probe_block(const prober *self, nf_source block, double share, nf_neighbor *lists) {
+    nf_call *call = self->call;
+    nf_device *device = call->device;
+    nf_spill_rule rule = self->cells->rule;
+    nf_corpus queries = {.source = block, .frame = self->rows.frame};
+    int32_t *probes;
+    NF_TRY(nf_fetch(call, &queries.source));
+    NF_TRY(nf_pack(call, &queries.source.rows, &queries.frame, &queries.points));
+    NF_NEW(device, probes, block.rows.count * rule.overlap);
+    NF_TRY(nf_spill_rows(call, &queries, &self->centres, rule, 0, device, probes));
+
+    const nf_source *rows = &self->rows.source;
+    int64_t bytes = nf_fetched_bytes(call, rows) + nf_packed_bytes(call, rows) + 24 * rule.overlap;
+    int64_t total = rows->rows.count, step = 2 * nf_rows_at_a_time(call, bytes), mark = nf_mark(device);
+    nf_nearest_job job = {&queries.points, .k = self->k, .groups = self->centres.source.rows.count,
+                          .probes = probes, .probe_count = rule.overlap};
+    job.lists = lists;
+    for (int64_t first = 0; first < total; first += step) {
+        int64_t count = nf_min(step, total - first);
+        job.share = share * (double)count / (double)total;
+        NF_TRY(probe_slice(self, job, first, count));
+        nf_release(device, mark);
+    }
+    return nf_complete_lists(call, &self->rows, &queries.source, self->k, device, lists);
+}
+
+nf_status nf_probe_cells(nf_call *call, const nf_source *rows, const nf_frame *frame, const nf_cells *cells,
+                         const nf_source *queries, int64_t k, double share, nf_neighbor *lists) {
+    nf_device *device = call->device;
+    int64_t start = nf_mark(device), total = queries->rows.count;
+    prober self = {call, {.source = *rows, .frame = *frame}, .cells = cells, .k = k};
+    if (cells->centres.rows.count == 0) {
+        NF_TRY(nf_open_corpus(call, rows, frame, &self.rows));
+        NF_TRY(nf_search_exactly(call, &self.rows, queries, k, share, lists));
+    } else {
+        NF_TRY(open_cells(call, cells, frame, &self.centres));
+        int64_t bytes = nf_fetched_bytes(call, queries) + nf_packed_bytes(call, queries) + 8 * k +
+                        16 * cells->rule.overlap;
+        for (int64_t first = 0, step = nf_rows_at_a_time(call, bytes), mark = nf_mark(device); first < total;
+             first += step) {
+            int64_t count = nf_min(step, total - first);
+            NF_TRY(probe_block(&self, nf_source_slice(queries, first, count),
+                               share * (double)count / (double)total, lists + first * k));
+            nf_release(device, mark);
+        }
+    }
+    nf_release(device, start);
+    return NF_OK;
+}

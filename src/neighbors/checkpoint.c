@@ -1,0 +1,140 @@
+/* A graph's progress, kept as a container of kind "checkpoint" that each save replaces whole. */
+#include "neighbors/builder.h"
+
+#include <unistd.h>
+
+static const char KIND[] = "checkpoint";
+
+/* Work goes on for this many times as long as the last save took before there is another. */
+static const double WORK_PER_SAVE = 10;
+
+/* The guess for the first save. */
+static const double BYTES_PER_SECOND = 1e9;
+
+enum { FINGERPRINT, DONE, STATE_WORDS };
+enum { STATE, LISTS, PROBES, ARRAYS };
+
+static uint64_t fingerprint_of(const nf_builder *self, const char *model) {
+    const nf_graph_options *options = self->options;
+    const nf_rows *rows = &self->corpus.source.rows;
+    const int64_t settings[] = {self->nodes->rows, rows->width,     rows->type,
+                                self->k,           options->metric, options->n_cells,
+                                options->overlap,  options->local,  nf_double_key(options->recall)};
+    uint64_t fingerprint = nf_random(self->nodes->fingerprint, options->seed);
+    for (size_t i = 0; i < sizeof settings / sizeof *settings; i++)
+        fingerprint = nf_random(fingerprint, (uint64_t)settings[i]);
+    /* Another version or device may choose other cells. */
+    for (const char *c = NF_VERSION; *c; c++)
+        fingerprint = nf_random(fingerprint, (uint64_t)*c);
+    for (const char *c = model; *c; c++)
+        fingerprint = nf_random(fingerprint, (uint64_t)*c);
+    return fingerprint;
+}
+
+static void describe_arrays(const nf_builder *self, int64_t *state, nf_named_matrix *arrays) {
+    const nf_cells *cells = &self->graph->cells;
+    int64_t probe_bytes = cells->probes ? cells->rule.overlap * (int64_t)sizeof *cells->probes : 0;
+    arrays[STATE] =
+        (nf_named_matrix){"state", {.type = NF_INT64, .device = NF_HOST, .rows = 1, .columns = STATE_WORDS}};
+    arrays[STATE].matrix.data = state;
+    arrays[LISTS] =
+        (nf_named_matrix){"lists", {self->graph->lists, NF_INT64, NF_HOST, self->count, self->k, 0}};
+    arrays[PROBES] =
+        (nf_named_matrix){"probes", {cells->probes, NF_UINT8, NF_HOST, self->count, probe_bytes, 0}};
+}
+
+static int64_t bytes_of(const nf_matrix *matrix) {
+    return matrix->rows * matrix->columns * nf_type_size(matrix->type);
+}
+
+/* The file's own call reports no stages, but passes a cancellation on. */
+static int poll_outer_call(void *call, nf_event_kind kind, const char *text, double fraction) {
+    (void)kind, (void)text, (void)fraction;
+    return nf_poll(call) != NF_OK;
+}
+
+static nf_context file_context(nf_call *call) {
+    return (nf_context){sizeof(nf_context), .threads = call->context.threads, .callback = poll_outer_call,
+                        .user = call};
+}
+
+/* Checksums catch damage; this keeps a file with valid ones and wrong contents from indexing out of bounds.
+ */
+static bool is_sound(const nf_builder *self) {
+    const nf_cells *cells = &self->graph->cells;
+    int64_t units = cells->probes ? cells->centres.rows.count : self->count;
+    bool sound = self->done >= 0 && self->done <= units;
+    for (int64_t i = 0; i < self->count * self->k; i++) {
+        nf_neighbor entry = self->graph->lists[i];
+        sound &= entry == NF_NO_NEIGHBOR || (entry < NF_NO_NEIGHBOR && (uint32_t)entry < self->count);
+        sound &= i % self->k == 0 || entry == NF_NO_NEIGHBOR || entry > self->graph->lists[i - 1];
+    }
+    for (int64_t i = 0; cells->probes && i < self->count * cells->rule.overlap; i++)
+        sound &= cells->probes[i] >= (i % cells->rule.overlap ? -1 : 0) && cells->probes[i] < units;
+    return sound;
+}
+
+static nf_status take_up(nf_builder *self, const nf_file *file) {
+    nf_call *call = self->call;
+    const char *path = self->options->checkpoint;
+    int64_t count, state[STATE_WORDS] = {0};
+    nf_named_matrix wanted[ARRAYS];
+    const nf_named_matrix *saved = nf_file_arrays(file, &count);
+    describe_arrays(self, state, wanted);
+    NF_REQUIRE(call, strcmp(nf_file_kind(file), KIND) == 0,
+               "checkpoint %s holds a saved %s, not a checkpoint", path, nf_file_kind(file));
+    bool sound = count == ARRAYS;
+    for (int i = 0; sound && i < ARRAYS; i++) {
+        sound = bytes_of(&saved[i].matrix) == bytes_of(&wanted[i].matrix);
+        if (sound)
+            NF_TRY(nf_copy_bytes(call->host, wanted[i].matrix.data, saved[i].matrix.data,
+                                 bytes_of(&saved[i].matrix)));
+        NF_REQUIRE(call, !sound || (uint64_t)state[FINGERPRINT] == self->checkpoint.fingerprint,
+                   "checkpoint %s is from other data, other settings, or another kind of device or version: "
+                   "remove it, or name another file",
+                   path);
+    }
+    self->done = self->checkpoint.done = state[DONE];
+    if (!sound || !is_sound(self))
+        return NF_FAIL(call, NF_IO_ERROR, "checkpoint %s is damaged: its contents do not agree", path);
+    return nf_tell(call, NF_NOTE, "resuming from %s, with %lld %s done", path, (long long)self->done,
+                   self->graph->cells.probes ? "cells" : "rows");
+}
+
+nf_status nf_resume(nf_builder *self) {
+    nf_call *call = self->call;
+    const char *path = self->options->checkpoint;
+    if (!path) return NF_OK;
+    nf_device_info info = NF_DEVICE_INFO_INIT;
+    NF_DO(call->device, describe, &info);
+    self->checkpoint = (nf_checkpoint){fingerprint_of(self, info.model), nf_seconds(),
+                                       (double)(self->count * self->k * 8) / BYTES_PER_SECOND, 0};
+    if (access(path, F_OK) != 0) return NF_OK;
+
+    nf_context context = file_context(call);
+    nf_file *file;
+    nf_error error;
+    nf_status status = nf_file_open(&context, path, &file, &error);
+    if (status != NF_OK) return NF_FAIL(call, status, "%s", error.message);
+    status = take_up(self, file);
+    nf_file_close(file);
+    return status;
+}
+
+nf_status nf_keep_progress(nf_builder *self, bool complete) {
+    nf_checkpoint *checkpoint = &self->checkpoint;
+    double start = nf_seconds();
+    bool due = complete || start - checkpoint->saved_at >= WORK_PER_SAVE * checkpoint->seconds_to_save;
+    if (!self->options->checkpoint || !due || self->done == checkpoint->done) return NF_OK;
+    int64_t state[STATE_WORDS] = {[FINGERPRINT] = (int64_t)checkpoint->fingerprint, [DONE] = self->done};
+    nf_named_matrix arrays[ARRAYS];
+    nf_context context = file_context(self->call);
+    nf_error error;
+    describe_arrays(self, state, arrays);
+    nf_status status = nf_file_save(&context, self->options->checkpoint, KIND, arrays, ARRAYS, &error);
+    if (status != NF_OK) return NF_FAIL(self->call, status, "%s", error.message);
+    checkpoint->done = self->done;
+    checkpoint->saved_at = nf_seconds();
+    checkpoint->seconds_to_save = checkpoint->saved_at - start;
+    return NF_OK;
+}
