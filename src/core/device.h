@@ -21,7 +21,7 @@ struct nf_layout_job;
 enum { NF_UPLOAD_SLOTS = 2 };
 
 typedef struct nf_device_table {
-    const char *version; /* NF_VERSION and the size of this table, checked when the plug-in loads */
+    const char *version; /* NF_VERSION and NF_SHARED_BYTES, checked when the plug-in loads */
     size_t size;
 
     /* `open` sets the device's `state`, and its `limit` to the memory that is free. */
@@ -87,6 +87,8 @@ struct nf_device {
     int64_t depth, capacity;
     int64_t used, peak, limit;
 };
+
+#define NF_SHARED_BYTES (sizeof(nf_device_table) + sizeof(nf_device) + sizeof(nf_call))
 
 /* Calls an operation of the table. */
 #define NF_DO(device, operation, ...) NF_TRY((device)->table->operation(device, __VA_ARGS__))

@@ -33,7 +33,7 @@ static void load_plugin(void) {
     if (!table)
         (void)snprintf(plugin.problem, sizeof plugin.problem,
                        "the CUDA plug-in, which is built where nvcc is found, did not load (%s)", dlerror());
-    else if (strcmp(table->version, NF_VERSION) != 0 || table->size != sizeof *table)
+    else if (strcmp(table->version, NF_VERSION) != 0 || table->size != NF_SHARED_BYTES)
         (void)snprintf(plugin.problem, sizeof plugin.problem,
                        "the CUDA plug-in (version %s) is not from this build of the library (%s)",
                        table->version, NF_VERSION);

@@ -140,7 +140,7 @@ static nf_status wait_for_cpu(nf_device *device) {
 
 const nf_device_table nf_cpu_table = {
     .version = NF_VERSION,
-    .size = sizeof(nf_device_table),
+    .size = NF_SHARED_BYTES,
     .open = open_cpu,
     .close = close_cpu,
     .describe = describe,

@@ -191,7 +191,7 @@ static nf_status wait_for_all(nf_device *device) {
 /* The plug-in's one export. Its fields are in the order of nf_device_table. */
 extern "C" NF_API const nf_device_table nf_cuda_table = {
     NF_VERSION,
-    sizeof(nf_device_table),
+    NF_SHARED_BYTES,
     open_card,
     close_card,
     describe,
