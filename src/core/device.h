@@ -16,6 +16,7 @@ extern "C" {
 struct nf_spmm_job;
 struct nf_gram_job;
 struct nf_layout_job;
+struct nf_descent_job;
 
 /* An upload runs beside the computation, into one of this many buffers that take turns. */
 enum { NF_UPLOAD_SLOTS = 2 };
@@ -67,6 +68,8 @@ typedef struct nf_device_table {
 
     /* The size of an nf_assign_job's memo, or 0 if one would not pay. NULL where the back end keeps none. */
     int64_t (*memo_bytes)(int64_t rows, int64_t centres, int64_t problems, int64_t width);
+
+    nf_status (*descent_round)(nf_device *device, const struct nf_descent_job *job);
 } nf_device_table;
 
 typedef struct nf_block {

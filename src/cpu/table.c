@@ -163,4 +163,5 @@ const nf_device_table nf_cpu_table = {
     .spmm = nf_cpu_spmm,
     .gram = nf_cpu_gram,
     .layout_epoch = nf_cpu_layout_epoch,
+    .descent_round = nf_cpu_descent_round,
 };

@@ -217,4 +217,5 @@ extern "C" NF_API const nf_device_table nf_cuda_table = {
     nf_cuda_gram,
     nf_cuda_layout_epoch,
     NULL, /* memo_bytes */
+    nf_cuda_descent_round,
 };
