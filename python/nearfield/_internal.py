@@ -14,6 +14,7 @@ class Options(ctypes.Structure):
         ("tile_variant", ctypes.c_int64),
         ("direct", ctypes.c_int64),
         ("resum", ctypes.c_int64),
+        ("copy_edges", ctypes.c_int64),
         ("fail_allocation", ctypes.c_int64),
         ("peak_bytes", ctypes.c_void_p),
     )

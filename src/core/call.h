@@ -19,6 +19,7 @@ typedef struct nf_internal_options {
     int64_t tile_variant;    /* this variant of the tile kernel, counted from 1, instead of the rule's */
     int64_t direct;          /* skip the shortlist: direct differences for every pair */
     int64_t resum;           /* k-means sorts and sums every row in every iteration */
+    int64_t copy_edges;      /* a CPU streams edges that do not fit, as a GPU must */
     int64_t fail_allocation; /* this allocation of the call, counted from 1, fails */
     int64_t *peak_bytes;     /* receives the most working memory that the call held on its device */
 } nf_internal_options;

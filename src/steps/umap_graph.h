@@ -11,11 +11,17 @@
     X(adopt_neighbors, 1024)                                                                                 \
     X(memberships, 512)                                                                                      \
     X(fuzzy_union, 8192)                                                                                     \
+    X(weigh_labels, 2048)                                                                                    \
+    X(renew_union, 8192)                                                                                     \
+    X(count_told, 4096)                                                                                      \
+    X(key_told, 4096)                                                                                        \
+    X(add_told, 65536)                                                                                       \
     X(count_edges, 4096)                                                                                     \
     X(place_own_edges, 2048)                                                                                 \
     X(place_reverse_edges, 8192)                                                                             \
     X(sum_weights, 2048)                                                                                     \
-    X(tag_edges, 2048)
+    X(tag_edges, 2048)                                                                                       \
+    X(weigh_draws, 65536)
 
 /* The first member of each group. */
 typedef struct nf_first_copies_args {
@@ -115,7 +121,7 @@ typedef struct nf_memberships_args {
     int32_t *ids;     /* [nodes][k] */
     float *strengths; /* [nodes][k] */
     const nf_neighbor *lists;
-    int64_t k;
+    int64_t first, k; /* the arrays begin at node `first` */
     float connectivity, target;
 } nf_memberships_args;
 
@@ -126,7 +132,7 @@ NF_SCALAR void nf_memberships(const nf_memberships_args *a, int64_t i) {
     double total = 0;
     for (int64_t j = 0; j <= a->k && count < a->k; j++) {
         nf_neighbor entry = a->lists[i * (a->k + 1) + j];
-        if (nf_neighbor_id(entry) < 0 || nf_neighbor_id(entry) == i) continue;
+        if (nf_neighbor_id(entry) < 0 || nf_neighbor_id(entry) == a->first + i) continue;
         ids[count] = nf_neighbor_id(entry);
         values[count] = nf_neighbor_distance(entry);
         total += values[count++];
@@ -151,108 +157,209 @@ NF_SCALAR int64_t nf_place_of_id(const int32_t *ids, int64_t k, int64_t id) {
     return place;
 }
 
-/* Weighs directed edge i, 0 if it is dropped, and keys it (other end, node) if that end must be told of it.
- * The remaining keys sort last. */
+/* Products of two floats are exact in float64, so fusing them with the sums changes nothing, and the host
+ * gets the same bits as a GPU. */
+NF_SCALAR float nf_union(float p, float q, float mix) {
+    float both = p * q, either = (float)((double)p + q - (double)p * q);
+    return (float)((double)mix * either + (double)(1 - mix) * both);
+}
+
+/* Weighs directed edge i. The weight is negated where the other end does not list the edge, and so must be
+ * told of it. */
 typedef struct nf_fuzzy_union_args {
     float *weights; /* [nodes][k] */
-    uint64_t *keys; /* [nodes][k] */
     const int32_t *ids;
     const float *strengths;
-    int64_t nodes, k;
-    float mix, lightest;
+    int64_t k;
+    float mix;
 } nf_fuzzy_union_args;
 
 NF_SCALAR void nf_fuzzy_union(const nf_fuzzy_union_args *a, int64_t i) {
     int64_t node = i / a->k, other = a->ids[i];
     int64_t back = other < 0 ? -1 : nf_place_of_id(a->ids + other * a->k, a->k, node);
-    float p = a->strengths[i], q = back < 0 ? 0 : a->strengths[other * a->k + back];
-    float weight = a->mix * (p + q - p * q) + (1 - a->mix) * (p * q);
-    bool kept = weight > a->lightest;
-    a->weights[i] = kept ? weight : 0;
-    a->keys[i] = nf_pair((uint32_t)(kept && back < 0 ? other : a->nodes), (uint32_t)node);
+    float weight = nf_union(a->strengths[i], back < 0 ? 0 : a->strengths[other * a->k + back], a->mix);
+    a->weights[i] = back < 0 ? -weight : weight;
 }
 
-typedef struct nf_count_edges_args {
-    int64_t *counts;
-    int64_t *heaviest; /* raised to the bits of the greatest weight */
-    const float *weights;
-    const int64_t *reverse_starts;
+/* Weakens the edges of node i that its label does not confirm. */
+typedef struct nf_weigh_labels_args {
+    float *weights;
+    int64_t *heaviest; /* [nodes] raised to the bits of each node's greatest weight */
+    const int32_t *ids, *labels;
     int64_t k;
+    float unknown, different;
+} nf_weigh_labels_args;
+
+NF_SCALAR void nf_weigh_labels(const nf_weigh_labels_args *a, int64_t i) {
+    for (int64_t j = i * a->k; j < (i + 1) * a->k && a->ids[j] >= 0; j++) {
+        int32_t mine = a->labels[i], theirs = a->labels[a->ids[j]];
+        a->weights[j] *= mine < 0 || theirs < 0 ? a->unknown : mine != theirs ? a->different : 1;
+        int64_t bits = nf_float_bits(fabsf(a->weights[j]));
+        nf_atomic_max(&a->heaviest[i], bits);
+        nf_atomic_max(&a->heaviest[a->ids[j]], bits);
+    }
+}
+
+/* The union of directed edge i as its two ends see it, each relative to its own greatest weight. */
+typedef struct nf_renew_union_args {
+    float *weights;
+    const int64_t *heaviest;
+    const int32_t *ids;
+    int64_t k;
+} nf_renew_union_args;
+
+NF_SCALAR void nf_renew_union(const nf_renew_union_args *a, int64_t i) {
+    float weight = fabsf(a->weights[i]);
+    if (weight == 0) return;
+    float p = weight / nf_bits_float((uint32_t)a->heaviest[i / a->k]);
+    float q = weight / nf_bits_float((uint32_t)a->heaviest[a->ids[i]]);
+    a->weights[i] = copysignf(nf_union(p, q, 1), a->weights[i]);
+}
+
+/* Zeroes node i's weights of `lightest` or less, and counts the rest. */
+typedef struct nf_count_edges_args {
+    int64_t *listed;   /* [nodes] */
+    int64_t *told;     /* [nodes] raised by the edges that each node must be told of */
+    int64_t *heaviest; /* raised to the bits of the greatest weight */
+    float *weights;
+    const int32_t *ids;
+    int64_t k;
+    float lightest;
 } nf_count_edges_args;
 
 NF_SCALAR void nf_count_edges(const nf_count_edges_args *a, int64_t i) {
-    int64_t count = a->reverse_starts[i + 1] - a->reverse_starts[i];
+    int64_t count = 0;
     float heaviest = 0;
     for (int64_t j = i * a->k; j < (i + 1) * a->k; j++) {
-        count += a->weights[j] > 0;
-        heaviest = a->weights[j] > heaviest ? a->weights[j] : heaviest;
+        float weight = fabsf(a->weights[j]);
+        if (weight <= a->lightest) {
+            a->weights[j] = 0;
+            continue;
+        }
+        if (a->weights[j] < 0) nf_atomic_add(&a->told[a->ids[j]], 1);
+        heaviest = weight > heaviest ? weight : heaviest;
+        count++;
     }
-    a->counts[i] = count;
+    a->listed[i] = count;
     nf_atomic_max(a->heaviest, nf_float_bits(heaviest));
 }
 
-typedef struct nf_place_own_edges_args {
-    int32_t *columns;
+typedef struct nf_add_told_args {
+    int64_t *listed;
+    const int64_t *told;
+} nf_add_told_args;
+
+NF_SCALAR void nf_add_told(const nf_add_told_args *a, int64_t i) {
+    a->listed[i] += a->told[i];
+}
+
+/* Rows [first, end) of the symmetric graph, and the directed edges that they are made from. */
+typedef struct nf_fuzzy_range {
+    int64_t first, end, k;
+    const int32_t *ids;                   /* [nodes][k] */
+    const float *weights;                 /* [nodes][k] */
+    const int64_t *offsets, *told_starts; /* [nodes + 1] */
+    int32_t *columns;                     /* from offsets[first] on, like the values */
     float *values;
-    const int64_t *offsets;
-    const int32_t *ids;
-    const float *weights;
-    int64_t k;
+} nf_fuzzy_range;
+
+NF_SCALAR bool nf_tells_range(const nf_fuzzy_range *r, int64_t edge) {
+    return (r->weights[edge] < 0) & (r->ids[edge] >= r->first) & (r->ids[edge] < r->end);
+}
+
+/* How many edges node i has to tell the range of. */
+typedef struct nf_count_told_args {
+    int64_t *counts;
+    nf_fuzzy_range range;
+} nf_count_told_args;
+
+NF_SCALAR void nf_count_told(const nf_count_told_args *a, int64_t i) {
+    int64_t count = 0;
+    for (int64_t j = i * a->range.k; j < (i + 1) * a->range.k; j++)
+        count += nf_tells_range(&a->range, j);
+    a->counts[i] = count;
+}
+
+/* Keys those edges (row within the range, i). */
+typedef struct nf_key_told_args {
+    uint64_t *keys;
+    const int64_t *starts;
+    nf_fuzzy_range range;
+} nf_key_told_args;
+
+NF_SCALAR void nf_key_told(const nf_key_told_args *a, int64_t i) {
+    const nf_fuzzy_range *r = &a->range;
+    for (int64_t j = i * r->k, place = a->starts[i], end = a->starts[i + 1]; place < end; j++) {
+        a->keys[place] = nf_pair((uint32_t)(r->ids[j] - r->first), (uint32_t)i);
+        place += nf_tells_range(r, j);
+    }
+}
+
+/* i counts the range's rows. */
+typedef struct nf_place_own_edges_args {
+    nf_fuzzy_range range;
 } nf_place_own_edges_args;
 
 NF_SCALAR void nf_place_own_edges(const nf_place_own_edges_args *a, int64_t i) {
-    int64_t place = a->offsets[i];
-    for (int64_t j = i * a->k; j < (i + 1) * a->k; j++) {
-        if (a->weights[j] == 0) continue;
-        a->columns[place] = a->ids[j];
-        a->values[place++] = a->weights[j];
+    const nf_fuzzy_range *r = &a->range;
+    int64_t node = r->first + i, place = r->offsets[node] - r->offsets[r->first];
+    for (int64_t j = node * r->k; j < (node + 1) * r->k; j++) {
+        if (r->weights[j] == 0) continue;
+        r->columns[place] = r->ids[j];
+        r->values[place++] = fabsf(r->weights[j]);
     }
 }
 
 /* i counts the sorted keys. */
 typedef struct nf_place_reverse_edges_args {
-    int32_t *columns;
-    float *values;
-    const int64_t *offsets, *reverse_starts;
     const uint64_t *keys;
-    const int32_t *ids;
-    const float *weights;
-    int64_t nodes, k;
+    nf_fuzzy_range range;
 } nf_place_reverse_edges_args;
 
 NF_SCALAR void nf_place_reverse_edges(const nf_place_reverse_edges_args *a, int64_t i) {
-    int64_t node = (int64_t)(a->keys[i] >> 32), other = (uint32_t)a->keys[i];
-    if (node == a->nodes) return;
-    int64_t place = a->offsets[node + 1] - (a->reverse_starts[node + 1] - i);
-    a->columns[place] = (int32_t)other;
-    a->values[place] = a->weights[other * a->k + nf_place_of_id(a->ids + other * a->k, a->k, node)];
+    const nf_fuzzy_range *r = &a->range;
+    int64_t node = r->first + (int64_t)(a->keys[i] >> 32), other = (uint32_t)a->keys[i];
+    int64_t from_end = r->told_starts[node + 1] - r->told_starts[r->first] - i;
+    int64_t place = r->offsets[node + 1] - r->offsets[r->first] - from_end;
+    r->columns[place] = (int32_t)other;
+    r->values[place] = -r->weights[other * r->k + nf_place_of_id(r->ids + other * r->k, r->k, node)];
 }
 
+/* i counts the range's rows. */
 typedef struct nf_sum_weights_args {
-    float *degrees;
-    nf_sparse matrix;
+    float *degrees; /* [nodes] */
+    nf_fuzzy_range range;
 } nf_sum_weights_args;
 
 NF_SCALAR void nf_sum_weights(const nf_sum_weights_args *a, int64_t i) {
+    const int64_t *offsets = a->range.offsets + a->range.first;
     double sum = 0;
-    for (int64_t e = a->matrix.offsets[i]; e < a->matrix.offsets[i + 1]; e++)
-        sum += a->matrix.values[e];
-    a->degrees[i] = (float)sum;
+    for (int64_t e = offsets[i]; e < offsets[i + 1]; e++)
+        sum += a->range.values[e - offsets[0]];
+    a->degrees[a->range.first + i] = (float)sum;
 }
 
 /* ---- The layout's edges ---- */
 
+/* The tags may overwrite the values. The matrix begins at a block's first row. */
 typedef struct nf_tag_edges_args {
     uint32_t *tags;
-    float *masses;
     nf_sparse matrix;
-    const float *degrees;
-    float heaviest, samples_per_draw;
+    float heaviest;
 } nf_tag_edges_args;
 
 NF_SCALAR void nf_tag_edges(const nf_tag_edges_args *a, int64_t i) {
     for (int64_t e = a->matrix.offsets[i], end = a->matrix.offsets[i + 1]; e < end; e++)
         a->tags[e] = nf_edge_tag(a->matrix.values[e] / a->heaviest, i);
+}
+
+typedef struct nf_weigh_draws_args {
+    float *masses;
+    const float *degrees;
+    float heaviest, samples_per_draw;
+} nf_weigh_draws_args;
+
+NF_SCALAR void nf_weigh_draws(const nf_weigh_draws_args *a, int64_t i) {
     a->masses[i] = a->degrees[i] / a->heaviest * a->samples_per_draw;
 }
 

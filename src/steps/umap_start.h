@@ -48,11 +48,12 @@ NF_SCALAR int64_t nf_root_of(int64_t *parents, int64_t node) {
 typedef struct nf_join_roots_args {
     int64_t *parents;
     nf_sparse matrix;
-    int64_t k;
+    int64_t first, k; /* the matrix begins at row `first` */
 } nf_join_roots_args;
 
 NF_SCALAR void nf_join_roots(const nf_join_roots_args *a, int64_t i) {
-    int64_t begin = a->matrix.offsets[i], end = nf_min(a->matrix.offsets[i + 1], begin + a->k), mine = i;
+    int64_t begin = a->matrix.offsets[i], end = nf_min(a->matrix.offsets[i + 1], begin + a->k);
+    int64_t mine = a->first + i;
     for (int64_t e = begin; e < end; e++) {
         int64_t theirs = nf_atomic_load(&a->parents[a->matrix.columns[e]]);
         while (mine != theirs) {
@@ -80,12 +81,14 @@ NF_SCALAR void nf_name_components(const nf_name_components_args *a, int64_t i) {
 typedef struct nf_normalise_edges_args {
     float *values;
     nf_sparse matrix;
+    int64_t first; /* the matrix begins at this row */
     const float *degrees;
 } nf_normalise_edges_args;
 
 NF_SCALAR void nf_normalise_edges(const nf_normalise_edges_args *a, int64_t i) {
     for (int64_t e = a->matrix.offsets[i], end = a->matrix.offsets[i + 1]; e < end; e++)
-        a->values[e] = a->matrix.values[e] / sqrtf(a->degrees[i] * a->degrees[a->matrix.columns[e]]);
+        a->values[e] =
+            a->matrix.values[e] / sqrtf(a->degrees[a->first + i] * a->degrees[a->matrix.columns[e]]);
 }
 
 typedef struct nf_random_block_args {

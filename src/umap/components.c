@@ -1,5 +1,6 @@
 /* The fuzzy graph's connected components, and which of them are large. */
 #include "steps/steps.h"
+#include "umap/edges.h"
 #include "umap/start.h"
 
 #include <stdlib.h>
@@ -30,6 +31,12 @@ static nf_status find_large(nf_device *device, int64_t nodes, uint64_t seed, nf_
     return NF_OK;
 }
 
+static nf_status join(const nf_edges *edges, const nf_sparse *piece, int64_t first, void *parents) {
+    NF_EACH(edges->device, join_roots, piece->rows, .parents = parents, .matrix = *piece, .first = first,
+            .k = edges->fuzzy->k);
+    return NF_OK;
+}
+
 nf_status nf_find_components(nf_call *call, const nf_fuzzy_graph *fuzzy, uint64_t seed,
                              nf_components *components) {
     nf_device *device = call->device;
@@ -41,7 +48,10 @@ nf_status nf_find_components(nf_call *call, const nf_fuzzy_graph *fuzzy, uint64_
     NF_NEW(device, parents, nodes);
     NF_NEW_FILLED(device, count, 1, 0);
     NF_EACH(device, plant_roots, nodes, .parents = parents);
-    NF_EACH(device, join_roots, nodes, .parents = parents, .matrix = fuzzy->matrix, .k = fuzzy->k);
+    nf_edges edges;
+    NF_TRY(nf_open_edges(device, fuzzy, NULL, 0, &edges));
+    NF_TRY(nf_visit_edges(&edges, join, parents));
+    nf_close_edges(&edges);
     NF_EACH(device, name_components, nodes, .component_of = components->of, .count = count,
             .parents = parents);
     NF_COPY(device, &components->count, count, 1);

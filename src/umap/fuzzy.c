@@ -1,68 +1,180 @@
 /* The fuzzy graph. Node i holds its neighbour j with strength p = exp(-max(0, distance - rho_i) / sigma_i),
- * and with q the strength the other way, the edge weighs mix (p + q - p q) + (1 - mix) p q. */
+ * and with q the strength the other way, the edge weighs mix (p + q - p q) + (1 - mix) p q.
+ *
+ * Strengths always come from the call's device, whose exp and log are its own. All that follows rounds alike
+ * everywhere, so it is done wherever the directed edges fit, and a range of rows at a time. */
 #include "steps/steps.h"
-#include "umap/umap.h"
+#include "umap/edges.h"
 
-/* The edges as their nodes list them. */
-typedef struct directed {
+/* Bytes for each of a node's k neighbours, and for the node itself. While the directed edges are joined, they
+ * have an id, a strength and a weight. An entry of a range has a column, a value, and at most a key that the
+ * sort doubles. */
+enum { DIRECTED_BYTES = 12, RANGE_BYTES = 24, NODE_BYTES = 32 };
+
+typedef struct builder {
+    nf_device *device, *worker; /* the worker, which holds the arrays below, is the device or its host */
     int64_t nodes, k;
-    int32_t *ids;            /* [nodes][k] */
-    float *weights;          /* [nodes][k] */
-    uint64_t *keys;          /* (j, i) for the edges that i lists and j does not, sorted */
-    int64_t *reverse_starts; /* [nodes + 1] into keys */
-} directed;
+    int32_t *ids;         /* [nodes][k] */
+    float *weights;       /* [nodes][k] negative where only this end lists the edge */
+    int64_t *offsets;     /* [nodes + 2] the greatest weight rides last, to reach the host with the total */
+    int64_t *told_starts; /* [nodes + 1] the same for the edges that a node does not list itself */
+    float *degrees;
+} builder;
 
-static nf_status weigh(nf_device *device, const nf_graph *graph, const nf_umap_options *options,
-                       float lightest, directed *edges) {
-    int64_t nodes = edges->nodes, k = edges->k, count = nodes * k;
-    NF_NEW(device, edges->ids, count);
-    NF_NEW(device, edges->weights, count);
-    NF_NEW(device, edges->keys, count);
-    NF_NEW(device, edges->reverse_starts, nodes + 1);
+/* ---- Directed edges ---- */
 
-    int64_t mark = nf_mark(device);
+typedef struct holding {
+    const builder *builder;
     float *strengths;
-    NF_NEW(device, strengths, count);
-    NF_EACH(device, memberships, nodes, .ids = edges->ids, .strengths = strengths, .lists = graph->lists,
-            .k = k, .connectivity = (float)fmin(options->local_connectivity, (double)k),
-            .target = (float)log2((double)k + 1));
-    NF_EACH(device, fuzzy_union, count, .weights = edges->weights, .keys = edges->keys, .ids = edges->ids,
-            .strengths = strengths, .nodes = nodes, .k = k, .mix = (float)options->set_op_mix_ratio,
-            .lightest = lightest);
-    nf_release(device, mark);
+    float connectivity;
+} holding;
 
-    NF_DO(device, sort, edges->keys, count, 32, 32 + nf_bits_for(nodes + 1));
-    NF_EACH(device, key_starts, nodes + 1, .starts = edges->reverse_starts, .keys = edges->keys,
-            .count = count);
+static nf_status hold_chunk(void *argument, const nf_rows *lists, int64_t first) {
+    const holding *h = argument;
+    const builder *b = h->builder;
+    int64_t count = lists->count * b->k;
+    int32_t *ids = b->ids + first * b->k;
+    float *strengths = h->strengths + first * b->k;
+    if (b->worker != b->device) {
+        NF_NEW(b->device, ids, count);
+        NF_NEW(b->device, strengths, count);
+    }
+    NF_EACH(b->device, memberships, lists->count, .ids = ids, .strengths = strengths, .lists = lists->data,
+            .first = first, .k = b->k, .connectivity = h->connectivity,
+            .target = (float)log2((double)b->k + 1));
+    if (b->worker == b->device) return NF_OK;
+    NF_COPY(b->device, b->ids + first * b->k, ids, count);
+    NF_COPY(b->device, h->strengths + first * b->k, strengths, count);
     return NF_OK;
 }
 
-nf_status nf_build_fuzzy_graph(nf_device *device, const nf_graph *graph, int64_t nodes,
-                               const nf_umap_options *options, float lightest, nf_fuzzy_graph *fuzzy) {
-    int64_t k = graph->k, *offsets;
-    int32_t *columns;
-    float *values, *degrees;
-    /* The greatest weight rides behind the offsets, to reach the host in one copy with their total. */
-    NF_NEW_FILLED(device, offsets, nodes + 2, 0);
-    NF_NEW(device, columns, 2 * nodes * k);
-    NF_NEW(device, values, 2 * nodes * k);
-    NF_NEW(device, degrees, nodes);
-    nf_sparse matrix = {nodes, offsets, columns, values};
+static nf_status weigh(const builder *b, const nf_graph *graph, const nf_umap_options *options) {
+    int64_t mark = nf_mark(b->worker);
+    holding h = {b, .connectivity = (float)fmin(options->local_connectivity, (double)b->k)};
+    nf_source lists = {"neighbors", nf_dense_rows(graph->lists, NF_INT64, b->nodes, b->k + 1),
+                       b->device->table->upload ? graph->home : b->device};
+    NF_NEW(b->worker, h.strengths, b->nodes * b->k);
+    NF_TRY(nf_stream(b->device->call, &lists, b->worker == b->device ? 0 : 8 * b->k, hold_chunk, &h));
+    NF_EACH(b->worker, fuzzy_union, b->nodes * b->k, .weights = b->weights, .ids = b->ids,
+            .strengths = h.strengths, .k = b->k, .mix = (float)options->set_op_mix_ratio);
+    nf_release(b->worker, mark);
+    return NF_OK;
+}
 
-    int64_t mark = nf_mark(device), totals[2];
-    directed edges = {.nodes = nodes, .k = k};
-    NF_TRY(weigh(device, graph, options, lightest, &edges));
-    NF_EACH(device, count_edges, nodes, .counts = offsets, .heaviest = offsets + nodes + 1,
-            .weights = edges.weights, .reverse_starts = edges.reverse_starts, .k = k);
-    NF_DO(device, scan, offsets, nodes);
-    NF_EACH(device, place_own_edges, nodes, .columns = columns, .values = values, .offsets = offsets,
-            .ids = edges.ids, .weights = edges.weights, .k = k);
-    NF_EACH(device, place_reverse_edges, nodes * k, .columns = columns, .values = values, .offsets = offsets,
-            .reverse_starts = edges.reverse_starts, .keys = edges.keys, .ids = edges.ids,
-            .weights = edges.weights, .nodes = nodes, .k = k);
-    NF_EACH(device, sum_weights, nodes, .degrees = degrees, .matrix = matrix);
-    NF_COPY(device, totals, offsets + nodes, 2);
-    nf_release(device, mark);
-    *fuzzy = (nf_fuzzy_graph){matrix, totals[0], k, degrees, nf_bits_float((uint32_t)totals[1])};
+/* An edge shrinks by exp(-1) if a label is unknown, and by exp(-2.5 / (1 - target_weight)) if they differ. */
+static nf_status supervise(const builder *b, const nf_supervision *supervision) {
+    int64_t mark = nf_mark(b->worker), *heaviest;
+    int32_t *labels;
+    double trust = supervision->target_weight;
+    NF_NEW_FILLED(b->worker, heaviest, b->nodes, 0);
+    NF_NEW(b->worker, labels, b->nodes);
+    NF_COPY(b->device, labels, supervision->labels, b->nodes);
+    NF_EACH(b->worker, weigh_labels, b->nodes, .weights = b->weights, .heaviest = heaviest, .ids = b->ids,
+            .labels = labels, .k = b->k, .unknown = (float)exp(-1),
+            .different = trust < 1 ? (float)exp(-2.5 / (1 - trust)) : 0);
+    NF_EACH(b->worker, renew_union, b->nodes * b->k, .weights = b->weights, .heaviest = heaviest,
+            .ids = b->ids, .k = b->k);
+    nf_release(b->worker, mark);
+    return NF_OK;
+}
+
+/* ---- The symmetric matrix ---- */
+
+static nf_status count_rows(builder *b, float lightest, nf_fuzzy_graph *fuzzy) {
+    int64_t totals[2];
+    NF_DO(b->worker, fill, b->offsets + b->nodes, 0, sizeof totals);
+    NF_NEW_FILLED(b->worker, b->told_starts, b->nodes + 1, 0);
+    NF_EACH(b->worker, count_edges, b->nodes, .listed = b->offsets, .told = b->told_starts,
+            .heaviest = b->offsets + b->nodes + 1, .weights = b->weights, .ids = b->ids, .k = b->k,
+            .lightest = lightest);
+    NF_EACH(b->worker, add_told, b->nodes, .listed = b->offsets, .told = b->told_starts);
+    NF_DO(b->worker, scan, b->offsets, b->nodes);
+    NF_DO(b->worker, scan, b->told_starts, b->nodes);
+    NF_COPY(b->worker, totals, b->offsets + b->nodes, 2);
+    fuzzy->entries = totals[0];
+    fuzzy->heaviest = nf_bits_float((uint32_t)totals[1]);
+    return NF_OK;
+}
+
+static nf_status fill_range(const builder *b, int64_t first, int64_t end, nf_edge_buffer out) {
+    nf_device *worker = b->worker;
+    nf_fuzzy_range range = {first,          end,         b->k,      b->ids, b->weights, b->offsets,
+                            b->told_starts, out.columns, out.values};
+    int64_t mark = nf_mark(worker), *starts, told = 0;
+    uint64_t *keys;
+    NF_NEW(worker, starts, b->nodes + 1);
+    NF_EACH(worker, count_told, b->nodes, .counts = starts, .range = range);
+    NF_DO(worker, scan, starts, b->nodes);
+    NF_COPY(worker, &told, starts + b->nodes, 1);
+    NF_NEW(worker, keys, told);
+    NF_EACH(worker, key_told, b->nodes, .keys = keys, .starts = starts, .range = range);
+    NF_DO(worker, sort, keys, told, 32, 32 + nf_bits_for(end - first));
+    NF_EACH(worker, place_own_edges, end - first, .range = range);
+    NF_EACH(worker, place_reverse_edges, told, .keys = keys, .range = range);
+    NF_EACH(worker, sum_weights, end - first, .degrees = b->degrees, .range = range);
+    nf_release(worker, mark);
+    return nf_poll(worker->call);
+}
+
+/* The device makes the host's matrix. Ranges leave half of what is spare for the sort's own scratch. */
+static nf_status fill_ranges(const builder *b, const nf_fuzzy_graph *fuzzy, nf_edge_buffer out) {
+    const nf_sparse *matrix = &fuzzy->matrix;
+    int64_t spare = nf_spare(b->device) - b->nodes * (int64_t)sizeof(int64_t);
+    int64_t capacity = nf_piece_capacity(matrix, nf_min(spare / 2 / RANGE_BYTES, fuzzy->entries));
+    nf_edge_buffer buffer;
+    NF_NEW(b->device, buffer.columns, capacity);
+    NF_NEW(b->device, buffer.values, capacity);
+    for (int64_t first = 0, end; first < b->nodes; first = end) {
+        end = nf_piece_end(matrix, first, capacity);
+        int64_t base = matrix->offsets[first], count = matrix->offsets[end] - base;
+        NF_TRY(fill_range(b, first, end, buffer));
+        NF_COPY(b->device, out.columns + base, buffer.columns, count);
+        NF_COPY(b->device, out.values + base, buffer.values, count);
+    }
+    return NF_OK;
+}
+
+/* The device keeps the matrix if that leaves the later stages ample room. It does the work if it can hold the
+ * directed edges, with a margin for the smallest range and chunk. */
+static void choose_homes(builder *b, nf_fuzzy_graph *fuzzy) {
+    nf_device *host = b->device->call->host;
+    int64_t spare = nf_spare(b->device), directed = b->nodes * (b->k * DIRECTED_BYTES + NODE_BYTES);
+    int64_t margin = b->k * RANGE_BYTES * 64 * NF_BLOCK_ROWS;
+    fuzzy->home = directed + 2 * b->nodes * b->k * RANGE_BYTES <= spare ? b->device : host;
+    b->worker = fuzzy->home == b->device || directed + margin <= spare ? b->device : host;
+}
+
+nf_status nf_build_fuzzy_graph(nf_device *device, const nf_graph *graph, int64_t nodes,
+                               const nf_umap_options *options, const nf_supervision *supervision,
+                               float lightest, nf_fuzzy_graph *fuzzy) {
+    builder b = {.device = device, .nodes = nodes, .k = graph->k};
+    int64_t *offsets;
+    nf_edge_buffer out;
+    *fuzzy = (nf_fuzzy_graph){.k = b.k};
+    choose_homes(&b, fuzzy);
+    NF_NEW(device, fuzzy->degrees, nodes);
+    NF_NEW(fuzzy->home, offsets, nodes + 2);
+    NF_NEW(fuzzy->home, out.columns, 2 * nodes * b.k);
+    NF_NEW(fuzzy->home, out.values, 2 * nodes * b.k);
+    fuzzy->matrix = (nf_sparse){nodes, offsets, out.columns, out.values};
+
+    int64_t mark = nf_mark(b.worker);
+    b.offsets = offsets;
+    b.degrees = fuzzy->degrees;
+    if (b.worker != fuzzy->home) NF_NEW(b.worker, b.offsets, nodes + 2);
+    if (b.worker != device) NF_NEW(b.worker, b.degrees, nodes);
+    NF_NEW(b.worker, b.ids, nodes * b.k);
+    NF_NEW(b.worker, b.weights, nodes * b.k);
+    NF_TRY(weigh(&b, graph, options));
+    if (supervision) NF_TRY(supervise(&b, supervision));
+    NF_TRY(count_rows(&b, lightest, fuzzy));
+    if (b.worker == fuzzy->home) {
+        NF_TRY(fill_range(&b, 0, nodes, out));
+    } else {
+        NF_COPY(device, offsets, b.offsets, nodes + 1);
+        NF_TRY(fill_ranges(&b, fuzzy, out));
+    }
+    if (b.worker != device) NF_COPY(device, fuzzy->degrees, b.degrees, nodes);
+    nf_release(b.worker, mark);
     return NF_OK;
 }

@@ -2,7 +2,7 @@
 #include "core/layout.h"
 
 #include "steps/steps.h"
-#include "umap/umap.h"
+#include "umap/edges.h"
 
 /* The device is waited for after about this many edges times components, so that a call can be cancelled. */
 static const int64_t WORK_BETWEEN_WAITS = INT64_C(1) << 33;
@@ -23,20 +23,14 @@ static nf_status prepare(nf_device *device, const nf_fuzzy_graph *fuzzy, const n
                          int64_t components, nf_layout_job *job) {
     int64_t nodes = fuzzy->matrix.rows;
     int draws = draws_for(fuzzy->k, options->negative_sample_rate);
-    uint32_t *tags;
     float *masses, *moments;
-    NF_NEW(device, tags, fuzzy->entries);
     NF_NEW(device, masses, nodes);
     NF_NEW_FILLED(device, moments, 2 * nf_round_up(nodes, NF_LAYOUT_BLOCK) * components, 0);
-    NF_EACH(device, tag_edges, nodes, .tags = tags, .masses = masses, .matrix = fuzzy->matrix,
-            .degrees = fuzzy->degrees, .heaviest = fuzzy->heaviest,
+    NF_EACH(device, weigh_draws, nodes, .masses = masses, .degrees = fuzzy->degrees,
+            .heaviest = fuzzy->heaviest,
             .samples_per_draw = draws ? (float)options->negative_sample_rate / (float)draws : 0);
-    *job = (nf_layout_job){.rows = nodes,
-                           .all_rows = nodes,
+    *job = (nf_layout_job){.all_rows = nodes,
                            .components = components,
-                           .offsets = fuzzy->matrix.offsets,
-                           .columns = fuzzy->matrix.columns,
-                           .tags = tags,
                            .masses = masses,
                            .moments = moments,
                            .forces = {(float)log2(options->a), (float)options->b,
@@ -45,12 +39,33 @@ static nf_status prepare(nf_device *device, const nf_fuzzy_graph *fuzzy, const n
     return NF_OK;
 }
 
+static nf_status tag(const nf_edges *edges, const nf_sparse *piece, int64_t first, void *tags) {
+    (void)first;
+    NF_EACH(edges->device, tag_edges, piece->rows, .tags = tags, .matrix = *piece,
+            .heaviest = edges->fuzzy->heaviest);
+    return NF_OK;
+}
+
+static nf_status move_piece(const nf_edges *edges, const nf_sparse *piece, int64_t first, void *whole) {
+    nf_layout_job job = *(const nf_layout_job *)whole;
+    job.first = first;
+    job.rows = piece->rows;
+    job.offsets = piece->offsets;
+    job.columns = piece->columns;
+    job.tags = (const uint32_t *)piece->values;
+    job.masses += first;
+    job.moments += 2 * first * job.components;
+    return edges->device->table->layout_epoch(edges->device, &job);
+}
+
 nf_status nf_lay_out(nf_device *device, const nf_fuzzy_graph *fuzzy, const nf_umap_options *options,
                      int64_t components, float **positions) {
     if (fuzzy->entries == 0) return NF_OK;
     nf_layout_job job;
     NF_TRY(prepare(device, fuzzy, options, components, &job));
-    NF_NEW(device, job.to, job.rows * components);
+    NF_NEW(device, job.to, job.all_rows * components);
+    nf_edges edges;
+    NF_TRY(nf_open_edges(device, fuzzy, tag, 0, &edges));
     uint64_t seed = nf_random(options->seed, NF_SEED_LAYOUT);
     int64_t between_waits = nf_max(WORK_BETWEEN_WAITS / fuzzy->entries / components, 1);
     for (int64_t epoch = 1; epoch <= options->n_epochs; epoch++) {
@@ -59,12 +74,13 @@ nf_status nf_lay_out(nf_device *device, const nf_fuzzy_graph *fuzzy, const nf_um
         job.epoch = (uint32_t)epoch;
         job.seed = nf_random(seed, (uint64_t)epoch);
         job.step = step_in(epoch, options);
-        NF_DO(device, layout_epoch, &job);
+        NF_TRY(nf_visit_edges(&edges, move_piece, &job));
         *positions = job.to;
         job.to = from;
         if (epoch % between_waits == 0) NF_TRY(device->table->wait(device));
         nf_advance(device->call, 1 / (double)options->n_epochs);
         NF_TRY(nf_poll(device->call));
     }
+    nf_close_edges(&edges);
     return NF_OK;
 }

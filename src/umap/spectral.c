@@ -4,6 +4,7 @@
  * be below the block's lowest Ritz value. That takes one fused product per degree and no inner products, so
  * the device is waited for only once a round. */
 #include "steps/steps.h"
+#include "umap/edges.h"
 #include "umap/start.h"
 
 enum { MAX_PRODUCTS = 320, MAX_DEGREE = 48 };
@@ -22,8 +23,8 @@ static const double LEAST_SHARE = 0.03;
 
 typedef struct subspace {
     nf_device *device;
-    nf_sparse matrix;
-    int64_t width;
+    nf_edges edges;
+    int64_t rows, width;
     float *block, *spare;
 } subspace;
 
@@ -33,17 +34,30 @@ static void exchange(subspace *s) {
     s->spare = block;
 }
 
+static nf_status normalise(const nf_edges *edges, const nf_sparse *piece, int64_t first, void *values) {
+    NF_EACH(edges->device, normalise_edges, piece->rows, .values = values, .matrix = *piece, .first = first,
+            .degrees = edges->fuzzy->degrees);
+    return NF_OK;
+}
+
+static nf_status multiply_piece(const nf_edges *edges, const nf_sparse *piece, int64_t first, void *whole) {
+    nf_spmm_job job = *(const nf_spmm_job *)whole;
+    job.matrix = *piece;
+    job.own += first * job.width;
+    job.out += first * job.width;
+    return edges->device->table->spmm(edges->device, &job);
+}
+
 /* spare = scale * (A - shift) * block + spare_scale * spare */
 static nf_status multiply(const subspace *s, double scale, double shift, double spare_scale) {
-    nf_spmm_job job = {.matrix = s->matrix,
-                       .width = s->width,
+    nf_spmm_job job = {.width = s->width,
                        .dense = s->block,
                        .own = s->block,
                        .out = s->spare,
                        .scale = (float)scale,
                        .own_scale = (float)(-scale * shift),
                        .out_scale = (float)spare_scale};
-    NF_DO(s->device, spmm, &job);
+    NF_TRY(nf_visit_edges(&s->edges, multiply_piece, &job));
     nf_advance(s->device->call, 1.0 / MAX_PRODUCTS);
     return NF_OK;
 }
@@ -67,8 +81,8 @@ static nf_status filter(subspace *s, double cut, int *products) {
 
 static nf_status extract(subspace *s, nf_ritz *ritz) {
     NF_TRY(multiply(s, 1, 0, 0));
-    NF_TRY(nf_rayleigh_ritz(s->device, s->block, s->spare, s->matrix.rows, s->width, 1, ritz));
-    NF_EACH(s->device, mix_columns, s->matrix.rows * s->width, .to = s->spare, .from = s->block,
+    NF_TRY(nf_rayleigh_ritz(s->device, s->block, s->spare, s->rows, s->width, 1, ritz));
+    NF_EACH(s->device, mix_columns, s->rows * s->width, .to = s->spare, .from = s->block,
             .mixture = ritz->mixture, .width = s->width);
     exchange(s);
     return NF_OK;
@@ -85,7 +99,7 @@ static bool converged(const nf_ritz *ritz, int64_t axes) {
  * the whole component. So the ratio of the two sums is the share of the nodes that an axis tells apart. */
 static nf_status least_share(const subspace *s, int64_t axes, double *share) {
     nf_device *device = s->device;
-    int64_t mark = nf_mark(device), rows = s->matrix.rows, width = s->width;
+    int64_t mark = nf_mark(device), rows = s->rows, width = s->width;
     double *gram, sums[NF_MAX_BLOCK];
     NF_NEW(device, gram, width * width);
     NF_EACH(device, square_values, rows * width, .to = s->spare, .from = s->block);
@@ -127,20 +141,19 @@ nf_status nf_spectral_axes(nf_device *device, const nf_fuzzy_graph *fuzzy, const
                            const char **failure) {
     /* Eight values are one vector of a CPU, and one sector of a GPU's memory. */
     int64_t mark = nf_mark(device), nodes = fuzzy->matrix.rows, width = nf_round_up(axes + 5, 8);
-    subspace s = {.device = device, .matrix = fuzzy->matrix, .width = width};
-    float *values;
-    NF_NEW(device, values, fuzzy->entries);
+    subspace s = {.device = device, .rows = nodes, .width = width};
     NF_NEW(device, s.block, nodes * width);
     NF_NEW(device, s.spare, nodes * width);
-    NF_EACH(device, normalise_edges, nodes, .values = values, .matrix = fuzzy->matrix,
-            .degrees = fuzzy->degrees);
-    s.matrix.values = values;
+    /* A Gram matrix for each block of rows, and the four that Rayleigh-Ritz keeps. */
+    int64_t grams = (nf_div_up(nodes, NF_GRAM_BLOCK) + 4) * width * width * (int64_t)sizeof(double);
+    NF_TRY(nf_open_edges(device, fuzzy, normalise, grams, &s.edges));
     NF_EACH(device, guess_eigenvectors, nodes * width, .block = s.block, .width = width,
             .degrees = fuzzy->degrees, .component_of = component_of, .component = component,
             .seed = nf_random(seed, NF_SEED_SPECTRAL));
     NF_TRY(iterate(&s, axes, failure));
     NF_EACH(device, take_eigenvectors, nodes * axes, .coordinates = coordinates, .block = s.block,
             .degrees = fuzzy->degrees, .axes = axes, .width = width);
+    nf_close_edges(&s.edges);
     nf_release(device, mark);
     return NF_OK;
 }

@@ -133,7 +133,7 @@ static nf_status run(nf_call *call, const fit *f, const nf_matrix *embedding, nf
     int64_t count = nodes.source.rows.count;
     nf_fuzzy_graph fuzzy;
     NF_TRY(nf_stage(call, "fuzzy graph"));
-    NF_TRY(nf_build_fuzzy_graph(call->device, &graph, count, o, lightest, &fuzzy));
+    NF_TRY(nf_build_fuzzy_graph(call->device, &graph, count, o, NULL, lightest, &fuzzy));
 
     nf_umap_init init = o->init;
     float *positions;

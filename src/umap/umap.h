@@ -25,19 +25,27 @@ NF_CHECKED nf_status nf_first_rows(nf_call *call, const nf_nodes *nodes, int32_t
 NF_CHECKED nf_status nf_adopt_graph(nf_call *call, const nf_nodes *nodes, nf_source distances,
                                     nf_source indices, int64_t k, nf_graph *graph);
 
-/* A symmetric matrix of weights within (0, 1], with nothing on the diagonal. */
+/* A symmetric matrix of weights within (0, 1], with nothing on the diagonal. It is a whole CSR matrix over
+ * nodes, with offsets from 0 and unsorted columns, which NF_COPY by the call's device reads at either home.
+ */
 typedef struct nf_fuzzy_graph {
     nf_sparse matrix;
+    nf_device *home; /* of `matrix`: the call's device, or its host where the device is short of room */
     int64_t entries;
     int64_t k;      /* every edge is among the first k of one of its ends */
     float *degrees; /* [rows] the sum of each row's weights */
     float heaviest; /* the greatest weight; 0 where there is no edge */
 } nf_fuzzy_graph;
 
-/* Leaves out weights of `lightest` or less. */
+typedef struct nf_supervision {
+    const int32_t *labels; /* [nodes] -1 is unknown */
+    double target_weight;  /* within [0, 1] */
+} nf_supervision;
+
+/* Leaves out weights of `lightest` or less. `supervision` may be NULL. */
 NF_CHECKED nf_status nf_build_fuzzy_graph(nf_device *device, const nf_graph *graph, int64_t nodes,
-                                          const nf_umap_options *options, float lightest,
-                                          nf_fuzzy_graph *fuzzy);
+                                          const nf_umap_options *options, const nf_supervision *supervision,
+                                          float lightest, nf_fuzzy_graph *fuzzy);
 
 /* Fills `positions` ([nodes][components]) from `given`, a row per row of data, or else as `*init` says.
  * `*init` becomes the method that was used. */

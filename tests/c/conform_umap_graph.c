@@ -140,11 +140,11 @@ static nf_status check_graph(trial *t, const void *argument) {
         draw_list(t, c, i, lists + i * (c->k + 1));
         reference_strengths(c, i, lists + i * (c->k + 1), strengths + i * c->nodes);
     }
-    nf_graph graph = {.k = c->k};
+    nf_graph graph = {.k = c->k, .home = t->device};
     nf_umap_options options = {.local_connectivity = c->connectivity, .set_op_mix_ratio = c->mix};
     nf_fuzzy_graph fuzzy;
     TO_DEVICE(t, graph.lists, lists, c->nodes * (c->k + 1));
-    NF_TRY(nf_build_fuzzy_graph(t->device, &graph, c->nodes, &options, LIGHTEST, &fuzzy));
+    NF_TRY(nf_build_fuzzy_graph(t->device, &graph, c->nodes, &options, NULL, LIGHTEST, &fuzzy));
     NF_TRY(read_graph(t, &fuzzy, dense));
     judge_weights(c, strengths, dense);
     return judge_components(t, &fuzzy, dense);
