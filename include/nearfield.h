@@ -49,7 +49,8 @@ typedef enum nf_type {
     NF_UINT8 = 3,
     NF_INT8 = 4,
     NF_FLOAT64 = 5,
-    NF_INT64 = 6 /* ids and labels only */
+    NF_INT64 = 6, /* ids and labels only */
+    NF_INT32 = 7  /* stored ids only */
 } nf_type;
 
 #define NF_HOST (-1)
@@ -62,6 +63,22 @@ typedef struct nf_matrix {
     int64_t rows, columns;
     int64_t stride; /* values from one row to the next; 0 means `columns` */
 } nf_matrix;
+
+/* A name is 1 to 27 characters from a-z, 0-9, _ and the full stop. The matrix may be empty. */
+typedef struct nf_named_matrix {
+    const char *name;
+    nf_matrix matrix;
+} nf_named_matrix;
+
+/* Results whose shapes the library chooses. It makes them dense and on the host, and later releases may add
+ * more, so find them by name. */
+typedef struct nf_arrays {
+    const nf_named_matrix *items;
+    int64_t count;
+} nf_arrays;
+
+/* Frees arrays that the library made. `arrays` may be NULL. */
+NF_API void nf_arrays_free(nf_arrays *arrays);
 
 /* Smaller is always nearer, and ties go to the lower id. */
 typedef enum nf_metric {
@@ -223,13 +240,17 @@ typedef struct nf_umap_options {
     /* Neighbours found earlier, with or without each row itself: at least n_neighbors - 1 others a row,
      * in any order. Indices are int64, and -1 is none. */
     const nf_matrix *knn_distances, *knn_indices;
-    const char *checkpoint; /* as in nf_graph_options */
+    const char *checkpoint;  /* as in nf_graph_options */
+    const nf_matrix *labels; /* rows x 1, int64, for a supervised fit; -1 is unknown */
+    double target_weight;
+    /* If not NULL, a fit that succeeds puts here what nf_umap_transform needs, for the caller to free. */
+    nf_arrays **model;
 } nf_umap_options;
 
 #define NF_UMAP_OPTIONS_INIT                                                                                 \
     {                                                                                                        \
         sizeof(nf_umap_options), NF_EUCLIDEAN, NF_UMAP_SPECTRAL, NULL, 15, -1, 5, 0.1, 1, 0, 0, 1, 1, 1, 1,  \
-            0, 0.98, 0, 0, NULL, NULL, NULL                                                                  \
+            0, 0.98, 0, 0, NULL, NULL, NULL, NULL, 0.5, NULL                                                 \
     }
 
 typedef struct nf_umap_report {
@@ -250,16 +271,25 @@ NF_API NF_CHECKED nf_status nf_umap(const nf_context *context, const nf_matrix *
                                     const nf_umap_options *options, const nf_matrix *embedding,
                                     nf_umap_report *report, nf_error *error);
 
+/* Places `queries` in a finished map, which stays as it is. `data`, `options` and `embedding` are as in the
+ * fit, and changed data is refused. `model` is the fit's, or the arrays of a file that holds them among
+ * others. A row's position depends on no other query, and a row of `data` gets its own. */
+NF_API NF_CHECKED nf_status nf_umap_transform(const nf_context *context, const nf_matrix *data,
+                                              const nf_umap_options *options, const nf_matrix *embedding,
+                                              const nf_arrays *model, const nf_matrix *queries,
+                                              const nf_matrix *positions, nf_error *error);
+
+/* The fuzzy graph that nf_umap would lay out, as a symmetric CSR matrix with unsorted columns: "offsets"
+ * (int64), "columns" (int32) and "weights" (float32), with the data's "fingerprint" as in a model. Of
+ * identical rows, the first has the edges and is joined to each other with weight 1. `data` may be NULL where
+ * `options` holds neighbours. The caller frees `*graph`, which is NULL after a failure. */
+NF_API NF_CHECKED nf_status nf_umap_graph(const nf_context *context, const nf_matrix *data,
+                                          const nf_umap_options *options, nf_arrays **graph, nf_error *error);
+
 /* ---- Files ----
  *
  * Models share one container of named matrices, which docs/file-format.md specifies. A file saved by this
  * release opens in every later one. Of `context`, only threads, stream and callback count. */
-
-/* A name is 1 to 27 characters from a-z, 0-9, _ and the full stop. The matrix may be empty. */
-typedef struct nf_named_matrix {
-    const char *name;
-    nf_matrix matrix;
-} nf_named_matrix;
 
 typedef struct nf_file nf_file;
 

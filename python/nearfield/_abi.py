@@ -9,7 +9,16 @@ from pathlib import Path
 OK, INVALID, NO_MEMORY, IO_ERROR, DEVICE_ERROR, CANCELLED = range(6)
 PROGRESS, NOTE, WARNING = range(3)
 HOST = -1
-TYPES = {"float32": 0, "float16": 1, "bfloat16": 2, "uint8": 3, "int8": 4, "float64": 5, "int64": 6}
+TYPES = {
+    "float32": 0,
+    "float16": 1,
+    "bfloat16": 2,
+    "uint8": 3,
+    "int8": 4,
+    "float64": 5,
+    "int64": 6,
+    "int32": 7,
+}
 METRICS = {"euclidean": 0, "cosine": 1, "dot": 2}
 KMEANS_INITS = {"k-means++": 0, "random": 1}
 LOCALS = {"auto": 0, "exact": 1, "nn_descent": 2}
@@ -36,6 +45,14 @@ class Matrix(ctypes.Structure):
         ("columns", c_int64),
         ("stride", c_int64),
     )
+
+
+class NamedMatrix(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("matrix", Matrix))
+
+
+class Arrays(ctypes.Structure):
+    _fields_ = (("items", POINTER(NamedMatrix)), ("count", c_int64))
 
 
 class Context(ctypes.Structure):
@@ -119,6 +136,9 @@ class UmapOptions(ctypes.Structure):
         ("knn_distances", POINTER(Matrix)),
         ("knn_indices", POINTER(Matrix)),
         ("checkpoint", c_char_p),
+        ("labels", POINTER(Matrix)),
+        ("target_weight", c_double),
+        ("model", POINTER(POINTER(Arrays))),
     )
 
 
@@ -135,10 +155,6 @@ class UmapReport(ctypes.Structure):
     )
 
 
-class NamedMatrix(ctypes.Structure):
-    _fields_ = (("name", c_char_p), ("matrix", Matrix))
-
-
 _CONTEXT, _MATRIX = POINTER(Context), POINTER(Matrix)
 _KMEANS = (_CONTEXT, _MATRIX, POINTER(KMeansOptions), _MATRIX, _MATRIX, POINTER(c_double))
 
@@ -151,6 +167,16 @@ ARGUMENTS = {
     "nf_distances": (_CONTEXT, _MATRIX, _MATRIX, c_int, _MATRIX),
     "nf_knn_graph": (_CONTEXT, _MATRIX, POINTER(GraphOptions), _MATRIX, _MATRIX, POINTER(GraphReport)),
     "nf_umap": (_CONTEXT, _MATRIX, POINTER(UmapOptions), _MATRIX, POINTER(UmapReport)),
+    "nf_umap_transform": (
+        _CONTEXT,
+        _MATRIX,
+        POINTER(UmapOptions),
+        _MATRIX,
+        POINTER(Arrays),
+        _MATRIX,
+        _MATRIX,
+    ),
+    "nf_umap_graph": (_CONTEXT, _MATRIX, POINTER(UmapOptions), POINTER(POINTER(Arrays))),
     "nf_file_save": (_CONTEXT, c_char_p, c_char_p, POINTER(NamedMatrix), c_int64),
     "nf_file_open": (_CONTEXT, c_char_p, POINTER(c_void_p)),
 }
@@ -171,6 +197,7 @@ def library() -> ctypes.CDLL:
     loaded.nf_file_arrays.restype = POINTER(NamedMatrix)
     loaded.nf_file_arrays.argtypes = (c_void_p, POINTER(c_int64))
     loaded.nf_file_close.restype, loaded.nf_file_close.argtypes = None, (c_void_p,)
+    loaded.nf_arrays_free.restype, loaded.nf_arrays_free.argtypes = None, (POINTER(Arrays),)
     return loaded
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from math import prod
 from typing import Any, NamedTuple
 
-from nearfield._abi import TYPES, Matrix
+from nearfield._abi import TYPES, Arrays, Matrix, NamedMatrix
 from nearfield._families import Array, Numpy, family_of
 
 # For each use of an array: the types that it may have, and the type in which the library then reads it.
@@ -17,6 +17,7 @@ ROWS = {
 REALS = dict.fromkeys(ROWS, "float32")
 WEIGHTS = {**dict.fromkeys(ROWS, "float64"), "float32": "float32"}
 IDS = {name: "int64" for name in ROWS if "int" in name}
+STORED = {name: name for name in TYPES}
 
 
 class Result(NamedTuple):
@@ -40,6 +41,12 @@ class Operand(NamedTuple):
 
     def finish(self, result: Result) -> Array:
         return self.family.finish(self.array, result.room)
+
+
+def named(operands: Mapping[str, Operand]) -> Arrays:
+    """Valid while the operands live."""
+    items = [NamedMatrix(name.encode(), operand.matrix) for name, operand in operands.items()]
+    return Arrays((NamedMatrix * len(items))(*items), len(items))
 
 
 def _row_stride(shape: tuple[int, ...], strides: tuple[int, ...] | None) -> int | None:

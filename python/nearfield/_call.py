@@ -48,7 +48,7 @@ def _on_event(events: _Events, kind: int, text: bytes, fraction: float) -> bool:
 _CALLBACK = _abi.Callback(_on_event)
 
 
-def _warn_at_caller(message: str) -> None:
+def warn_at_caller(message: str) -> None:
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(("nearfield.", "sklearn.utils.")):
         frame, level = frame.f_back, level + 1
@@ -93,7 +93,7 @@ class Call(Operands):
         if events.failure:
             raise events.failure
         for message in events.warnings:
-            _warn_at_caller(message)
+            warn_at_caller(message)
         if status:
             raise error.exception(status)
 

@@ -38,12 +38,16 @@ def _memory(text: str) -> int:
         raise ArgumentTypeError(f"{text!r} is not a size such as 8GB or 512MiB") from None
 
 
-def _add_job_arguments(parser: ArgumentParser) -> None:
+def _add_job_arguments(
+    parser: ArgumentParser,
+    output: tuple[str, str] = ("DIR", "the folder for the results"),
+    metrics: tuple[str, ...] = ("euclidean", "cosine"),
+) -> None:
     add = parser.add_argument
     add("file", type=Path, metavar="FILE", help=".npy, .fvecs, .bvecs, .ivecs or IDX, gzipped or not")
-    add("-o", "--output", type=Path, required=True, metavar="DIR", help="the folder for the results")
+    add("-o", "--output", type=Path, required=True, metavar=output[0], help=output[1])
     add = parser.add_argument_group("how to compute").add_argument
-    add("--metric", type=str.lower, choices=("euclidean", "cosine"), default="euclidean", help="(euclidean)")
+    add("--metric", type=str.lower, choices=metrics, default="euclidean", help="(euclidean)")
     add(
         "--device",
         type=str.lower,
@@ -88,6 +92,14 @@ def _parser() -> ArgumentParser:
     add("--n-init", type=_count, default=1, metavar="N", help="keep the best of this many seedings (1)")
     add("--max-iter", type=_count, default=300, metavar="N", help="stop after this many iterations (300)")
     add("--balanced", action="store_true", help="make clusters of similar size")
+
+    linker = command("neighbors", "find each vector's nearest neighbours")
+    linker.set_defaults(run=_commands.link_file)
+    _add_job_arguments(linker, ("GRAPH.npz", "the file for the graph"), ("euclidean", "cosine", "dot"))
+    linker.add_argument(
+        "-k", type=_count, required=True, metavar="K", help="neighbours a row, besides itself"
+    )
+    _add_graph_arguments(linker)
 
     describer = command("info", "describe this machine's devices, a file of vectors or a saved model")
     describer.set_defaults(run=_commands.info)

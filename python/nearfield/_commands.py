@@ -25,7 +25,7 @@ _NEIGHBORS_FORMAT = 1
 
 
 class _Job:
-    """A command that turns a file of vectors into a folder of results, with a report."""
+    """A command that turns a file of vectors into results."""
 
     def __init__(self, arguments: Namespace) -> None:
         self.started = time.perf_counter()
@@ -57,11 +57,17 @@ class _Job:
         }
 
     @contextmanager
-    def output(self) -> Iterator[Path]:
-        """Yields the folder to write in. The report joins the results at the end."""
-        with staged(self.arguments.output) as folder, warnings.catch_warnings():
+    def staging(self, destination: Path) -> Iterator[Path]:
+        """Yields the folder to write in, and shows warnings as plain lines."""
+        with staged(destination) as folder, warnings.catch_warnings():
             warnings.simplefilter("always", UserWarning)
             warnings.showwarning = self._show_warning
+            yield folder
+
+    @contextmanager
+    def output(self) -> Iterator[Path]:
+        """Yields the folder to write in. The report joins the results at the end."""
+        with self.staging(self.arguments.output) as folder:
             yield folder
             seconds = self.reporter.seconds | {"total": time.perf_counter() - self.started}
             self.report |= {
@@ -76,9 +82,15 @@ class _Job:
             self.warnings.append(str(message))
             self.reporter.write(f"warning: {message}")
 
+    def find_neighbors(self, k: int) -> nearfield.NeighborGraph:
+        settings = {name: getattr(self.arguments, name) for name in ("metric", "recall", "checkpoint")}
+        return nearfield.knn_graph(
+            self.vectors, k, random_state=self.arguments.seed, **settings, **self.common
+        )
+
     def summary(self, verb: str) -> str:
         rows, columns = self.vectors.shape
-        device, seconds = self.report["device"], self.report["seconds"]["total"]
+        device, seconds = self.report["device"], time.perf_counter() - self.started
         return f"{verb} {rows:,} x {columns:,} on {device['device']} ({device['model']}) in {seconds:.1f} s"
 
 
@@ -94,13 +106,10 @@ def map_file(arguments: Namespace) -> None:
 
     with job.output() as folder:
         clusters = nearfield.kmeans(vectors, n_clusters, **shared, **job.common)
-        graph = nearfield.knn_graph(
-            vectors, k, recall=arguments.recall, checkpoint=arguments.checkpoint, **shared, **job.common
-        )
+        graph = job.find_neighbors(k)
         call = Call(**job.common)
-        layout, fitted = _umap.fit(
-            call, call.view("data", vectors), n_neighbors=n_neighbors, precomputed_knn=graph, **shared
-        )
+        settings = _umap.Settings(n_neighbors=n_neighbors, metric=arguments.metric, seed=arguments.seed)
+        layout, fitted, _ = _umap.fit(call, call.view("data", vectors), settings, _umap.Evidence(graph))
         with job.reporter.stage("drawing"):
             from nearfield._picture import draw_map
 
@@ -150,15 +159,29 @@ def cluster_file(arguments: Namespace) -> None:
     print(f"The labels are {arguments.output / 'clusters.npy'}")
 
 
+def link_file(arguments: Namespace) -> None:
+    path = arguments.output
+    if path.suffix.lower() != ".npz" or path.is_dir():
+        raise ValueError(f"the output is {path}, but must be a file whose name ends in .npz")
+    job = _Job(arguments)
+    with job.staging(path.parent) as folder:
+        graph = job.find_neighbors(arguments.k)
+        with job.reporter.stage("writing"):
+            _save_graph(folder / path.name, graph)
+    print(f"{job.summary('Linked')}, with neighbour recall {graph.recall:.3f}.")
+    print(f"The graph is {path}")
+
+
 def _save_graph(path: Path, graph: nearfield.NeighborGraph) -> None:
-    np.savez(
-        path,
-        indices=graph.indices,
-        distances=graph.distances,
-        metric=graph.metric,
-        recall=graph.recall,
-        format_version=_NEIGHBORS_FORMAT,
-    )
+    with path.open("wb") as file:  # given a name, NumPy would add .npz to .NPZ
+        np.savez(
+            file,
+            indices=graph.indices,
+            distances=graph.distances,
+            metric=graph.metric,
+            recall=graph.recall,
+            format_version=_NEIGHBORS_FORMAT,
+        )
 
 
 def info(arguments: Namespace) -> None:
@@ -175,10 +198,10 @@ def _size(n_bytes: float) -> str:
 
 
 def _describe_model(path: Path) -> None:
-    with _container.opened(path) as contents:
-        print(f"{path}: {contents.kind} model, {_size(path.stat().st_size)}, checksums correct")
-        for name in contents.matrices:
-            print(f"  {name}: {contents.describe(name)}")
+    contents = _container.open_file(path)
+    print(f"{path}: {contents.kind} model, {_size(path.stat().st_size)}, checksums correct")
+    for name in contents.matrices:
+        print(f"  {name}: {contents.describe(name)}")
 
 
 def _describe_vectors(path: Path) -> None:

@@ -2,41 +2,45 @@
 
 import ctypes
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from importlib import import_module
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from nearfield import _abi
 from nearfield._arguments import FilePath, file_path
+from nearfield._arrays import STORED, named
 from nearfield._call import Call
+from nearfield._families import Array
+from nearfield._owned import TYPE_NAMES, Owner
 
 if TYPE_CHECKING:
     from nearfield._kmeans_estimator import KMeans
-
-_TYPE_NAMES = {code: name for name, code in _abi.TYPES.items()}
+    from nearfield._umap_estimator import UMAP
 
 
 class Contents(NamedTuple):
-    """An open file. Its methods return copies, and refuse what is absent or not as expected."""
+    """An open file. Its methods refuse what is absent or not as expected."""
 
     path: FilePath
     kind: str
     matrices: Mapping[str, _abi.Matrix]
+    file: Owner
 
     def damaged(self, problem: str) -> OSError:
         return OSError(f"{self.path} is damaged: {problem}")
 
     def describe(self, name: str) -> str:
         matrix = self.matrices[name]
-        return f"{_TYPE_NAMES[matrix.type]} of shape ({matrix.rows}, {matrix.columns})"
+        return f"{TYPE_NAMES[matrix.type]} of shape ({matrix.rows}, {matrix.columns})"
 
-    def array(self, name: str, types: tuple[str, ...], rows: int | None, columns: int | None) -> np.ndarray:
+    def mapped(self, name: str, types: tuple[str, ...], rows: int | None, columns: int | None) -> np.ndarray:
+        """A read-only view that keeps the file open. NumPy has no bfloat16, so that is widened instead."""
         if name not in self.matrices:
             raise self.damaged(f"it lacks {name}")
         matrix = self.matrices[name]
-        shape, type_name = (matrix.rows, matrix.columns), _TYPE_NAMES[matrix.type]
+        shape, type_name = (matrix.rows, matrix.columns), TYPE_NAMES[matrix.type]
         if (
             type_name not in types
             or 0 in shape
@@ -44,9 +48,14 @@ class Contents(NamedTuple):
             or columns not in (None, shape[1])
         ):
             raise self.damaged(f"{name} is {self.describe(name)}, which does not suit the rest")
-        values = np.empty(shape, type_name)
-        ctypes.memmove(values.ctypes.data, matrix.data, values.nbytes)
+        if type_name == "bfloat16":
+            return np.left_shift(self.file.view(matrix, "uint16"), 16, dtype=np.uint32).view(np.float32)
+        values = self.file.view(matrix)
+        values.flags.writeable = False
         return values
+
+    def array(self, name: str, types: tuple[str, ...], rows: int | None, columns: int | None) -> np.ndarray:
+        return self.mapped(name, types, rows, columns).copy()
 
     def record(self, name: str, types: Mapping[str, Any]) -> dict[str, Any]:
         """These fields of a JSON object. Any others are from a later release, and are ignored."""
@@ -66,34 +75,29 @@ def as_record(fields: Mapping[str, Any]) -> np.ndarray:
     return np.frombuffer(json.dumps(fields, default=lambda value: value.tolist()).encode(), np.uint8)[None]
 
 
-def save(path: FilePath, kind: str, arrays: Mapping[str, np.ndarray]) -> None:
-    """Each array is 2-D, and of a type that the library has."""
+def save(path: FilePath, kind: str, arrays: Mapping[str, np.ndarray], data: Array = None) -> None:
+    """Each array is 2-D, and of a type that the library has. `data` is rows as any computation takes them."""
     call = Call("cpu", None, None, False)
-    types = {name: name for name in _abi.TYPES}
-    views = {name: call.view(name, array, types) for name, array in arrays.items()}
-    entries = [_abi.NamedMatrix(name.encode(), view.matrix) for name, view in views.items()]
-    named = (_abi.NamedMatrix * len(entries))(*entries)
-    call.run("nf_file_save", file_path("path", path), kind.encode(), named, len(named))
+    views = {name: call.view(name, array, STORED) for name, array in arrays.items()}
+    if data is not None:
+        views["data"] = call.view("data", data)
+    entries = named(views)
+    call.run("nf_file_save", file_path("path", path), kind.encode(), entries.items, entries.count)
 
 
-@contextmanager
-def opened(path: FilePath) -> Iterator[Contents]:
-    library, file, count = _abi.library(), ctypes.c_void_p(), ctypes.c_int64()
-    try:
-        Call("cpu", None, None, False).run("nf_file_open", file_path("path", path), file)
-        arrays = library.nf_file_arrays(file, count)[: count.value]
-        yield Contents(path, library.nf_file_kind(file).decode(), {a.name.decode(): a.matrix for a in arrays})
-    finally:
-        library.nf_file_close(file)
+def open_file(path: FilePath) -> Contents:
+    library, count = _abi.library(), ctypes.c_int64()
+    file = Owner(ctypes.c_void_p(), library.nf_file_close)
+    Call("cpu", None, None, False).run("nf_file_open", file_path("path", path), file.handle)
+    arrays = library.nf_file_arrays(file.handle, count)[: count.value]
+    kind = library.nf_file_kind(file.handle).decode()
+    return Contents(path, kind, {array.name.decode(): array.matrix for array in arrays}, file)
 
 
-def load(path: FilePath) -> "KMeans":
+def load(path: FilePath) -> "KMeans | UMAP":
     """A model that `save` wrote, with NumPy arrays. Raises OSError for a file that is damaged or too new."""
-    with opened(path) as contents:
-        if contents.kind != "kmeans":
-            raise OSError(
-                f"{path} is of kind {contents.kind!r}, which may need a newer nearfield: upgrade it"
-            )
-        from nearfield._kmeans_estimator import restore
-
-        return restore(contents)
+    contents = open_file(path)
+    if contents.kind not in ("kmeans", "umap"):
+        raise OSError(f"{path} is of kind {contents.kind!r}, which may need a newer nearfield: upgrade it")
+    model: KMeans | UMAP = import_module(f"nearfield._{contents.kind}_estimator").restore(contents)
+    return model

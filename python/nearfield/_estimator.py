@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import validate_data
 
 from nearfield._arrays import Operand
 from nearfield._call import Call
+from nearfield._container import Contents
 from nearfield._families import Array, to_host
 
 
@@ -25,6 +27,13 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         """Comes after the work, so that a fit that fails leaves the estimator as it was."""
         validate_data(self, X, skip_check_array=True)
         self.n_features_in_ = width
+
+    def _restore_columns(self, contents: Contents, width: int, names: list[str] | None) -> None:
+        self.n_features_in_ = width
+        if names is not None:
+            if len(names) != width:
+                raise contents.damaged(f"it names {len(names)} of {width} features")
+            self.feature_names_in_ = np.array(names, object)
 
     def _view_like_fitted(self, call: Call, X: Array) -> Operand:
         rows = call.view("X", X)

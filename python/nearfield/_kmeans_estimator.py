@@ -160,12 +160,9 @@ def restore(contents: _container.Contents) -> KMeans:
         model.init = contents.array("init", ("float64",), None, None)
     model.cluster_centers_ = contents.array("centers", ("float32", "float64"), None, None)
     model.labels_ = contents.array("labels", ("int64",), None, 1).ravel()
-    clusters, model.n_features_in_ = model.cluster_centers_.shape
+    clusters, width = model.cluster_centers_.shape
     if model.labels_.min() < 0 or model.labels_.max() >= clusters:
         raise contents.damaged(f"a label is not among its {clusters} centres")
     model.inertia_, model.n_iter_ = float(results["inertia"]), results["n_iter"]
-    if (names := results["feature_names"]) is not None:
-        if len(names) != model.n_features_in_:
-            raise contents.damaged(f"it names {len(names)} of {model.n_features_in_} features")
-        model.feature_names_in_ = np.array(names, object)
+    model._restore_columns(contents, width, results["feature_names"])
     return model

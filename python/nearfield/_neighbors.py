@@ -44,12 +44,21 @@ class NeighborGraph:
     overlap: int
 
     def to_scipy(self, mode: str = "distance") -> "csr_matrix":
-        """An N x N matrix with an entry for each neighbour: its "distance", or 1 for "connectivity"."""
+        """An N x N matrix with an entry for each neighbour: its "distance", or 1 for "connectivity".
+
+        "fuzzy" gives UMAP's symmetric weights instead, with nothing on the diagonal.
+        """
         from scipy.sparse import csr_matrix
 
-        if mode not in ("distance", "connectivity"):
-            raise ValueError(f"mode is {mode!r}, but must be 'distance' or 'connectivity'")
+        if mode not in ("distance", "connectivity", "fuzzy"):
+            raise ValueError(f"mode is {mode!r}, but must be 'distance', 'connectivity' or 'fuzzy'")
         indices = to_host(self.indices)
+        if mode == "fuzzy":
+            from nearfield._umap import Evidence, Settings, fuzzy_graph
+
+            has_self = bool(indices[0, 0] == 0)
+            settings = Settings(n_neighbors=max(indices.shape[1] + (not has_self), 2), metric=self.metric)
+            return fuzzy_graph(Call("auto", None, None, False), None, settings, Evidence(self))
         found = indices >= 0
         offsets = np.concatenate([[0], np.cumsum(found.sum(axis=1))])
         values = to_host(self.distances)[found] if mode == "distance" else np.ones(offsets[-1], np.float32)

@@ -1,23 +1,33 @@
-"""The call to nf_umap. It needs no scikit-learn, so that the command line starts quickly."""
+"""The calls to UMAP's C functions. They need no scikit-learn, so that the command line starts quickly."""
 
+from collections.abc import Mapping
 from ctypes import pointer, sizeof
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from nearfield import _abi
-from nearfield._arguments import (
-    FilePath,
-    RandomState,
-    choice,
-    integer,
-    optional_count,
-    optional_path,
-    real,
-    seed,
-)
-from nearfield._arrays import IDS, REALS, Operand
+from nearfield._arguments import FilePath, choice, integer, optional_count, optional_path, real
+from nearfield._arrays import IDS, REALS, STORED, Operand, named
 from nearfield._call import Call
 from nearfield._families import Array
 from nearfield._neighbors import NeighborGraph
+from nearfield._owned import Receiver
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
+
+REAL_SETTINGS = (
+    "min_dist",
+    "spread",
+    "learning_rate",
+    "repulsion_strength",
+    "set_op_mix_ratio",
+    "local_connectivity",
+    "target_weight",
+    "recall",
+)
 
 
 def _view_neighbors(call: Call, given: Any, metric: str) -> tuple[Operand, Operand]:
@@ -53,52 +63,88 @@ def _curve(a: float | None, b: float | None) -> dict[str, float]:
     return {"a": float(a), "b": float(b)}
 
 
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The scalar arguments of a fit. `UMAP` describes them."""
+
+    n_neighbors: int = 15
+    metric: str = "euclidean"
+    min_dist: float = 0.1
+    spread: float = 1.0
+    n_epochs: int | None = None
+    learning_rate: float = 1.0
+    repulsion_strength: float = 1.0
+    negative_sample_rate: int = 5
+    set_op_mix_ratio: float = 1.0
+    local_connectivity: float = 1.0
+    a: float | None = None
+    b: float | None = None
+    target_weight: float = 0.5
+    recall: float = 0.98
+    n_cells: int | None = None
+    overlap: int | None = None
+    seed: int = 0
+
+    def options(self) -> _abi.UmapOptions:
+        return _abi.UmapOptions(
+            sizeof(_abi.UmapOptions),
+            metric=choice("metric", self.metric, _abi.METRICS),
+            n_neighbors=integer("n_neighbors", self.n_neighbors),
+            n_epochs=-1 if self.n_epochs is None else integer("n_epochs", self.n_epochs, 0),
+            negative_sample_rate=integer("negative_sample_rate", self.negative_sample_rate),
+            n_cells=optional_count("n_cells", self.n_cells),
+            overlap=optional_count("overlap", self.overlap),
+            seed=self.seed,
+            **{name: real(name, getattr(self, name)) for name in REAL_SETTINGS},
+            **_curve(self.a, self.b),
+        )
+
+
+class Evidence(NamedTuple):
+    """What a fuzzy graph is made from, besides the rows and the settings."""
+
+    precomputed_knn: Any = None
+    labels: np.ndarray | None = None
+    checkpoint: FilePath | None = None
+
+    def attach(
+        self, call: Call, options: _abi.UmapOptions, metric: str, data: Operand | None
+    ) -> list[Operand]:
+        """The options are valid while the operands returned live."""
+        operands = []
+        options.checkpoint = optional_path("checkpoint", self.checkpoint)
+        if not _is_absent(self.precomputed_knn):
+            indices, distances = _view_neighbors(call, self.precomputed_knn, metric)
+            if data and indices.shape[0] != data.shape[0]:
+                raise ValueError(
+                    f"precomputed_knn has shape {indices.shape}, but the data has shape {data.shape}"
+                )
+            options.knn_indices, options.knn_distances = pointer(indices.matrix), pointer(distances.matrix)
+            operands += [indices, distances]
+        if self.labels is not None:
+            operands.append(call.view("y", self.labels, IDS, (1,), one_column=True))
+            options.labels = pointer(operands[-1].matrix)
+        return operands
+
+
+class Fitted(NamedTuple):
+    embedding: Array
+    report: _abi.UmapReport
+    model: dict[str, np.ndarray]  # what `transform` needs
+
+
 def fit(
     call: Call,
     data: Operand,
-    *,
-    n_neighbors: int = 15,
+    settings: Settings,
+    evidence: Evidence,
     n_components: int = 2,
-    metric: str = "euclidean",
-    min_dist: float = 0.1,
-    spread: float = 1.0,
-    n_epochs: int | None = None,
     init: str | Array = "spectral",
-    learning_rate: float = 1.0,
-    repulsion_strength: float = 1.0,
-    negative_sample_rate: int = 5,
-    set_op_mix_ratio: float = 1.0,
-    local_connectivity: float = 1.0,
-    a: float | None = None,
-    b: float | None = None,
-    precomputed_knn: Any = None,
-    recall: float = 0.98,
-    n_cells: int | None = None,
-    overlap: int | None = None,
-    checkpoint: FilePath | None = None,
-    random_state: RandomState = 0,
-) -> tuple[Array, _abi.UmapReport]:
-    """The embedding, and the library's report. `UMAP` describes the arguments."""
+) -> Fitted:
     shape = (data.shape[0], integer("n_components", n_components, 1))
-    options = _abi.UmapOptions(
-        sizeof(_abi.UmapOptions),
-        metric=choice("metric", metric, _abi.METRICS),
-        n_neighbors=integer("n_neighbors", n_neighbors),
-        n_epochs=-1 if n_epochs is None else integer("n_epochs", n_epochs, 0),
-        negative_sample_rate=integer("negative_sample_rate", negative_sample_rate),
-        min_dist=real("min_dist", min_dist),
-        spread=real("spread", spread),
-        learning_rate=real("learning_rate", learning_rate),
-        repulsion_strength=real("repulsion_strength", repulsion_strength),
-        set_op_mix_ratio=real("set_op_mix_ratio", set_op_mix_ratio),
-        local_connectivity=real("local_connectivity", local_connectivity),
-        seed=seed(random_state),
-        checkpoint=optional_path("checkpoint", checkpoint),
-        recall=real("recall", recall),
-        n_cells=optional_count("n_cells", n_cells),
-        overlap=optional_count("overlap", overlap),
-        **_curve(a, b),
-    )
+    options, model = settings.options(), Receiver()
+    options.model = pointer(model.handle)
+    _operands = evidence.attach(call, options, settings.metric, data)
     if isinstance(init, str):
         options.init = choice("init", init, _abi.UMAP_INITS)
     else:
@@ -106,18 +152,50 @@ def fit(
         if start.shape != shape:
             raise ValueError(f"init has shape {start.shape}, but must have the embedding's shape {shape}")
         options.start = pointer(start.matrix)
-    if not _is_absent(precomputed_knn):
-        indices, distances = _view_neighbors(call, precomputed_knn, metric)
-        if indices.shape[0] != shape[0]:
-            raise ValueError(
-                f"precomputed_knn has shape {indices.shape}, but the data has shape {data.shape}"
-            )
-        options.knn_indices, options.knn_distances = pointer(indices.matrix), pointer(distances.matrix)
 
     embedding = data.result(shape, "float32", shape[1])
     report = _abi.UmapReport(sizeof(_abi.UmapReport))
     call.run("nf_umap", data.matrix, options, embedding.matrix, report)
-    return data.finish(embedding), report
+    return Fitted(data.finish(embedding), report, model.arrays())
+
+
+def transform(
+    call: Call,
+    data: Array,
+    settings: Settings,
+    embedding: Array,
+    model: Mapping[str, np.ndarray],
+    queries: Operand,
+) -> Array:
+    rows, layout = call.view("the training rows", data), call.view("embedding_", embedding, REALS)
+    parts = {name: call.view(name, array, STORED) for name, array in model.items()}
+    positions = queries.result((queries.shape[0], layout.shape[1]), "float32", layout.shape[1])
+    fitted = rows.matrix, settings.options(), layout.matrix, named(parts)
+    call.run("nf_umap_transform", *fitted, queries.matrix, positions.matrix)
+    return queries.finish(positions)
+
+
+def fuzzy_graph(
+    call: Call,
+    data: Array,
+    settings: Settings,
+    evidence: Evidence,
+    model: Mapping[str, np.ndarray] | None = None,
+) -> "csr_matrix":
+    """`data` may be None where the neighbours are given. With a fit's `model`, changed data is refused."""
+    from scipy.sparse import csr_matrix
+
+    rows = None if data is None else call.view("the training rows", data)
+    options, graph = settings.options(), Receiver()
+    _operands = evidence.attach(call, options, settings.metric, rows)
+    call.run("nf_umap_graph", rows.matrix if rows else None, options, graph.handle)
+    arrays = {name: array.ravel() for name, array in graph.arrays().items()}
+    if model and arrays["fingerprint"] != model["fingerprint"]:
+        raise ValueError("the training rows have changed since the fit: restore them, or fit again")
+    count = len(arrays["offsets"]) - 1
+    matrix = csr_matrix((arrays["weights"], arrays["columns"], arrays["offsets"]), shape=(count, count))
+    matrix.sort_indices()
+    return matrix
 
 
 def init_used(report: _abi.UmapReport) -> str:

@@ -1,12 +1,38 @@
 """UMAP as a scikit-learn estimator."""
 
-from typing import Any, Self
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any, Self
 
-from nearfield import _umap
-from nearfield._arguments import FilePath, RandomState
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+from nearfield import _container, _umap
+from nearfield._arguments import FilePath, RandomState, choice, seed
+from nearfield._arrays import ROWS
 from nearfield._estimator import Estimator
-from nearfield._families import Array
+from nearfield._families import Array, to_host
+from nearfield._labels import numbered
 from nearfield._neighbors import NeighborGraph
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
+
+# The parameters that a fit freezes, so that changing them later moves no transformed row.
+_SETTINGS: dict[str, Any] = {
+    "metric": str,
+    **dict.fromkeys(("n_neighbors", "negative_sample_rate"), int),
+    **dict.fromkeys(("n_epochs", "n_cells", "overlap"), int | None),
+    **dict.fromkeys(("a", "b"), int | float | None),
+    **dict.fromkeys(_umap.REAL_SETTINGS, int | float),
+}
+# Saved with a model. Those that say where and how a computation runs are not, nor is precomputed_knn.
+_PARAMETERS = _SETTINGS | {
+    "n_components": int,
+    "init": str | None,
+    "target_metric": str,
+    "random_state": int | None,
+}
+_RESULTS = {"recall": int | float | None, "n_features": int, "feature_names": list | None}
 
 
 class UMAP(Estimator):
@@ -23,6 +49,9 @@ class UMAP(Estimator):
         None is 500 for up to 10,000 rows, and 200 for more.
     init : "spectral", "pca", "random" or array of shape (n_samples, n_components)
     learning_rate, repulsion_strength, negative_sample_rate, set_op_mix_ratio, local_connectivity, a, b
+    target_metric : "categorical"
+    target_weight : float
+        How much the labels `y` count against the rows, from 0 to 1.
     precomputed_knn : NeighborGraph, or umap-learn's (indices, distances)
     recall, n_cells, overlap, checkpoint
         As for `knn_graph`.
@@ -32,11 +61,22 @@ class UMAP(Estimator):
     Attributes
     ----------
     embedding_ : array of the kind that was fitted, on its device
+    graph_ : scipy.sparse.csr_matrix
+        The fuzzy graph, computed on first use.
     recall_ : float or None
         Of the neighbour graph. None where the neighbours came as a pair of arrays.
+
+    The model refers to the training rows and does not copy them. If they change, `transform` raises
+    ValueError.
     """
 
     __module__ = "nearfield"  # pickles name the public class
+
+    _settings: dict[str, Any]
+    _rows: Array
+    _model: dict[str, np.ndarray]
+    _evidence: tuple[Any, np.ndarray | None] | None
+    _graph: "csr_matrix | None"
 
     def __init__(
         self,
@@ -55,6 +95,8 @@ class UMAP(Estimator):
         local_connectivity: float = 1.0,
         a: float | None = None,
         b: float | None = None,
+        target_metric: str = "categorical",
+        target_weight: float = 0.5,
         precomputed_knn: NeighborGraph | tuple[Any, ...] | None = None,
         recall: float = 0.98,
         n_cells: int | None = None,
@@ -83,6 +125,8 @@ class UMAP(Estimator):
         self.local_connectivity = local_connectivity
         self.a = a
         self.b = b
+        self.target_metric = target_metric
+        self.target_weight = target_weight
         self.precomputed_knn = precomputed_knn
         self.recall = recall
         self.n_cells = n_cells
@@ -95,23 +139,101 @@ class UMAP(Estimator):
         self.verbose = verbose
 
     def fit(self, X: Array, y: Any = None) -> Self:
-        if y is not None:
-            raise ValueError("y was given, but nearfield's UMAP does not support supervised fits")
+        """`y` holds a label of any hashable kind for each row. -1, None and NaN are unknown."""
+        choice("target_metric", self.target_metric, {"categorical": 0})
         call = self._call()
         rows = call.view("X", X)
-        parameters = self.get_params(deep=False)
-        for taken in ("device", "memory_limit", "n_jobs", "verbose"):
-            del parameters[taken]
-        embedding, report = _umap.fit(call, rows, **parameters)
+        settings = _umap.Settings(
+            seed=seed(self.random_state), **{name: getattr(self, name) for name in _SETTINGS}
+        )
+        labels = None if y is None else numbered("y", y, rows.shape[0])
+        evidence = _umap.Evidence(self.precomputed_knn, labels, self.checkpoint)
+        embedding, report, model = _umap.fit(call, rows, settings, evidence, self.n_components, self.init)
         self._remember_columns(X, rows.shape[1])
         self.embedding_ = embedding
         self.recall_ = report.recall or getattr(self.precomputed_knn, "recall", None)
         self._a, self._b = report.a, report.b
+        self._settings = asdict(settings) | {"a": report.a, "b": report.b, "n_epochs": report.n_epochs}
+        self._rows, self._model = rows.array, model
+        self._evidence, self._graph = (self.precomputed_knn, labels), None
         return self
 
     def fit_transform(self, X: Array, y: Any = None) -> Array:
         return self.fit(X, y).embedding_
 
+    def transform(self, X: Array) -> Array:
+        """Places new rows in the map. Each lands in the same place alone or in any batch."""
+        check_is_fitted(self)
+        if self._rows is None:
+            raise ValueError("transform needs the training rows, but this UMAP was saved with data=False")
+        call = self._call()
+        queries, settings = self._view_like_fitted(call, X), _umap.Settings(**self._settings)
+        return _umap.transform(call, self._rows, settings, self.embedding_, self._model, queries)
+
+    @property
+    def graph_(self) -> "csr_matrix":
+        """The fuzzy graph. A fit does not keep it, so the first use finds it again."""
+        check_is_fitted(self)
+        if self._evidence is None:
+            raise AttributeError("graph_ is not saved with a UMAP: pickle the model, or save graph_ itself")
+        if self._graph is None:
+            settings, evidence = _umap.Settings(**self._settings), _umap.Evidence(*self._evidence)
+            self._graph = _umap.fuzzy_graph(self._call(), self._rows, settings, evidence, self._model)
+        return self._graph
+
+    def save(self, path: FilePath, data: bool = True) -> None:
+        """Writes a file for `nearfield.load`. An older one is replaced in one step, and only on success.
+
+        With `data=False` it leaves out the training rows, and the loaded model cannot `transform`.
+        """
+        check_is_fitted(self)
+        rows = self._rows if data else None
+        arrays = {"embedding": to_host(self.embedding_)} | ({} if rows is None else self._model)
+        parameters = {name: getattr(self, name) for name in _PARAMETERS}
+        if not isinstance(self.init, str):
+            arrays["init"], parameters["init"] = to_host(self.init).astype(np.float32), None
+        if not isinstance(self.random_state, int | np.integer):
+            parameters["random_state"] = None
+        names = getattr(self, "feature_names_in_", None)
+        results = {"recall": self.recall_, "n_features": self.n_features_in_, "feature_names": names}
+        records = {"parameters": parameters, "settings": self._settings, "results": results}
+        arrays |= {name: _container.as_record(record) for name, record in records.items()}
+        _container.save(path, "umap", arrays, rows)
+
     @property
     def _n_features_out(self) -> int:
         return int(self.embedding_.shape[1])
+
+
+def _restore_model(contents: _container.Contents, rows: int, width: int) -> dict[str, np.ndarray]:
+    """The library checks these again, against the distinct rows, in every transform."""
+    model = {"fingerprint": contents.array("fingerprint", ("int64",), 1, 1)}
+    if {"centers", "cells"} & contents.matrices.keys():
+        centers = model["centers"] = contents.mapped("centers", ("float32", "float64"), None, width)
+        cells = model["cells"] = contents.mapped("cells", ("int32",), None, None)
+        margin = model["margin"] = contents.array("margin", ("float32",), 1, 1)
+        if len(cells) > rows or cells.shape[1] > len(centers):
+            raise contents.damaged(f"cells is {contents.describe('cells')}, which does not suit the rest")
+        if cells.min() < -1 or cells[:, 0].min() < 0 or cells.max() >= len(centers):
+            raise contents.damaged(f"a cell is not among its {len(centers)} centres")
+        if not (margin.item() >= 0 and np.isfinite(centers).all()):
+            raise contents.damaged("its centres or their margin are not valid numbers")
+    return model
+
+
+def restore(contents: _container.Contents) -> UMAP:
+    model, results = UMAP(**contents.record("parameters", _PARAMETERS)), contents.record("results", _RESULTS)
+    model._settings = contents.record("settings", _SETTINGS | {"seed": int, "a": float, "b": float})
+    model.embedding_ = contents.array("embedding", ("float32",), None, None)
+    if not np.isfinite(model.embedding_).all():
+        raise contents.damaged("its embedding holds NaN or infinity")
+    if model.init is None:
+        model.init = contents.array("init", ("float32",), None, None)
+    rows, width = len(model.embedding_), results["n_features"]
+    model._restore_columns(contents, width, results["feature_names"])
+    model.recall_, model._a, model._b = results["recall"], model._settings["a"], model._settings["b"]
+    model._rows, model._model, model._evidence, model._graph = None, {}, None, None
+    if "data" in contents.matrices:
+        model._rows = contents.mapped("data", tuple(ROWS.values()), rows, width)
+        model._model = _restore_model(contents, rows, width)
+    return model

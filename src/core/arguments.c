@@ -3,8 +3,8 @@
 
 static const char *type_name(nf_type type) {
     static const char *const names[] = {"float32", "float16", "bfloat16", "uint8",
-                                        "int8",    "float64", "int64"};
-    return (unsigned)type <= NF_INT64 ? names[type] : "of no known type";
+                                        "int8",    "float64", "int64",    "int32"};
+    return (unsigned)type <= NF_INT32 ? names[type] : "of no known type";
 }
 
 static size_t size_of(const void *sized) {
@@ -46,7 +46,7 @@ static int64_t pitch_of(const nf_matrix *matrix) {
 static nf_status check_view(nf_call *call, const char *name, const nf_matrix *matrix) {
     NF_REQUIRE(call, matrix, "%s is NULL", name);
     long long rows = matrix->rows, columns = matrix->columns, stride = matrix->stride;
-    NF_REQUIRE(call, (unsigned)matrix->type <= NF_INT64, "%s has type %d, which is no nf_type", name,
+    NF_REQUIRE(call, (unsigned)matrix->type <= NF_INT32, "%s has type %d, which is no nf_type", name,
                (int)matrix->type);
     NF_REQUIRE(call, rows >= 1 && columns >= 1,
                "%s has shape (%lld, %lld), but needs at least one row and column", name, rows, columns);
@@ -69,6 +69,7 @@ static nf_status check_view(nf_call *call, const char *name, const nf_matrix *ma
 
 nf_status nf_open_source(nf_call *call, const char *name, const nf_matrix *matrix, nf_source *source) {
     NF_TRY(check_view(call, name, matrix));
+    NF_REQUIRE(call, matrix->type != NF_INT32, "%s is int32, which is a type for stored ids only", name);
     NF_REQUIRE(call, matrix->columns <= NF_MAX_WIDTH, "%s has %lld columns, but the limit is %lld", name,
                (long long)matrix->columns, (long long)NF_MAX_WIDTH);
     nf_rows rows = {matrix->data, matrix->type, matrix->rows, matrix->columns, pitch_of(matrix), NULL};

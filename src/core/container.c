@@ -39,7 +39,7 @@ uint64_t nf_header_checksum(const nf_file_header *header) {
 /* ---- Rules ---- */
 
 int64_t nf_stored_bytes(const nf_file_entry *entry) {
-    if (entry->type > NF_INT64 || entry->rows < 0 || entry->columns < 0) return -1;
+    if (entry->type > NF_INT32 || entry->rows < 0 || entry->columns < 0) return -1;
     int64_t size = nf_type_size((nf_type)entry->type);
     if (nf_max(entry->rows, 1) > NF_MAX_ARRAY_BYTES / size / nf_max(entry->columns, 1)) return -1;
     return nf_round_up(entry->rows * entry->columns * size, NF_FILE_ALIGNMENT);

@@ -79,7 +79,7 @@ static nf_status check_entries(const reader *self) {
         for (uint32_t j = 0; j < i; j++)
             EXPECT(self, strcmp(entry->name, entries[j].name) != 0, "%.300s is damaged: it holds %s twice",
                    path, entry->name);
-        EXPECT(self, entry->type <= NF_INT64,
+        EXPECT(self, entry->type <= NF_INT32,
                "%.300s holds %s as type %u, which is newer than nearfield " NF_VERSION
                " can read: upgrade it",
                path, entry->name, entry->type);

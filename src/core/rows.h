@@ -26,6 +26,7 @@ NF_SCALAR int64_t nf_type_size(nf_type type) {
     case NF_INT8: return 1;
     case NF_FLOAT16:
     case NF_BFLOAT16: return 2;
+    case NF_INT32:
     case NF_FLOAT32: return 4;
     default: return 8;
     }

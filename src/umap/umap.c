@@ -1,15 +1,15 @@
 /* UMAP's fit: the checks on its arguments, then neighbours, fuzzy graph, start and layout. */
-#include "umap/umap.h"
-
 #include "steps/steps.h"
+#include "umap/model.h"
 
 enum { FEW_ROWS = 10000, EPOCHS_FOR_FEW = 500, EPOCHS_FOR_MANY = 200 };
 
 typedef struct fit {
     nf_umap_options options;
     nf_graph_options graph_options;
-    nf_source data, start, distances, indices;
+    nf_source data, start, distances, indices, labels; /* without a home where absent */
     int64_t components;
+    nf_arrays *made; /* for the caller */
 } fit;
 
 /* ---- Arguments ---- */
@@ -31,6 +31,7 @@ static nf_status check_numbers(nf_call *call, const nf_umap_options *o) {
         {"repulsion_strength", o->repulsion_strength, 0, 1e6},
         {"set_op_mix_ratio", o->set_op_mix_ratio, 0, 1},
         {"local_connectivity", o->local_connectivity, 0, 1e6},
+        {"target_weight", o->target_weight, 0, 1},
     };
     for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++)
         NF_REQUIRE(call, numbers[i].value >= numbers[i].least && numbers[i].value <= numbers[i].most,
@@ -41,6 +42,17 @@ static nf_status check_numbers(nf_call *call, const nf_umap_options *o) {
     NF_REQUIRE(call, (o->a == 0) == (o->b == 0), "a is %g and b is %g, but give both or neither", o->a, o->b);
     NF_REQUIRE(call, (unsigned)o->init <= NF_UMAP_RANDOM, "init is %d, which is no nf_umap_init",
                (int)o->init);
+    return NF_OK;
+}
+
+nf_status nf_read_umap_options(nf_call *call, const nf_umap_options *given, int64_t rows,
+                               nf_umap_options *o) {
+    *o = (nf_umap_options)NF_UMAP_OPTIONS_INIT;
+    NF_TRY(nf_read_options(call, "options", given, o));
+    NF_TRY(nf_check_metric(call, o->metric, false));
+    NF_TRY(check_numbers(call, o));
+    if (o->n_epochs < 0) o->n_epochs = rows <= FEW_ROWS ? EPOCHS_FOR_FEW : EPOCHS_FOR_MANY;
+    if (o->a == 0) nf_fit_curve(o->min_dist, o->spread, &o->a, &o->b);
     return NF_OK;
 }
 
@@ -74,13 +86,17 @@ static nf_status open_neighbors(nf_call *call, fit *f) {
     return NF_OK;
 }
 
+static nf_status open_labels(nf_call *call, fit *f) {
+    NF_TRY(nf_check_result(call, "labels", f->options.labels, NF_INT64, f->data.rows.count, 1));
+    return nf_open_source(call, "labels", f->options.labels, &f->labels);
+}
+
+/* All that bears on the fuzzy graph. */
 static nf_status read_arguments(nf_call *call, const nf_matrix *data, const nf_umap_options *options,
-                                const nf_matrix *embedding, fit *f) {
-    *f = (fit){.options = NF_UMAP_OPTIONS_INIT, .graph_options = NF_GRAPH_OPTIONS_INIT};
+                                fit *f) {
     nf_umap_options *o = &f->options;
-    NF_TRY(nf_read_options(call, "options", options, o));
-    NF_TRY(nf_check_metric(call, o->metric, false));
-    NF_TRY(check_numbers(call, o));
+    NF_TRY(nf_read_umap_options(call, options, data ? data->rows : 0, o));
+    f->graph_options = (nf_graph_options)NF_GRAPH_OPTIONS_INIT;
     f->graph_options.metric = o->metric;
     f->graph_options.recall = o->recall;
     f->graph_options.n_cells = o->n_cells;
@@ -88,27 +104,42 @@ static nf_status read_arguments(nf_call *call, const nf_matrix *data, const nf_u
     f->graph_options.seed = o->seed;
     f->graph_options.checkpoint = o->checkpoint;
     NF_TRY(nf_check_graph_options(call, &f->graph_options));
+    if (data || !o->knn_indices)
+        NF_TRY(nf_open_source(call, "data", data, &f->data));
+    else
+        f->data.rows.count = o->knn_indices->rows;
+    if (o->knn_indices || o->knn_distances) NF_TRY(open_neighbors(call, f));
+    return o->labels ? open_labels(call, f) : NF_OK;
+}
 
-    NF_TRY(nf_open_source(call, "data", data, &f->data));
+static nf_status open_embedding(nf_call *call, const nf_matrix *embedding, fit *f) {
+    NF_REQUIRE(call, f->data.home, "data is NULL");
     f->components = embedding ? embedding->columns : 0;
-    NF_TRY(nf_check_result(call, "embedding", embedding, NF_FLOAT32, data->rows, f->components));
+    NF_TRY(nf_check_result(call, "embedding", embedding, NF_FLOAT32, f->data.rows.count, f->components));
     NF_REQUIRE(call, f->components <= NF_MAX_WIDTH, "embedding has %lld columns, but the limit is %lld",
                (long long)f->components, (long long)NF_MAX_WIDTH);
-    if (o->start) NF_TRY(open_start(call, f));
-    if (o->knn_indices || o->knn_distances) NF_TRY(open_neighbors(call, f));
-
-    if (o->n_epochs < 0) o->n_epochs = data->rows <= FEW_ROWS ? EPOCHS_FOR_FEW : EPOCHS_FOR_MANY;
-    if (o->a == 0) nf_fit_curve(o->min_dist, o->spread, &o->a, &o->b);
-    return NF_OK;
+    return f->options.start ? open_start(call, f) : NF_OK;
 }
 
 /* ---- The fit ---- */
 
 static nf_status find_neighbors(nf_call *call, const fit *f, nf_nodes *nodes, nf_graph *graph) {
-    NF_TRY(nf_collapse(call, &f->data, f->options.metric, nodes));
+    bool given = f->options.knn_indices;
+    NF_TRY(nf_stage(call, given ? "given neighbors" : "neighbors"));
+    *nodes = (nf_nodes){.source = f->data, .rows = f->data.rows.count};
+    if (f->data.home) NF_TRY(nf_collapse(call, &f->data, f->options.metric, nodes));
     int64_t k = nf_max(nf_min(f->options.n_neighbors, nodes->source.rows.count) - 1, 1);
-    if (f->options.knn_indices) return nf_adopt_graph(call, nodes, f->distances, f->indices, k, graph);
+    if (given) return nf_adopt_graph(call, nodes, f->distances, f->indices, k, graph);
     return nf_build_graph(call, nodes, k, &f->graph_options, graph);
+}
+
+static nf_status weigh_edges(nf_call *call, const fit *f, const nf_nodes *nodes, const nf_graph *graph,
+                             float lightest, nf_fuzzy_graph *fuzzy) {
+    nf_supervision supervision = {.target_weight = f->options.target_weight};
+    NF_TRY(nf_stage(call, "fuzzy graph"));
+    if (f->options.labels) NF_TRY(nf_label_nodes(call, nodes, &f->labels, &supervision.labels));
+    return nf_build_fuzzy_graph(call->device, graph, nodes->source.rows.count, &f->options,
+                                f->options.labels ? &supervision : NULL, lightest, fuzzy);
 }
 
 static nf_status deliver(nf_call *call, const nf_nodes *nodes, const float *positions,
@@ -121,19 +152,18 @@ static nf_status deliver(nf_call *call, const nf_nodes *nodes, const float *posi
     return nf_deliver(call, embedding, 0, nodes->rows, room);
 }
 
-static nf_status run(nf_call *call, const fit *f, const nf_matrix *embedding, nf_umap_report *given_report) {
+static nf_status run(nf_call *call, fit *f, const nf_matrix *embedding, nf_umap_report *given_report) {
     const nf_umap_options *o = &f->options;
     nf_nodes nodes;
     nf_graph graph;
-    NF_TRY(nf_stage(call, "neighbors"));
     NF_TRY(find_neighbors(call, f, &nodes, &graph));
+    if (o->model) NF_TRY(nf_export_model(call, &nodes, &graph.cells, &f->made));
 
     /* An edge too light to fire would still join components that nothing holds together. */
     float lightest = 1 / (float)nf_max(o->n_epochs, EPOCHS_FOR_FEW);
     int64_t count = nodes.source.rows.count;
     nf_fuzzy_graph fuzzy;
-    NF_TRY(nf_stage(call, "fuzzy graph"));
-    NF_TRY(nf_build_fuzzy_graph(call->device, &graph, count, o, NULL, lightest, &fuzzy));
+    NF_TRY(weigh_edges(call, f, &nodes, &graph, lightest, &fuzzy));
 
     nf_umap_init init = o->init;
     float *positions;
@@ -161,9 +191,30 @@ static nf_status run(nf_call *call, const fit *f, const nf_matrix *embedding, nf
 nf_status nf_umap(const nf_context *context, const nf_matrix *data, const nf_umap_options *options,
                   const nf_matrix *embedding, nf_umap_report *report, nf_error *error) {
     nf_call call;
-    fit f;
+    fit f = {0};
     nf_status status = nf_begin(&call, context, data);
-    if (status == NF_OK) status = read_arguments(&call, data, options, embedding, &f);
+    if (status == NF_OK) status = read_arguments(&call, data, options, &f);
+    if (status == NF_OK) status = open_embedding(&call, embedding, &f);
     if (status == NF_OK) status = run(&call, &f, embedding, report);
-    return nf_end(&call, status, error);
+    return nf_end_with(&call, status, f.made, f.options.model, error);
+}
+
+static nf_status find_fuzzy_graph(nf_call *call, fit *f, nf_arrays *const *receiver) {
+    nf_nodes nodes;
+    nf_graph graph;
+    nf_fuzzy_graph fuzzy;
+    NF_REQUIRE(call, receiver, "graph is NULL");
+    NF_TRY(find_neighbors(call, f, &nodes, &graph));
+    NF_TRY(weigh_edges(call, f, &nodes, &graph, 0, &fuzzy));
+    return nf_export_fuzzy_graph(call, &nodes, &fuzzy, &f->made);
+}
+
+nf_status nf_umap_graph(const nf_context *context, const nf_matrix *data, const nf_umap_options *options,
+                        nf_arrays **graph, nf_error *error) {
+    nf_call call;
+    fit f = {0};
+    nf_status status = nf_begin(&call, context, data);
+    if (status == NF_OK) status = read_arguments(&call, data, options, &f);
+    if (status == NF_OK) status = find_fuzzy_graph(&call, &f, graph);
+    return nf_end_with(&call, status, f.made, graph, error);
 }

@@ -25,6 +25,7 @@ STRUCTS = {
     "nf_umap_options": _abi.UmapOptions,
     "nf_umap_report": _abi.UmapReport,
     "nf_named_matrix": _abi.NamedMatrix,
+    "nf_arrays": _abi.Arrays,
     "nf_internal_options": _internal.Options,
 }
 

@@ -81,8 +81,8 @@ def test_saving_follows_the_specification(tmp_path, shapes, dtype, gap):
     }
     _container.save(tmp_path / "any.nf", "anything", arrays)
     assert xxh64_intdigest((tmp_path / "any.nf").read_bytes()) == xxh64_intdigest(build("anything", arrays))
-    with _container.opened(tmp_path / "any.nf") as contents:
-        assert_same_bits([contents.array(name, TYPES, None, None) for name in arrays], arrays.values())
+    contents = _container.open_file(tmp_path / "any.nf")
+    assert_same_bits([contents.array(name, TYPES, None, None) for name in arrays], arrays.values())
 
 
 @pytest.mark.gpu

@@ -162,7 +162,7 @@ def test_bad_arrays_are_refused(entry, x, message):
         (lambda x: nf.kmeans(x, 2, sample_weight=np.zeros(40)), "weight"),
         (lambda x: nf.KMeans(2).fit(x).predict(x[:, :3]), r"3 features.*4 features"),
         (lambda x: nf.UMAP(densmap=True), "densmap"),
-        (lambda x: nf.UMAP().fit(x, np.zeros(40)), "supervised"),
+        (lambda x: nf.UMAP(target_metric="l2").fit(x, np.zeros(40)), "target_metric is 'l2'"),
         (lambda x: nf.UMAP(precomputed_knn=nf.knn(x, x, 15)).fit(x), r"\(indices, distances\).*integers"),
         (lambda x: nf.UMAP(precomputed_knn=nf.knn_graph(x, 15, metric="cosine")).fit(x), "metric 'cosine'"),
     ],

@@ -1,0 +1,42 @@
+"""Labels of any kind, numbered for the library."""
+
+from typing import Any
+
+import numpy as np
+
+from nearfield._call import warn_at_caller
+from nearfield._families import to_host
+
+
+def _is_unknown(label: Any) -> bool:
+    try:
+        return bool(label is None or label != label or label in (-1, "-1"))
+    except TypeError:  # pandas' NA is neither true nor false
+        return True
+
+
+def _as_column(name: str, labels: Any, rows: int) -> np.ndarray:
+    # Left to itself, NumPy would turn a list's mixed labels into text, and its tuples into rows.
+    values = np.fromiter(labels, object) if isinstance(labels, list | tuple) else to_host(labels)
+    if values.shape not in ((rows,), (rows, 1)):
+        raise ValueError(f"{name} has shape {values.shape}, but must have one label for each of {rows} rows")
+    return values.ravel()
+
+
+def numbered(name: str, labels: Any, rows: int) -> np.ndarray:
+    """Equal labels get equal int64 numbers. -1, None and NaN are unknown, and become -1."""
+    values = _as_column(name, labels, rows)
+    if values.dtype.kind == "O":
+        places: dict[Any, int] = {}
+        try:
+            which = np.fromiter((places.setdefault(label, len(places)) for label in values), np.int64, rows)
+        except TypeError as error:
+            raise ValueError(f"{name} must hold hashable labels ({error})") from None
+        kinds = list(places)
+    else:
+        distinct, which = np.unique(values, return_inverse=True)
+        kinds = distinct.tolist()
+    if any(isinstance(kind, float) and kind % 1 > 0 for kind in kinds):
+        warn_at_caller(f"{name} holds fractions, but is taken as {len(kinds)} categories with no order")
+    unknown = np.array([_is_unknown(kind) for kind in kinds])
+    return np.where(unknown[which], -1, which).astype(np.int64, copy=False)

@@ -1,0 +1,102 @@
+/* The steps that place new rows in a finished map. */
+#ifndef NF_STEPS_UMAP_TRANSFORM_H
+#define NF_STEPS_UMAP_TRANSFORM_H
+
+#include "steps/neighbors.h"
+#include "steps/umap_graph.h"
+
+#define NF_UMAP_TRANSFORM_STEPS(X) X(place_rows, 16)
+
+/* Starts new row i at the weighted mean of its neighbours, and optimises it alone against the frozen map, a
+ * step after every force. Nothing but its own list and hash bears on where it lands. */
+typedef struct nf_place_rows_args {
+    float *positions;         /* [rows][components] */
+    float *weights;           /* [rows][k] scratch */
+    const nf_neighbor *lists; /* [rows][k] full */
+    const uint64_t *hashes;   /* [rows] */
+    const float *map;         /* [nodes][components] */
+    nf_hash_table known;      /* of the nodes; without slots, distance 0 marks a row as equal to a node */
+    int64_t k, nodes, components, epochs, draws;
+    float connectivity, a, b, repulsion_strength, learning_rate;
+    uint64_t seed;
+} nf_place_rows_args;
+
+/* The node that equals row i, or -1. */
+NF_SCALAR int64_t nf_twin_of(const nf_place_rows_args *a, int64_t i) {
+    const nf_hash_table *table = &a->known;
+    nf_neighbor nearest = a->lists[i * a->k];
+    if (!table->slots) return nf_neighbor_distance(nearest) == 0 ? nf_neighbor_id(nearest) : -1;
+    int64_t place = (int64_t)(a->hashes[i] % (uint64_t)table->size);
+    while (table->slots[place] >= 0 && table->hashes[table->slots[place]] != a->hashes[i])
+        place = (place + 1) % table->size;
+    return table->slots[place];
+}
+
+/* Writes how strongly a row holds each neighbour, and its first position. */
+NF_SCALAR void nf_start_among(const nf_place_rows_args *a, const nf_neighbor *list, float *weights,
+                              float *position) {
+    float mean = 0, total = 0;
+    for (int64_t j = 0; j < a->k; j++) {
+        weights[j] = nf_neighbor_distance(list[j]);
+        mean += weights[j] / (float)a->k;
+    }
+    float rho = nf_local_reach(weights, a->k, a->connectivity), nearest = fmaxf(weights[0], rho);
+    float sigma = fmaxf(nf_bandwidth(weights, a->k, rho, log2f((float)a->k)), 1e-3f * mean);
+    for (int64_t c = 0; c < a->components; c++)
+        position[c] = 0;
+    for (int64_t j = 0; j < a->k; j++) {
+        /* Shares are relative to the nearest neighbour's, so that they cannot all underflow. */
+        float distance = weights[j], share = distance > nearest ? expf((nearest - distance) / sigma) : 1;
+        const float *other = a->map + nf_neighbor_id(list[j]) * a->components;
+        weights[j] = distance > rho ? expf((rho - distance) / sigma) : 1;
+        total += share;
+        for (int64_t c = 0; c < a->components; c++)
+            position[c] += share * other[c];
+    }
+    for (int64_t c = 0; c < a->components; c++)
+        position[c] /= total;
+}
+
+/* One force of core/forces.h, from `node`. */
+NF_SCALAR void nf_nudge(const nf_place_rows_args *a, float *position, int64_t node, bool attracts,
+                        float rate) {
+    const float *other = a->map + node * a->components;
+    float z = 1e-18f;
+    for (int64_t c = 0; c < a->components; c++)
+        z += (position[c] - other[c]) * (position[c] - other[c]);
+    float power = a->a * powf(z, a->b);
+    power = power < 0x1p60f ? power : 0x1p60f;
+    float factor =
+        2 * a->b *
+        (attracts ? -power / (z * (1 + power)) : a->repulsion_strength / ((0.001f + z) * (1 + power)));
+    for (int64_t c = 0; c < a->components; c++) {
+        float force = factor * (position[c] - other[c]);
+        position[c] += rate * (force > 4 ? 4 : force < -4 ? -4 : force);
+    }
+}
+
+NF_SCALAR void nf_place_rows(const nf_place_rows_args *a, int64_t i) {
+    const nf_neighbor *list = a->lists + i * a->k;
+    float *position = a->positions + i * a->components, *weights = a->weights + i * a->k;
+    int64_t twin = nf_twin_of(a, i);
+    if (twin >= 0) {
+        for (int64_t c = 0; c < a->components; c++)
+            position[c] = a->map[twin * a->components + c];
+        return;
+    }
+    nf_start_among(a, list, weights, position);
+    uint64_t seed = nf_random(a->seed, a->hashes[i]), drawn = 0;
+    for (int64_t epoch = 1; epoch <= a->epochs; epoch++) {
+        float rate = a->learning_rate * (1 - (float)(epoch - 1) / (float)a->epochs);
+        for (int64_t j = 0; j < a->k; j++) {
+            if ((int64_t)((float)epoch * weights[j]) == (int64_t)((float)(epoch - 1) * weights[j])) continue;
+            nf_nudge(a, position, nf_neighbor_id(list[j]), true, rate);
+            for (int64_t draw = 0; draw < a->draws; draw++) {
+                uint64_t node = (nf_random(seed, drawn++) >> 32) * (uint64_t)a->nodes >> 32;
+                nf_nudge(a, position, (int64_t)node, false, rate);
+            }
+        }
+    }
+}
+
+#endif

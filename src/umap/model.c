@@ -1,0 +1,134 @@
+/* The arrays that a fit hands over for later transforms, and the checks on them when they come back. */
+#include "umap/model.h"
+
+#include <stdlib.h>
+
+/* ---- Arrays that outlive a call ---- */
+
+static int64_t padded_bytes(const nf_matrix *matrix) {
+    return nf_round_up(matrix->rows * matrix->columns * nf_type_size(matrix->type), 64);
+}
+
+nf_status nf_new_arrays(nf_call *call, const nf_named_matrix *shapes, int64_t count, nf_arrays **arrays) {
+    int64_t start = nf_round_up((int64_t)sizeof **arrays + count * (int64_t)sizeof *shapes, 64);
+    int64_t bytes = start;
+    for (int64_t i = 0; i < count; i++)
+        bytes += padded_bytes(&shapes[i].matrix);
+    *arrays = aligned_alloc(64, (size_t)bytes);
+    if (!*arrays)
+        return NF_FAIL(call, NF_NO_MEMORY, "the host has no room for a result of %lld bytes",
+                       (long long)bytes);
+
+    nf_named_matrix *items = (nf_named_matrix *)(*arrays + 1);
+    char *next = (char *)*arrays + start;
+    for (int64_t i = 0; i < count; i++) {
+        items[i] = shapes[i];
+        items[i].matrix.data = next;
+        items[i].matrix.device = NF_HOST;
+        next += padded_bytes(&shapes[i].matrix);
+    }
+    **arrays = (nf_arrays){items, count};
+    return NF_OK;
+}
+
+void nf_arrays_free(nf_arrays *arrays) {
+    free(arrays);
+}
+
+nf_status nf_end_with(nf_call *call, nf_status status, nf_arrays *arrays, nf_arrays **receiver,
+                      nf_error *error) {
+    status = nf_end(call, status, error);
+    if (receiver) *receiver = status == NF_OK ? arrays : NULL;
+    if (!receiver || status != NF_OK) nf_arrays_free(arrays);
+    return status;
+}
+
+/* ---- The model ---- */
+
+enum { FINGERPRINT, CENTERS, CELLS, MARGIN, PARTS };
+
+static const char *const NAMES[PARTS] = {"fingerprint", "centers", "cells", "margin"};
+
+nf_status nf_export_model(nf_call *call, const nf_nodes *nodes, const nf_cells *cells, nf_arrays **model) {
+    const nf_rows *centres = &cells->centres.rows;
+    int64_t count = nodes->source.rows.count, overlap = cells->rule.overlap;
+    const nf_named_matrix shapes[PARTS] = {
+        {NAMES[FINGERPRINT], {.type = NF_INT64, .rows = 1, .columns = 1}},
+        {NAMES[CENTERS], {.type = centres->type, .rows = centres->count, .columns = centres->width}},
+        {NAMES[CELLS], {.type = NF_INT32, .rows = count, .columns = overlap}},
+        {NAMES[MARGIN], {.type = NF_FLOAT32, .rows = 1, .columns = 1}},
+    };
+    NF_TRY(nf_new_arrays(call, shapes, centres->count ? PARTS : 1, model));
+    const nf_named_matrix *items = (*model)->items;
+    *(uint64_t *)items[FINGERPRINT].matrix.data = nodes->fingerprint;
+    if (!centres->count) return NF_OK;
+    *(float *)items[MARGIN].matrix.data = cells->rule.margin;
+    NF_DO(cells->centres.home, copy, items[CENTERS].matrix.data, nf_row_bytes(centres), centres);
+    NF_COPY(cells->home, (int32_t *)items[CELLS].matrix.data, cells->probes, count * overlap);
+    return NF_OK;
+}
+
+static const nf_matrix *find(const nf_arrays *model, int part) {
+    for (int64_t i = 0; i < model->count; i++)
+        if (model->items[i].name && strcmp(model->items[i].name, NAMES[part]) == 0)
+            return &model->items[i].matrix;
+    return NULL;
+}
+
+/* `columns` is 0 for any number. */
+static nf_status read_part(nf_call *call, const nf_arrays *model, int part, nf_type type, int64_t rows,
+                           int64_t columns, const nf_matrix **found) {
+    const nf_matrix *matrix = *found = find(model, part);
+    NF_REQUIRE(call, matrix, "model lacks the array %s", NAMES[part]);
+    NF_TRY(nf_check_result(call, NAMES[part], matrix, type, rows, columns ? columns : matrix->columns));
+    NF_REQUIRE(call, matrix->device == NF_HOST && (matrix->stride == 0 || matrix->stride == matrix->columns),
+               "the model's array %s must be dense, and on the host", NAMES[part]);
+    return NF_OK;
+}
+
+/* A node has at least one cell, none twice, and nothing after its first -1. */
+static nf_status check_probes(nf_call *call, const nf_cells *cells, int64_t nodes) {
+    int64_t overlap = cells->rule.overlap, count = cells->centres.rows.count;
+    int32_t *last_member;
+    NF_NEW_FILLED(call->host, last_member, count, 0xff);
+    for (int64_t i = 0; i < nodes; i++) {
+        const int32_t *probes = cells->probes + i * overlap;
+        int64_t j = 0;
+        for (; j < overlap && probes[j] >= 0 && probes[j] < count && last_member[probes[j]] != i; j++)
+            last_member[probes[j]] = (int32_t)i;
+        while (j > 0 && j < overlap && probes[j] == -1)
+            j++;
+        NF_REQUIRE(call, j == overlap,
+                   "cells has %d in row %lld, but a row must list distinct centers of the %lld, and then -1",
+                   probes[j], (long long)i, (long long)count);
+        if (i % 65536 == 0) NF_TRY(nf_poll(call));
+    }
+    return NF_OK;
+}
+
+nf_status nf_import_model(nf_call *call, const nf_arrays *model, const nf_nodes *nodes, nf_cells *cells) {
+    const nf_matrix *fingerprint, *probes, *margin;
+    const nf_rows *rows = &nodes->source.rows, *centres = &cells->centres.rows;
+    *cells = (nf_cells){.home = call->host};
+    NF_REQUIRE(call, model && model->items, "model is NULL");
+    NF_TRY(read_part(call, model, FINGERPRINT, NF_INT64, 1, 1, &fingerprint));
+    NF_REQUIRE(call, *(const uint64_t *)fingerprint->data == nodes->fingerprint,
+               "the training rows have changed since the fit: restore them, or fit again");
+    if (!find(model, CENTERS) && !find(model, CELLS)) return NF_OK;
+
+    NF_TRY(nf_open_source(call, NAMES[CENTERS], find(model, CENTERS), &cells->centres));
+    NF_REQUIRE(call,
+               centres->width == rows->width && (centres->type == NF_FLOAT32 || centres->type == NF_FLOAT64),
+               "centers must be float32 or float64, with the %lld columns of data", (long long)rows->width);
+    NF_TRY(read_part(call, model, CELLS, NF_INT32, rows->count, 0, &probes));
+    NF_TRY(read_part(call, model, MARGIN, NF_FLOAT32, 1, 1, &margin));
+    cells->rule = (nf_spill_rule){probes->columns, *(const float *)margin->data};
+    cells->probes = probes->data;
+    if (call->device->number == NF_HOST) cells->home = call->device;
+    NF_REQUIRE(call, cells->rule.overlap <= centres->count,
+               "cells has %lld columns, but there are %lld centers", (long long)cells->rule.overlap,
+               (long long)centres->count);
+    NF_REQUIRE(call, cells->rule.margin >= 0, "margin is %g, but must not be negative or NaN",
+               (double)cells->rule.margin);
+    return check_probes(call, cells, rows->count);
+}

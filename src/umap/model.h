@@ -1,0 +1,35 @@
+/* What UMAP's public functions share: their arguments, and the arrays that outlive a call. */
+#ifndef NF_UMAP_MODEL_H
+#define NF_UMAP_MODEL_H
+
+#include "umap/umap.h"
+
+/* Checks the caller's options, and chooses a, b and n_epochs for a fit of `rows` rows. */
+NF_CHECKED nf_status nf_read_umap_options(nf_call *call, const nf_umap_options *given, int64_t rows,
+                                          nf_umap_options *options);
+
+/* One allocation that holds dense host arrays with these names, types and shapes, uninitialised. */
+NF_CHECKED nf_status nf_new_arrays(nf_call *call, const nf_named_matrix *shapes, int64_t count,
+                                   nf_arrays **arrays);
+
+/* nf_end, for a call that made `arrays`. They go to `*receiver` on success, and are freed otherwise. */
+NF_CHECKED nf_status nf_end_with(nf_call *call, nf_status status, nf_arrays *arrays, nf_arrays **receiver,
+                                 nf_error *error);
+
+/* What a transform needs of a fit, besides its rows and its map. docs/file-format.md lists the arrays. */
+NF_CHECKED nf_status nf_export_model(nf_call *call, const nf_nodes *nodes, const nf_cells *cells,
+                                     nf_arrays **model);
+
+/* Refuses a model that is inconsistent, or from other rows. The cells point into it. */
+NF_CHECKED nf_status nf_import_model(nf_call *call, const nf_arrays *model, const nf_nodes *nodes,
+                                     nf_cells *cells);
+
+/* A label for each node, on the call's device. Identical rows whose labels disagree are unknown. */
+NF_CHECKED nf_status nf_label_nodes(nf_call *call, const nf_nodes *nodes, const nf_source *given,
+                                    const int32_t **labels);
+
+/* The arrays that nf_umap_graph promises. */
+NF_CHECKED nf_status nf_export_fuzzy_graph(nf_call *call, const nf_nodes *nodes, const nf_fuzzy_graph *fuzzy,
+                                           nf_arrays **graph);
+
+#endif

@@ -1,0 +1,171 @@
+/* nf_umap_transform: finds each new row's neighbours in the fit's cells, and places it among them. */
+#include "neighbors/exact.h"
+#include "steps/steps.h"
+#include "umap/model.h"
+
+enum {
+    SEED_TRANSFORM = 0x545200,
+    EPOCH_DIVISOR = 5 /* 100 or 40 epochs after a default fit, where umap-learn takes 100 or 30 */
+};
+
+/* Rows are placed about this many forces at a time, so that a call can be cancelled. */
+static const double FORCES_BETWEEN_WAITS = 0x1p31;
+
+typedef struct transform {
+    nf_umap_options options;
+    nf_source data, embedding, queries;
+    nf_nodes nodes;
+    nf_cells cells;
+    nf_frame frame;
+    nf_place_rows_args placing;
+} transform;
+
+static nf_status read_arguments(nf_call *call, const nf_matrix *data, const nf_umap_options *options,
+                                const nf_matrix *embedding, const nf_matrix *queries,
+                                const nf_matrix *positions, transform *t) {
+    NF_TRY(nf_open_source(call, "data", data, &t->data));
+    NF_TRY(nf_read_umap_options(call, options, data->rows, &t->options));
+    NF_TRY(nf_open_source(call, "embedding", embedding, &t->embedding));
+    NF_TRY(nf_check_result(call, "embedding", embedding, NF_FLOAT32, data->rows, embedding->columns));
+    NF_TRY(nf_open_source(call, "queries", queries, &t->queries));
+    NF_REQUIRE(call, data->columns == queries->columns,
+               "queries has shape (%lld, %lld) and data (%lld, %lld), but their widths must match",
+               (long long)queries->rows, (long long)queries->columns, (long long)data->rows,
+               (long long)data->columns);
+    return nf_check_result(call, "positions", positions, NF_FLOAT32, queries->rows, embedding->columns);
+}
+
+static nf_status cover(nf_call *call, const nf_source *source, nf_extent *extent) {
+    nf_extent more;
+    NF_TRY(nf_survey(call, source, NULL, &more));
+    nf_extent_cover(extent, &more);
+    return NF_OK;
+}
+
+static nf_status open_training_rows(nf_call *call, const nf_arrays *model, transform *t) {
+    NF_TRY(nf_collapse(call, &t->data, t->options.metric, &t->nodes));
+    NF_TRY(nf_import_model(call, model, &t->nodes, &t->cells));
+    if (t->queries.rows.count <= nf_rows_at_a_time(call, nf_row_bytes(&t->queries.rows)))
+        NF_TRY(nf_fetch(call, &t->queries));
+    NF_TRY(cover(call, &t->queries, &t->nodes.extent));
+    if (t->cells.centres.rows.count) NF_TRY(cover(call, &t->cells.centres, &t->nodes.extent));
+    return nf_choose_frame(call, &t->nodes.extent, t->options.metric, &t->frame);
+}
+
+/* The nodes' positions, dense and on the device. */
+static nf_status gather_map(nf_call *call, const nf_nodes *nodes, nf_source embedding, const float **map) {
+    nf_extent extent;
+    int32_t *firsts;
+    NF_TRY(nf_survey(call, &embedding, NULL, &extent));
+    NF_TRY(nf_first_rows(call, nodes, &firsts));
+    if (firsts) NF_TRY(nf_pick(call, &embedding, firsts, nodes->source.rows.count, &embedding));
+    NF_TRY(nf_fetch(call, &embedding));
+    const nf_rows *rows = &embedding.rows;
+    *map = rows->data;
+    if (!rows->picks && rows->pitch == nf_row_bytes(rows)) return NF_OK;
+    float *dense;
+    NF_NEW(call->device, dense, rows->count * rows->width);
+    NF_EACH(call->device, convert, rows->count * rows->width, .to = dense, .type = NF_FLOAT32, .from = *rows);
+    *map = dense;
+    return NF_OK;
+}
+
+static nf_status hash_rows(nf_call *call, const nf_source *source, const uint64_t **hashes) {
+    nf_extent extent;
+    uint64_t *room;
+    NF_NEW(call->device, room, source->rows.count);
+    *hashes = room;
+    return nf_survey(call, source, room, &extent);
+}
+
+/* Under cosine a row is at distance 0 from its multiples, and a zero row is at 1 from itself, so the training
+ * rows have to be told by their hashes. */
+static nf_status index_nodes(nf_call *call, const nf_source *nodes, nf_hash_table *table) {
+    int64_t count = nodes->rows.count;
+    table->size = count + count / 2 + 1;
+    NF_TRY(hash_rows(call, nodes, &table->hashes));
+    NF_NEW_FILLED(call->device, table->slots, table->size, 0xff);
+    return call->device->table->each(call->device, NF_STEP_claim_hashes, count, table);
+}
+
+static nf_status prepare(nf_call *call, transform *t) {
+    const nf_umap_options *o = &t->options;
+    int64_t nodes = t->nodes.source.rows.count, k = nf_min(o->n_neighbors, nodes);
+    t->placing = (nf_place_rows_args){.k = k,
+                                      .nodes = nodes,
+                                      .components = t->embedding.rows.width,
+                                      .epochs = nf_div_up(o->n_epochs, EPOCH_DIVISOR),
+                                      .draws = o->negative_sample_rate,
+                                      /* A new row need not have a neighbour that it holds fully. */
+                                      .connectivity = (float)fmax(o->local_connectivity - 1, 0),
+                                      .a = (float)o->a,
+                                      .b = (float)o->b,
+                                      .repulsion_strength = (float)o->repulsion_strength,
+                                      .learning_rate = (float)o->learning_rate / 4,
+                                      .seed = nf_random(o->seed, SEED_TRANSFORM)};
+    NF_TRY(gather_map(call, &t->nodes, t->embedding, &t->placing.map));
+    return o->metric == NF_COSINE ? index_nodes(call, &t->nodes.source, &t->placing.known) : NF_OK;
+}
+
+static nf_status place_in_turns(nf_device *device, nf_place_rows_args job, int64_t count, double share) {
+    double forces = (double)job.epochs * log2((double)job.k) * (double)((job.draws + 1) * job.components);
+    int64_t step = (int64_t)fmax(FORCES_BETWEEN_WAITS / (forces + 1), NF_BLOCK_ROWS);
+    for (int64_t left = count; left > 0; left -= step) {
+        int64_t rows = nf_min(step, left);
+        NF_DO(device, each, NF_STEP_place_rows, rows, &job);
+        NF_TRY(device->table->wait(device));
+        nf_advance(device->call, share * (double)rows / (double)count);
+        NF_TRY(nf_poll(device->call));
+        job.positions += rows * job.components;
+        job.lists += rows * job.k;
+        job.hashes += rows;
+    }
+    return NF_OK;
+}
+
+static nf_status place_block(nf_call *call, const transform *t, int64_t first, int64_t count,
+                             const nf_matrix *positions) {
+    nf_device *device = call->device;
+    nf_source block = nf_source_slice(&t->queries, first, count);
+    nf_place_rows_args job = t->placing;
+    double half = (double)count / (double)t->queries.rows.count / 2;
+    nf_neighbor *lists;
+    void *room;
+    NF_NEW(device, lists, count * job.k);
+    int64_t mark = nf_mark(device);
+    NF_TRY(nf_probe_cells(call, &t->nodes.source, &t->frame, &t->cells, &block, job.k, half, lists));
+    nf_release(device, mark);
+
+    NF_TRY(hash_rows(call, &block, &job.hashes));
+    NF_NEW(device, job.weights, count * job.k);
+    NF_TRY(nf_result_room(device, positions, first, count, &room));
+    job.lists = lists;
+    job.positions = room;
+    NF_TRY(place_in_turns(device, job, count, half));
+    return nf_deliver(call, positions, first, count, room);
+}
+
+static nf_status run(nf_call *call, const nf_arrays *model, transform *t, const nf_matrix *positions) {
+    NF_TRY(nf_stage(call, "transform"));
+    NF_TRY(open_training_rows(call, model, t));
+    NF_TRY(prepare(call, t));
+    int64_t total = positions->rows, mark = nf_mark(call->device), host_mark = nf_mark(call->host);
+    int64_t step = nf_rows_at_a_time(call, 12 * t->placing.k + 4 * positions->columns + 8);
+    for (int64_t first = 0; first < total; first += step) {
+        NF_TRY(place_block(call, t, first, nf_min(step, total - first), positions));
+        nf_release(call->device, mark);
+        nf_release(call->host, host_mark);
+    }
+    return NF_OK;
+}
+
+nf_status nf_umap_transform(const nf_context *context, const nf_matrix *data, const nf_umap_options *options,
+                            const nf_matrix *embedding, const nf_arrays *model, const nf_matrix *queries,
+                            const nf_matrix *positions, nf_error *error) {
+    nf_call call;
+    transform t;
+    nf_status status = nf_begin(&call, context, data && data->device != NF_HOST ? data : queries);
+    if (status == NF_OK) status = read_arguments(&call, data, options, embedding, queries, positions, &t);
+    if (status == NF_OK) status = run(&call, model, &t, positions);
+    return nf_end(&call, status, error);
+}
