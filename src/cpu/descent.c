@@ -4,7 +4,9 @@
 #include "cpu/panels.h"
 
 /* With so few new samples, single products cost less than a panel that is mostly padding. */
-enum { FEW_NEW = 6, TASK_MEMBERS = 32 };
+enum { FEW_NEW = 6 };
+
+enum { TASK_MEMBERS = 32, LINE_ENTRIES = 64 / sizeof(nf_neighbor) };
 
 typedef struct joining {
     const nf_descent_job *job;
@@ -37,6 +39,11 @@ static void gather(const nf_descent_job *job, int64_t member, party *p) {
     }
     for (int64_t i = 0; i < p->count; i++) {
         p->rows[i] = job->members[p->members[i]];
+        __builtin_prefetch(nf_coded_row(job->points, p->rows[i]));
+        for (int64_t entry = job->degree - 1; entry >= 0; entry -= LINE_ENTRIES)
+            __builtin_prefetch(list_of(job, p->members[i]) + entry, 1);
+    }
+    for (int64_t i = 0; i < p->count; i++) {
         p->halves[i] = nf_coded_row(job->points, p->rows[i])->half;
         p->bars[i] = nf_neighbor_distance(nf_peek(list_of(job, p->members[i]) + job->degree - 1));
     }
