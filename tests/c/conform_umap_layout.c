@@ -73,7 +73,7 @@ static void add_force(const nf_layout_job *job, int64_t row, int64_t other, bool
     double factor =
         (attracts ? -2 * A * B * pow(z, B - 1) : 2 * GAMMA * B / (0.001 + z)) / (1 + A * pow(z, B));
     for (int64_t c = 0; c < job->components; c++) {
-        double force = (attracts ? 2 : job->masses[row]) * fmin(fmax(factor * ((double)x[c] - y[c]), -4), 4);
+        double force = (attracts ? 1 : job->masses[row]) * fmin(fmax(factor * ((double)x[c] - y[c]), -4), 4);
         net->sums[c] += force;
         net->sizes[c] += fabs(force) + 0.05 * attracts; /* a GPU rounds each attraction to 2^-16 */
     }
