@@ -18,13 +18,14 @@ static nf_status read_value(nf_device *device, const nf_rows *rows, int64_t plac
     return nf_copy_bytes(device, value, row + place % rows->width * size, size);
 }
 
-static nf_status refuse_faults(nf_call *call, const nf_rows *distances, const nf_rows *indices,
+static nf_status refuse_faults(nf_device *device, const nf_rows *distances, const nf_rows *indices,
                                const int64_t *faults) {
+    nf_call *call = device->call;
     int64_t places[2], values = indices->count * indices->width;
-    NF_COPY(call->device, places, faults, 2);
+    NF_COPY(device, places, faults, 2);
     if (places[0] < values) {
         int64_t id = 0;
-        NF_TRY(read_value(call->device, indices, places[0], &id));
+        NF_TRY(read_value(device, indices, places[0], &id));
         return NF_FAIL(call, NF_INVALID, "knn_indices has %lld in row %lld, but ids must be from -1 to %lld",
                        (long long)id, (long long)(places[0] / indices->width), (long long)indices->count - 1);
     }
@@ -34,7 +35,7 @@ static nf_status refuse_faults(nf_call *call, const nf_rows *distances, const nf
             float narrow;
             uint16_t half;
         } room = {0};
-        NF_TRY(read_value(call->device, distances, places[1], &room));
+        NF_TRY(read_value(device, distances, places[1], &room));
         return NF_FAIL(call, NF_INVALID,
                        "knn_distances has %g in row %lld, but distances must not be negative or NaN",
                        nf_value(&room, distances->type, 0), (long long)(places[1] / indices->width));
@@ -42,21 +43,48 @@ static nf_status refuse_faults(nf_call *call, const nf_rows *distances, const nf
     return NF_OK;
 }
 
+/* Makes `home`, the call's device or its host, able to read a source that has no picks. */
+static nf_status move_source(nf_call *call, nf_device *home, nf_source *source) {
+    if (home == call->device) return nf_fetch(call, source);
+    if (source->home->number == NF_HOST) return NF_OK;
+    nf_rows *rows = &source->rows;
+    char *copy;
+    NF_NEW(home, copy, rows->count * nf_row_bytes(rows));
+    NF_DO(call->device, copy, copy, nf_row_bytes(rows), rows);
+    *rows = nf_dense_rows(copy, rows->type, rows->count, rows->width);
+    return NF_OK;
+}
+
+static nf_status move_ids(nf_call *call, nf_device *home, int64_t count, int32_t **ids) {
+    const int32_t *on_device = *ids;
+    if (!on_device || home == call->device) return NF_OK;
+    NF_NEW(home, *ids, count);
+    NF_COPY(call->device, *ids, on_device, count);
+    return NF_OK;
+}
+
+/* The lists last through all later stages, so the device takes them only if they use little of its room. */
 nf_status nf_adopt_graph(nf_call *call, const nf_nodes *nodes, nf_source distances, nf_source indices,
                          int64_t k, nf_graph *graph) {
-    nf_device *device = call->device;
-    *graph = (nf_graph){.k = k, .home = call->device, .report = NF_GRAPH_REPORT_INIT};
-    NF_NEW(device, graph->lists, nodes->source.rows.count * (k + 1));
+    int64_t count = nodes->source.rows.count;
+    int64_t bytes = count * (k + 1) * (int64_t)sizeof(nf_neighbor) +
+                    nodes->rows * (nf_fetched_bytes(call, &distances) + nf_fetched_bytes(call, &indices));
+    nf_device *home = 4 * bytes <= nf_spare(call->device) ? call->device : call->host;
+    *graph = (nf_graph){.k = k, .home = home, .report = NF_GRAPH_REPORT_INIT};
+    NF_NEW(home, graph->lists, count * (k + 1));
 
-    int64_t mark = nf_mark(device), *faults;
-    int32_t *firsts;
-    NF_TRY(nf_fetch(call, &distances));
-    NF_TRY(nf_fetch(call, &indices));
+    int64_t mark = nf_mark(call->device), host_mark = nf_mark(call->host), *faults;
+    int32_t *firsts, *node_of = nodes->node_of;
+    NF_TRY(move_source(call, home, &distances));
+    NF_TRY(move_source(call, home, &indices));
     NF_TRY(nf_first_rows(call, nodes, &firsts));
-    NF_NEW_FILLED(device, faults, 2, 0x7f);
-    NF_EACH(device, adopt_neighbors, nodes->rows, .lists = graph->lists, .k = k, .distances = distances.rows,
-            .indices = indices.rows, .node_of = nodes->node_of, .firsts = firsts, .faults = faults);
-    NF_TRY(refuse_faults(call, &distances.rows, &indices.rows, faults));
-    nf_release(device, mark);
+    NF_TRY(move_ids(call, home, count, &firsts));
+    NF_TRY(move_ids(call, home, nodes->rows, &node_of));
+    NF_NEW_FILLED(home, faults, 2, 0x7f);
+    NF_EACH(home, adopt_neighbors, nodes->rows, .lists = graph->lists, .k = k, .distances = distances.rows,
+            .indices = indices.rows, .node_of = node_of, .firsts = firsts, .faults = faults);
+    NF_TRY(refuse_faults(home, &distances.rows, &indices.rows, faults));
+    nf_release(call->host, host_mark);
+    nf_release(call->device, mark);
     return NF_OK;
 }

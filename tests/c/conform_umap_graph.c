@@ -9,9 +9,10 @@ typedef struct graph_case {
     int64_t nodes, k;
     int64_t islands; /* a node's neighbours are equal to it modulo this */
     double scale, connectivity, mix;
+    double target_weight; /* negative for no labels */
 } graph_case;
 
-enum { MAX_K = 40 };
+enum { MAX_K = 40, MAX_DENSE = 1024 };
 static const float LIGHTEST = 1e-3f;
 
 /* Low ids are hubs. Lists have ties, zeros and gaps of many orders; some are short, and most hold their node.
@@ -89,11 +90,35 @@ static nf_status read_graph(trial *t, const nf_fuzzy_graph *fuzzy, float *dense)
     return NF_OK;
 }
 
-static void judge_weights(const graph_case *c, const double *strengths, const float *dense) {
+/* Turns strengths into weights, in place. */
+static void unite(double *matrix, int64_t nodes, double mix) {
+    for (int64_t i = 0; i < nodes; i++)
+        for (int64_t j = 0; j < i; j++) {
+            double p = matrix[i * nodes + j], q = matrix[j * nodes + i];
+            matrix[i * nodes + j] = matrix[j * nodes + i] = mix * (p + q - p * q) + (1 - mix) * p * q;
+        }
+}
+
+static void reference_supervision(const graph_case *c, const int32_t *labels, double *weights) {
+    for (int64_t i = 0; i < c->nodes; i++) {
+        double *row = weights + i * c->nodes, heaviest = 0;
+        for (int64_t j = 0; j < c->nodes; j++) {
+            if (labels[i] < 0 || labels[j] < 0)
+                row[j] *= exp(-1);
+            else if (labels[i] != labels[j])
+                row[j] *= c->target_weight < 1 ? exp(-2.5 / (1 - c->target_weight)) : 0;
+            heaviest = fmax(heaviest, row[j]);
+        }
+        for (int64_t j = 0; heaviest > 0 && j < c->nodes; j++)
+            row[j] /= heaviest;
+    }
+    unite(weights, c->nodes, 1);
+}
+
+static void judge_weights(const graph_case *c, const double *weights, const float *dense) {
     for (int64_t i = 0; i < c->nodes; i++)
         for (int64_t j = 0; j < c->nodes; j++) {
-            double p = strengths[i * c->nodes + j], q = strengths[j * c->nodes + i];
-            double weight = c->mix * (p + q - p * q) + (1 - c->mix) * p * q, found = dense[i * c->nodes + j];
+            double weight = weights[i * c->nodes + j], found = dense[i * c->nodes + j];
             EXPECT(found == 0 ? weight <= LIGHTEST + 1e-4 : fabs(found - weight) <= 1e-4,
                    "edge (%lld, %lld) weighs %.7g, not %.7g", (long long)i, (long long)j, found, weight);
             EXPECT(found == dense[j * c->nodes + i], "edge (%lld, %lld) is lopsided", (long long)i,
@@ -128,26 +153,74 @@ static nf_status judge_components(trial *t, const nf_fuzzy_graph *fuzzy, const f
     return NF_OK;
 }
 
+/* Builds the graph again from lists on the host, with `spare` bytes to spare. */
+static nf_status judge_cramped(trial *t, nf_graph graph, const nf_umap_options *options,
+                               const nf_supervision *supervision, int64_t spare,
+                               const nf_fuzzy_graph *roomy) {
+    int64_t nodes = roomy->matrix.rows, limit = t->device->limit;
+    nf_fuzzy_graph cramped;
+    const nf_neighbor *on_device = graph.lists;
+    graph.home = t->call.host;
+    TO_HOST(t, graph.lists, on_device, nodes * (graph.k + 1));
+    t->device->limit = t->device->used + spare;
+    NF_TRY(nf_build_fuzzy_graph(t->device, &graph, nodes, options, supervision, LIGHTEST, &cramped));
+    t->device->limit = limit;
+    NF_REQUIRE(&t->call, cramped.home == t->call.host && cramped.entries == roomy->entries,
+               "with %lld bytes, the graph is on the device or has other entries", (long long)spare);
+    const struct {
+        const void *roomy, *cramped;
+        int64_t bytes;
+    } arrays[] = {{roomy->matrix.offsets, cramped.matrix.offsets, 8 * (nodes + 1)},
+                  {roomy->matrix.columns, cramped.matrix.columns, 4 * roomy->entries},
+                  {roomy->matrix.values, cramped.matrix.values, 4 * roomy->entries},
+                  {roomy->degrees, cramped.degrees, 4 * nodes}};
+    for (int64_t i = 0; i < COUNT(arrays); i++) {
+        char *expected, *found;
+        TO_HOST(t, expected, arrays[i].roomy, arrays[i].bytes);
+        TO_HOST(t, found, arrays[i].cramped, arrays[i].bytes);
+        EXPECT(memcmp(expected, found, (size_t)arrays[i].bytes) == 0, "with %lld bytes, array %lld differs",
+               (long long)spare, (long long)i);
+    }
+    return NF_OK;
+}
+
+static nf_status judge_dense(trial *t, const graph_case *c, const nf_neighbor *lists, const int32_t *labels,
+                             const nf_fuzzy_graph *fuzzy) {
+    double *weights;
+    float *dense;
+    ON_HOST(t, weights, c->nodes * c->nodes);
+    ON_HOST(t, dense, c->nodes * c->nodes);
+    for (int64_t i = 0; i < c->nodes; i++)
+        reference_strengths(c, i, lists + i * (c->k + 1), weights + i * c->nodes);
+    unite(weights, c->nodes, c->mix);
+    if (c->target_weight >= 0) reference_supervision(c, labels, weights);
+    NF_TRY(read_graph(t, fuzzy, dense));
+    judge_weights(c, weights, dense);
+    return judge_components(t, fuzzy, dense);
+}
+
 static nf_status check_graph(trial *t, const void *argument) {
     const graph_case *c = argument;
     nf_neighbor *lists;
-    double *strengths;
-    float *dense;
+    int32_t *labels;
     ON_HOST(t, lists, c->nodes * (c->k + 1));
-    ON_HOST(t, strengths, c->nodes * c->nodes);
-    ON_HOST(t, dense, c->nodes * c->nodes);
+    ON_HOST(t, labels, c->nodes);
     for (int64_t i = 0; i < c->nodes; i++) {
         draw_list(t, c, i, lists + i * (c->k + 1));
-        reference_strengths(c, i, lists + i * (c->k + 1), strengths + i * c->nodes);
+        labels[i] = (int32_t)draw_below(t, 4) - 1;
     }
     nf_graph graph = {.k = c->k, .home = t->device};
     nf_umap_options options = {.local_connectivity = c->connectivity, .set_op_mix_ratio = c->mix};
+    nf_supervision labelled = {.target_weight = c->target_weight};
+    const nf_supervision *supervision = c->target_weight >= 0 ? &labelled : NULL;
     nf_fuzzy_graph fuzzy;
     TO_DEVICE(t, graph.lists, lists, c->nodes * (c->k + 1));
-    NF_TRY(nf_build_fuzzy_graph(t->device, &graph, c->nodes, &options, NULL, LIGHTEST, &fuzzy));
-    NF_TRY(read_graph(t, &fuzzy, dense));
-    judge_weights(c, strengths, dense);
-    return judge_components(t, &fuzzy, dense);
+    TO_DEVICE(t, labelled.labels, labels, c->nodes);
+    NF_TRY(nf_build_fuzzy_graph(t->device, &graph, c->nodes, &options, supervision, LIGHTEST, &fuzzy));
+    if (c->nodes <= MAX_DENSE) return judge_dense(t, c, lists, labels, &fuzzy);
+    /* Room for the directed edges but not the matrix, and then for neither. */
+    NF_TRY(judge_cramped(t, graph, &options, supervision, 500 * c->nodes, &fuzzy));
+    return judge_cramped(t, graph, &options, supervision, 30 * c->nodes, &fuzzy);
 }
 
 /* The figures are umap-learn's. */
@@ -167,17 +240,20 @@ static void check_known_values(void) {
 
 void conform_umap_graph(void) {
     static const graph_case cases[] = {
-        {1, 1, 1, 1, 1, 1},     {2, 1, 1, 1, 1, 1},        {9, 14, 1, 1, 1, 1},
-        {1024, 14, 1, 1, 1, 1}, {500, 14, 3, 1e20, 1, 1},  {500, 14, 7, 1e-25, 1, 1},
-        {500, 1, 1, 1, 1, 1},   {500, 2, 60, 1, 1, 1},     {500, 40, 1, 1, 2.5, 0.3},
-        {500, 14, 1, 1, 0, 0},  {500, 14, 2, 1, 0.5, 0.5}, {500, 5, 1, 1, 9, 1},
+        {1, 1, 1, 1, 1, 1, -1},        {2, 1, 1, 1, 1, 1, -1},        {9, 14, 1, 1, 1, 1, -1},
+        {1024, 14, 1, 1, 1, 1, -1},    {500, 14, 3, 1e20, 1, 1, -1},  {500, 14, 7, 1e-25, 1, 1, -1},
+        {500, 1, 1, 1, 1, 1, -1},      {500, 2, 60, 1, 1, 1, -1},     {500, 40, 1, 1, 2.5, 0.3, -1},
+        {500, 14, 1, 1, 0, 0, -1},     {500, 14, 2, 1, 0.5, 0.5, -1}, {500, 5, 1, 1, 9, 1, -1},
+        {500, 14, 1, 1, 1, 1, 0.5},    {500, 14, 3, 1, 1, 0.5, 0},    {500, 14, 1, 1, 1, 1, 1},
+        {20001, 14, 1, 1, 1, 0.3, -1}, {20001, 14, 1, 1, 1, 1, 0.5},
     };
     check_known_values();
     for (const graph_case *c = cases; c < cases + COUNT(cases); c++) {
         char name[120];
-        (void)snprintf(
-            name, sizeof name, "fuzzy nodes=%lld k=%lld islands=%lld scale=%g connectivity=%g mix=%g",
-            (long long)c->nodes, (long long)c->k, (long long)c->islands, c->scale, c->connectivity, c->mix);
+        (void)snprintf(name, sizeof name,
+                       "fuzzy nodes=%lld k=%lld islands=%lld scale=%g connectivity=%g mix=%g labels=%g",
+                       (long long)c->nodes, (long long)c->k, (long long)c->islands, c->scale, c->connectivity,
+                       c->mix, c->target_weight);
         run_trial(name, check_graph, c);
     }
 }
