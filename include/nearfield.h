@@ -229,7 +229,7 @@ typedef struct nf_umap_options {
     nf_umap_init init;
     const nf_matrix *start; /* shaped like `embedding`, and scaled to [0, 10]; overrides `init` */
     int64_t n_neighbors;    /* counts the row itself */
-    int64_t n_epochs;       /* -1 means 500 up to 10,000 rows, and 200 above */
+    int64_t n_epochs;       /* -1 means 200 from 10,001 to 100,000 rows, and otherwise 500 */
     int64_t negative_sample_rate;
     double min_dist, spread;
     double a, b; /* both 0 fits them to min_dist and spread */

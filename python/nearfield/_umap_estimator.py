@@ -46,7 +46,7 @@ class UMAP(Estimator):
     metric : "euclidean" or "cosine"
     min_dist, spread : float
     n_epochs : int or None
-        None is 500 for up to 10,000 rows, and 200 for more.
+        None is 200 for 10,001 to 100,000 rows, and otherwise 500.
     init : "spectral", "pca", "random" or array of shape (n_samples, n_components)
     learning_rate, repulsion_strength, negative_sample_rate, set_op_mix_ratio, local_connectivity, a, b
     target_metric : "categorical"

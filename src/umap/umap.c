@@ -2,7 +2,9 @@
 #include "steps/steps.h"
 #include "umap/model.h"
 
-enum { FEW_ROWS = 10000, EPOCHS_FOR_FEW = 500, EPOCHS_FOR_MANY = 200 };
+/* A large map is far from settled after 200 epochs: on 200,000 SIFT rows, 500 raise trustworthiness from
+ * 0.885 to 0.903. */
+enum { FEW_ROWS = 10000, MANY_ROWS = 100000, LONG_EPOCHS = 500, SHORT_EPOCHS = 200 };
 
 typedef struct fit {
     nf_umap_options options;
@@ -51,7 +53,7 @@ nf_status nf_read_umap_options(nf_call *call, const nf_umap_options *given, int6
     NF_TRY(nf_read_options(call, "options", given, o));
     NF_TRY(nf_check_metric(call, o->metric, false));
     NF_TRY(check_numbers(call, o));
-    if (o->n_epochs < 0) o->n_epochs = rows <= FEW_ROWS ? EPOCHS_FOR_FEW : EPOCHS_FOR_MANY;
+    if (o->n_epochs < 0) o->n_epochs = rows > FEW_ROWS && rows <= MANY_ROWS ? SHORT_EPOCHS : LONG_EPOCHS;
     if (o->a == 0) nf_fit_curve(o->min_dist, o->spread, &o->a, &o->b);
     return NF_OK;
 }
@@ -160,7 +162,7 @@ static nf_status run(nf_call *call, fit *f, const nf_matrix *embedding, nf_umap_
     if (o->model) NF_TRY(nf_export_model(call, &nodes, &graph.cells, &f->made));
 
     /* An edge too light to fire would still join components that nothing holds together. */
-    float lightest = 1 / (float)nf_max(o->n_epochs, EPOCHS_FOR_FEW);
+    float lightest = 1 / (float)nf_max(o->n_epochs, LONG_EPOCHS);
     int64_t count = nodes.source.rows.count;
     nf_fuzzy_graph fuzzy;
     NF_TRY(weigh_edges(call, f, &nodes, &graph, lightest, &fuzzy));
