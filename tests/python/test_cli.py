@@ -213,3 +213,35 @@ def test_info(capsys):
     assert gpu.startswith(("cuda:0: ", "cuda: not usable: "))
     assert run("info rows.npy") == 0
     assert "200 rows of 8 float32" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "dot"])
+def test_neighbors(metric, plain_device, folder):
+    assert run(f"neighbors rows.npy -k 7 -o a/Graph.NPZ --metric {metric} --device {plain_device}") == 0
+    assert os.listdir("a") == ["Graph.NPZ"]
+    expected = nf.knn_graph(np.load("rows.npy"), 7, metric=metric, device=plain_device)
+    with np.load("a/Graph.NPZ") as graph:
+        np.testing.assert_array_equal(graph["indices"], expected.indices)
+        np.testing.assert_array_equal(graph["distances"], expected.distances)
+        assert (graph["metric"], graph["recall"], graph["format_version"]) == (metric, expected.recall, 1)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"), [("-k 200 -o a/graph.npz", "k is 200"), ("-k 5 -o rows.npy", ".npz")]
+)
+def test_neighbors_that_fail_leave_nothing(line, cause, folder, capsys):
+    before = contents(folder)
+    assert run(f"neighbors rows.npy {line}") == 1
+    assert cause in capsys.readouterr().err
+    assert contents(folder) == before
+
+
+def test_map_within_a_memory_limit_and_from_a_checkpoint(plain_device, folder, capsys):
+    np.save("many.npy", blobs(20_000, 64, 50)[0])
+    common = f"map many.npy --device {plain_device}"
+    assert run(f"{common} -o free") == 0
+    assert sum(line.startswith("neighbors:") for line in capsys.readouterr().err.splitlines()) == 1
+    for name in ("limited", "resumed"):
+        assert run(f"{common} -o {name} --memory-limit 3MB --checkpoint progress") == 0
+        assert (folder / "progress").exists()
+        assert (folder / name / "map.npy").read_bytes() == (folder / "free/map.npy").read_bytes()
