@@ -49,7 +49,8 @@ class Contents(NamedTuple):
         ):
             raise self.damaged(f"{name} is {self.describe(name)}, which does not suit the rest")
         if type_name == "bfloat16":
-            return np.left_shift(self.file.view(matrix, "uint16"), 16, dtype=np.uint32).view(np.float32)
+            bits: np.ndarray = np.left_shift(self.file.view(matrix, "uint16"), 16, dtype=np.uint32)
+            return bits.view(np.float32)
         values = self.file.view(matrix)
         values.flags.writeable = False
         return values

@@ -5,7 +5,7 @@
 
 enum {
     SEED_TRANSFORM = 0x545200,
-    EPOCH_DIVISOR = 5 /* 100 or 40 epochs after a default fit, where umap-learn takes 100 or 30 */
+    EPOCH_DIVISOR = 7 /* 72 or 29 epochs after a default fit, where umap-learn takes 100 or 30 */
 };
 
 /* Rows are placed about this many forces at a time, so that a call can be cancelled. */
@@ -23,8 +23,9 @@ typedef struct transform {
 static nf_status read_arguments(nf_call *call, const nf_matrix *data, const nf_umap_options *options,
                                 const nf_matrix *embedding, const nf_matrix *queries,
                                 const nf_matrix *positions, transform *t) {
+    NF_REQUIRE(call, data, "data is NULL");
     NF_TRY(nf_open_source(call, "data", data, &t->data));
-    NF_TRY(nf_read_umap_options(call, options, data->rows, &t->options));
+    NF_TRY(nf_read_umap_options(call, options, t->data.rows.count, &t->options));
     NF_TRY(nf_open_source(call, "embedding", embedding, &t->embedding));
     NF_TRY(nf_check_result(call, "embedding", embedding, NF_FLOAT32, data->rows, embedding->columns));
     NF_TRY(nf_open_source(call, "queries", queries, &t->queries));

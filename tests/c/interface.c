@@ -61,6 +61,33 @@ static nf_status umap(const nf_context *context, nf_error *error) {
     return nf_umap(context, &data, &options, &embedding, NULL, error);
 }
 
+/* A supervised fit of a few rows in cells, its fuzzy graph, and then every row placed in its map. */
+static nf_status umap_model(const nf_context *context, nf_error *error) {
+    enum { FITTED = ROWS / 4 };
+    float layout[FITTED][2];
+    int64_t classes[FITTED];
+    for (int64_t i = 0; i < FITTED; i++)
+        classes[i] = i % 4 - 1;
+    nf_matrix data = floats(values, FITTED, WIDTH), embedding = floats(layout, FITTED, 2);
+    nf_matrix labels = {classes, NF_INT64, NF_HOST, FITTED, 1, 0}, positions = floats(got.embedding, ROWS, 2);
+    nf_arrays *model = NULL, *graph = NULL;
+    nf_umap_options options = NF_UMAP_OPTIONS_INIT;
+    options.metric = NF_COSINE;
+    options.init = NF_UMAP_RANDOM;
+    options.n_epochs = 3;
+    options.n_cells = 4;
+    options.labels = &labels;
+    options.model = &model;
+    nf_status status = nf_umap(context, &data, &options, &embedding, NULL, error);
+    EXPECT((status == NF_OK) == (model != NULL), "a model must come of success alone");
+    if (status == NF_OK) status = nf_umap_graph(context, &data, &options, &graph, error);
+    if (status == NF_OK)
+        status = nf_umap_transform(context, &data, &options, &embedding, model, &DATA, &positions, error);
+    nf_arrays_free(model);
+    nf_arrays_free(graph);
+    return status;
+}
+
 typedef nf_status (*entry_point)(const nf_context *context, nf_error *error);
 
 /* ---- Expectations ---- */
@@ -206,6 +233,7 @@ static void bad_matrices(const nf_context *context) {
         const char *words;
     } cases[] = {{{NULL, NF_FLOAT32, NF_HOST, ROWS, WIDTH, 0}, "NULL"},
                  {{values, (nf_type)99, NF_HOST, ROWS, WIDTH, 0}, "type"},
+                 {{values, NF_INT32, NF_HOST, ROWS, WIDTH, 0}, "data is int32"},
                  {{values, NF_FLOAT32, NF_HOST, 0, WIDTH, 0}, "data"},
                  {{values, NF_FLOAT32, NF_HOST, -1, WIDTH, 0}, "data"},
                  {{values, NF_FLOAT32, NF_HOST, ROWS, WIDTH, WIDTH - 1}, "stride"},
@@ -244,7 +272,11 @@ int main(int argc, char **argv) {
     const struct {
         const char *name;
         entry_point call;
-    } entries[] = {{"kmeans", kmeans}, {"knn", knn}, {"knn_graph", knn_graph}, {"umap", umap}};
+    } entries[] = {{"kmeans", kmeans},
+                   {"knn", knn},
+                   {"knn_graph", knn_graph},
+                   {"umap", umap},
+                   {"umap_model", umap_model}};
     const struct {
         const char *name;
         void (*run)(entry_point call);

@@ -15,6 +15,7 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import load_digits
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import check_estimator
 
 import nearfield as nf
 from nearfield import _container
@@ -30,6 +31,14 @@ def memberships(distances, rho, target):
     excess = np.maximum(distances - rho[:, None], 0)
     sigma = [brentq(lambda s, e=e: np.exp(-e / s).sum() - target, 1e-9, 1e9) for e in excess]
     return np.exp(-excess / np.array(sigma)[:, None])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_scikit_learns_checks():
+    wording = ("complex_data", "dtype_object", "estimators_empty_data_messages", "fit2d_predict1d")
+    excused = {f"check_{name}": "refused in other words" for name in wording}
+    excused["check_do_not_raise_errors_in_init_or_set_params"] = "unsupported parameters are refused at once"
+    check_estimator(nf.UMAP(n_epochs=10, device="cpu"), expected_failed_checks=excused)
 
 
 # ---- Transform ----
@@ -95,11 +104,13 @@ def test_repeated_training_rows(search, device):
     metric=st.sampled_from(["euclidean", "cosine"]),
     local_connectivity=st.sampled_from([0, 1, 2.5, 100]),
     negative_sample_rate=st.sampled_from([0, 5]),
+    overlap=st.sampled_from([None, 1, 3, 8]),
 )
 def test_training_rows_keep_their_places_and_others_are_finite(plain_device, rows, width, **options):
     """Small whole numbers give copies, zero rows, and multiples of one another."""
     x = np.random.default_rng(rows).integers(-2, 3, (rows, width)).astype(np.int8)
-    model = nf.UMAP(n_epochs=20, device=plain_device, **options).fit(x)
+    n_cells = options["overlap"] and 8
+    model = nf.UMAP(n_epochs=20, n_cells=n_cells, device=plain_device, **options).fit(x)
     placed = model.transform(np.vstack([x, 3.5 * x, 1e9 * normal(5, width), np.zeros((1, width))]))
     assert_same_bits([placed[:rows]], [model.embedding_])
     assert np.isfinite(placed).all()
