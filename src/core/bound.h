@@ -22,8 +22,9 @@ typedef struct nf_bound {
     float relative, absolute; /* each residual is also at most relative |c'| + absolute; relative < 1/2 */
 } nf_bound;
 
-/* Covers this file's own float32 arithmetic, and direct distances that tie once rounded to float32. */
-#define NF_BOUND_SLACK 0x1p-20f
+/* Covers this file's own float32 arithmetic, a few more roundings of a score on the way here, and direct
+ * distances that tie once rounded to float32. */
+#define NF_BOUND_SLACK 0x1p-18f
 
 /* These give `a` if `b` is NaN. On x86, fminf and fmaxf are library calls. */
 NF_SCALAR float nf_smaller(float a, float b) {

@@ -106,8 +106,8 @@ nf_status nf_cuda_assign(nf_device *device, const nf_assign_job *job) {
     resolver r = {*job->rows, *job->centres, {}};
     nf_shortlist *shortlist = &r.shortlist;
     shortlist->mode = NF_BEST;
-    shortlist->queries = {packed_of(job->rows), rows, NULL, NULL, 0};
-    shortlist->candidates = {packed_of(job->centres), centres, NULL, NULL, 0};
+    shortlist->queries = {packed_of(job->rows), rows, NULL, NULL, 0, false};
+    shortlist->candidates = {packed_of(job->centres), centres, NULL, NULL, 0, false};
     shortlist->stride = 1;
     shortlist->labels = job->labels;
     shortlist->doubt_all = device->call->internal.direct;
@@ -119,7 +119,8 @@ nf_status nf_cuda_assign(nf_device *device, const nf_assign_job *job) {
     bool batch = job->problems > 1;
     nf_grouping *grouping = &shortlist->grouping;
     *grouping = {
-        job->problems, batch ? job->row_starts : NULL, job->centre_starts, 0, step, centres, job->halted, 1};
+        job->problems, batch ? job->row_starts : NULL, job->centre_starts, 0, step, centres, job->halted, 1,
+        false};
     nf_item *items = NULL;
     NF_NEW(device, shortlist->doubts, step);
     if (batch) NF_NEW(device, items, count_items(grouping));

@@ -78,42 +78,32 @@ static __global__ void __launch_bounds__(THREADS)
 static nf_status group_queries(search *self, const int32_t *probes, int64_t used, nf_grouping *grouping) {
     nf_sitting *sitting = &self->sitting;
     const nf_nearest_job *job = &sitting->job;
-    *grouping = {1, NULL, NULL, 0, sitting->seats, self->candidate_slots, NULL, 1};
+    *grouping = {1, NULL, NULL, 0, sitting->seats, self->candidate_slots, NULL, 1, false};
     if (!job->groups) return NF_OK;
-    nf_groups groups = {job->groups, (int64_t *)job->starts, (int32_t *)job->members};
-    bool inverted =
-        job->mutual && used > 1 && probes == job->probes && sitting->seats == job->queries->rows.count;
-    if (!inverted)
-        NF_TRY(nf_group(self->device, probes, sitting->seats, used, job->probe_count, job->groups, &groups));
-    *grouping = {job->groups,
-                 groups.starts,
-                 job->starts,
-                 0,
-                 inverted ? self->candidate_slots : sitting->seats * used,
-                 self->candidate_slots,
-                 NULL,
-                 1};
+    nf_groups groups;
+    NF_TRY(nf_group(self->device, probes, sitting->seats, used, job->probe_count, job->groups, &groups));
+    *grouping = {job->groups,           groups.starts, job->starts, 0,    sitting->seats * used,
+                 self->candidate_slots, NULL,          1,           false};
     sitting->shortlist.queries.seats = groups.members;
     return NF_OK;
 }
 
 /* Runs the shortlist kernel over a grouping, in launches short enough to be cancelled between. */
-static nf_status run_pass(search *self, nf_shortlist_mode mode, const nf_grouping *grouping, int stride) {
+static nf_status run_pass(const search *self, nf_shortlist shortlist, const nf_grouping *grouping,
+                          double share) {
     nf_device *device = self->device;
-    nf_shortlist shortlist = self->sitting.shortlist;
     int64_t total = count_items(grouping), mark = nf_mark(device);
-    int64_t step = nf_items_per_launch(device, self->group_size / stride / grouping->pieces,
+    int64_t step = nf_items_per_launch(device, self->group_size / shortlist.stride / grouping->pieces,
                                        shortlist.queries.packed.pitch);
     nf_item *items;
     step = nf_clamp(nf_spare(device) / (int64_t)sizeof *items, 1, nf_min(step, total));
     NF_NEW(device, items, step);
-    shortlist.mode = mode;
-    shortlist.stride = stride;
     shortlist.grouping = *grouping;
     for (int64_t first = 0; first < total; first += step) {
         NF_TRY(nf_plan_items(device, &shortlist, first, nf_min(step, total - first), items));
         NF_TRY(nf_run_shortlist(device, &shortlist));
         if (total - first > 2 * step) NF_TRY(nf_cuda_wait(device));
+        nf_advance(device->call, share * (double)shortlist.item_count / (double)total);
         NF_TRY(nf_poll(device->call));
     }
     nf_release(device, mark);
@@ -135,11 +125,20 @@ static nf_status bound(search *self, const int32_t *probes) {
     grouping.pieces = (int)nf_clamp(room, least, choose_pieces(self, &grouping, self->stride, least));
     sitting->shortlist.grouping = grouping;
     NF_NEW_FILLED(device, sitting->shortlist.maxima, sitting->seats * grouping.pieces * MAXIMA_CLASSES, 0);
-    NF_TRY(run_pass(self, NF_MAXIMA, &grouping, self->stride));
+    sitting->shortlist.mode = NF_MAXIMA;
+    sitting->shortlist.stride = self->stride;
+    NF_TRY(run_pass(self, sitting->shortlist, &grouping, 0));
     NF_TRY(nf_set_limits(device, sitting, limits));
     nf_release(device, mark);
     sitting->shortlist.limits = limits;
     return NF_OK;
+}
+
+/* Only the first attempt counts as progress. */
+static double share_of(const search *self, waiting queries) {
+    return queries.limits
+               ? 0
+               : self->sitting.job.share * (double)queries.count / (double)self->sitting.queries.rows.count;
 }
 
 static void seat(search *self, waiting queries) {
@@ -151,7 +150,8 @@ static void seat(search *self, waiting queries) {
     sitting->shortlist.limits = queries.limits;
 }
 
-static nf_status attempt(search *self, waiting queries, int64_t capacity, nf_leftovers leftovers) {
+static nf_status attempt(search *self, waiting queries, int64_t capacity, bool triangular,
+                         nf_leftovers leftovers) {
     nf_device *device = self->device;
     const nf_nearest_job *job = &self->sitting.job;
     nf_shortlist *shortlist = &self->sitting.shortlist;
@@ -166,13 +166,19 @@ static nf_status attempt(search *self, waiting queries, int64_t capacity, nf_lef
     seat(self, queries);
     if (!queries.limits) NF_TRY(bound(self, probes));
 
-    nf_grouping grouping;
-    NF_TRY(group_queries(self, probes, self->probes, &grouping));
-    grouping.pieces = choose_pieces(self, &grouping, 1, 1);
+    shortlist->mode = NF_COLLECT;
+    shortlist->stride = 1;
     shortlist->capacity = (int)capacity;
     NF_NEW(device, shortlist->found, queries.count * capacity);
     NF_NEW_FILLED(device, shortlist->counts, queries.count, 0);
-    NF_TRY(run_pass(self, NF_COLLECT, &grouping, 1));
+    nf_grouping grouping = {};
+    if (!triangular) {
+        NF_TRY(group_queries(self, probes, self->probes, &grouping));
+        grouping.pieces = choose_pieces(self, &grouping, 1, 1);
+    }
+    nf_shortlist collecting = *shortlist;
+    if (triangular) NF_TRY(nf_make_triangular(device, job, self->candidate_slots, &collecting, &grouping));
+    NF_TRY(run_pass(self, collecting, &grouping, share_of(self, queries)));
     return nf_settle(device, &self->sitting, leftovers);
 }
 
@@ -181,13 +187,6 @@ static nf_status attempt(search *self, waiting queries, int64_t capacity, nf_lef
 static waiting some_of(waiting all, int64_t first, int64_t most) {
     return {all.rows ? all.rows + first : NULL, all.rows ? 0 : all.first + first,
             nf_min(most, all.count - first), all.limits ? all.limits + first : NULL};
-}
-
-/* Only the first attempt counts as progress. */
-static nf_status report(const search *self, waiting all, waiting done) {
-    if (!all.limits)
-        nf_advance(self->device->call, self->sitting.job.share * (double)done.count / (double)all.count);
-    return nf_poll(self->device->call);
 }
 
 static nf_status scan_directly(search *self, waiting queries) {
@@ -199,9 +198,20 @@ static nf_status scan_directly(search *self, waiting queries) {
         seat(self, some);
         NF_TRY(nf_scan_directly(self->device, &self->sitting));
         NF_TRY(nf_cuda_wait(self->device));
-        NF_TRY(report(self, queries, some));
+        nf_advance(self->device->call, share_of(self, some));
+        NF_TRY(nf_poll(self->device->call));
     }
     return NF_OK;
+}
+
+/* A triangle needs room for every row's finds at once, and groups of several tiles to gain anything. */
+static bool suits_a_triangle(const search *self, int64_t seat_bytes) {
+    const nf_nearest_job *job = &self->sitting.job;
+    int64_t count = self->sitting.queries.rows.count, width = self->sitting.queries.rows.width;
+    int64_t bytes =
+        count * (seat_bytes + 32) + (job->groups ? 32 * job->groups : nf_cuda_packed_bytes(count, width));
+    bool self_join = job->groups ? job->mutual : job->queries == job->candidates;
+    return self_join && self->group_size >= 3 * ITEM_QUERIES && bytes <= nf_spare(self->device) / 4 * 3;
 }
 
 static nf_status answer(search *self, waiting queries, int64_t capacity, int attempts) {
@@ -213,8 +223,9 @@ static nf_status answer(search *self, waiting queries, int64_t capacity, int att
         8 * nf_max(capacity, least_pieces(self) * MAXIMA_CLASSES / 2) + 32 * self->probes + 32;
     int64_t step = (nf_spare(device) / 4 * 3 - 32 * job->groups) / seat_bytes;
     if (attempts == 0 || step < 1 || capacity > INT32_MAX / 4) return scan_directly(self, queries);
-    /* Without groups, nothing is lost by taking a launch's worth of queries at a time. */
-    if (!job->groups)
+    bool triangular = !queries.limits && suits_a_triangle(self, seat_bytes);
+    /* Without groups, nothing else is lost by taking a launch's worth of queries at a time. */
+    if (!job->groups && !triangular)
         step = nf_min(step, ITEM_QUERIES * nf_items_per_launch(device, self->group_size,
                                                                self->sitting.shortlist.queries.packed.pitch));
 
@@ -226,14 +237,13 @@ static nf_status answer(search *self, waiting queries, int64_t capacity, int att
         NF_NEW(device, leftovers.rows, some.count);
         NF_NEW(device, leftovers.limits, some.count);
         int64_t mark = nf_mark(device);
-        NF_TRY(attempt(self, some, capacity, leftovers));
+        NF_TRY(attempt(self, some, capacity, triangular, leftovers));
         nf_release(device, mark);
         NF_COPY(device, &left, leftovers.count, 1);
         if (left)
             NF_TRY(answer(self, {leftovers.rows, 0, left, leftovers.limits}, capacity * ROOM_GROWTH,
                           attempts - 1));
         nf_release(device, start);
-        NF_TRY(report(self, queries, some));
     }
     return NF_OK;
 }
@@ -247,9 +257,9 @@ nf_status nf_cuda_nearest(nf_device *device, const nf_nearest_job *job) {
     self.sitting.queries = *job->queries;
     self.sitting.candidates = *job->candidates;
     self.sitting.shortlist.metric = job->queries->frame.metric;
-    self.sitting.shortlist.queries = {packed_of(job->queries), queries, NULL, NULL, 0};
-    self.sitting.shortlist.candidates = {packed_of(job->candidates), candidates,
-                                         job->groups ? job->members : NULL, NULL, 0};
+    self.sitting.shortlist.queries = {packed_of(job->queries), queries, NULL, NULL, 0, false};
+    self.sitting.shortlist.candidates = {
+        packed_of(job->candidates), candidates, job->groups ? job->members : NULL, NULL, 0, false};
     self.probes = job->groups ? job->probe_count : 1;
     self.candidate_slots = candidates;
     if (job->groups) NF_COPY(device, &self.candidate_slots, job->starts + job->groups, 1);

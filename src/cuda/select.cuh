@@ -47,6 +47,7 @@ typedef struct query_facts {
         tail_operand[2]; /* by half: bfloat16 2 (lane % 4) and the next, of the eight that multiply a tail */
     int32_t seats[2];    /* by half; -1 past the item's last query */
     float limits[2];     /* NF_COLLECT */
+    int first_query;     /* half 0's place in the item */
     float square, residual; /* NF_BEST: of half lane % 2 */
 } query_facts;
 
@@ -55,9 +56,10 @@ template <nf_shortlist_mode MODE>
 NF_DEVICE query_facts select_fetch(const nf_shortlist *job, const nf_item *item, int first) {
     const nf_packed *packed = &job->queries.packed;
     query_facts facts = {};
+    facts.first_query = first + threadIdx.x % WARP / 4;
 #pragma unroll
     for (int half = 0; half < 2; half++) {
-        int query = first + threadIdx.x % WARP / 4 + 8 * half;
+        int query = facts.first_query + 8 * half;
         uint32_t slot = item->first_query + query;
         bool real = item->candidates && query < item->queries;
         int32_t seat = facts.seats[half] = !real             ? -1
@@ -233,24 +235,42 @@ struct selector<NF_COLLECT> {
     int queued;
 };
 
-/* Every lane has all its atomics in flight before it waits for one. */
+enum { FLUSH_ROUNDS = QUEUE_LENGTH / WARP };
+
+/* A seat of -1 is skipped. A lane has all its atomics in flight before it waits for one. */
+NF_DEVICE void append_finds(const nf_shortlist *job, const int32_t (&seats)[FLUSH_ROUNDS],
+                            const int32_t (&rows)[FLUSH_ROUNDS], const float (&scores)[FLUSH_ROUNDS]) {
+    uint32_t places[FLUSH_ROUNDS];
+#pragma unroll
+    for (int r = 0; r < FLUSH_ROUNDS; r++)
+        places[r] = seats[r] < 0 ? UINT32_MAX : atomicAdd(&job->counts[seats[r]], 1);
+#pragma unroll
+    for (int r = 0; r < FLUSH_ROUNDS; r++)
+        if (places[r] < (uint32_t)job->capacity)
+            job->found[(int64_t)seats[r] * job->capacity + places[r]] = nf_neighbor_at(-scores[r], rows[r]);
+}
+
 NF_DEVICE void flush_finds(selector<NF_COLLECT> *s, const nf_shortlist *job) {
-    enum { ROUNDS = QUEUE_LENGTH / WARP };
-    uint32_t places[ROUNDS];
-    int32_t rows[ROUNDS];
+    int32_t seats[FLUSH_ROUNDS], rows[FLUSH_ROUNDS];
+    float scores[FLUSH_ROUNDS];
     __syncwarp();
 #pragma unroll
-    for (int round = 0, i = threadIdx.x % WARP; round < ROUNDS; round++, i += WARP) {
-        places[round] = i < s->queued ? atomicAdd(&job->counts[s->queue->seats[i]], 1) : UINT32_MAX;
-        rows[round] = i < s->queued ? seat_at(&job->candidates, s->queue->slots[i]) : 0;
+    for (int r = 0, i = threadIdx.x % WARP; r < FLUSH_ROUNDS; r++, i += WARP) {
+        seats[r] = i < s->queued ? s->queue->seats[i] : -1;
+        rows[r] = i < s->queued ? seat_at(&job->candidates, s->queue->slots[i]) : 0;
+        scores[r] = i < s->queued ? s->queue->scores[i] : 0;
     }
-#pragma unroll
-    for (int round = 0, i = threadIdx.x % WARP; round < ROUNDS; round++, i += WARP)
-        if (places[round] < (uint32_t)job->capacity)
-            job->found[(int64_t)s->queue->seats[i] * job->capacity + places[round]] =
-                nf_neighbor_at(-s->queue->scores[i], rows[round]);
     __syncwarp();
     s->queued = 0;
+    append_finds(job, seats, rows, scores);
+    if (!job->grouping.triangular) return;
+        /* The pair also serves the candidate, whose seat is its row. */
+#pragma unroll
+    for (int r = 0; r < FLUSH_ROUNDS; r++) {
+        scores[r] = scores[r] - bias_of(job, rows[r]) + bias_of(job, max(seats[r], 0));
+        if ((scores[r] < job->limits[rows[r]]) | (seats[r] < 0) | (seats[r] == rows[r])) rows[r] = -1;
+    }
+    append_finds(job, rows, seats, scores);
 }
 
 NF_DEVICE void select_begin(selector<NF_COLLECT> *s, query_facts facts) {
@@ -269,6 +289,12 @@ NF_DEVICE float pick_value(const float *scores, int half, int v, int first) {
     }
 }
 
+/* Bit 31 - v for each of the lane's values whose candidate is not before `query`. */
+NF_DEVICE uint32_t from_diagonal(int query) {
+    int before = query / 8 * 2 + min(max(query % 8 - 2 * quad_lane(), 0), 2);
+    return __funnelshift_rc(UINT32_MAX, 0, before);
+}
+
 NF_DEVICE void select_scores(selector<NF_COLLECT> *s, const nf_shortlist *job, const nf_item *item,
                              const float *scores, int first_candidate) {
     /* Shifting in the sign of score - limit takes one integer operation a score. Value v ends at bit 31 - v.
@@ -283,6 +309,8 @@ NF_DEVICE void select_scores(selector<NF_COLLECT> *s, const nf_shortlist *job, c
 #pragma unroll
     for (int half = 0; half < 2; half++) {
         uint32_t hits = ~below[half];
+        if (job->grouping.triangular && first_candidate == 0 && item->first_candidate == item->first_query)
+            hits &= from_diagonal(s->facts.first_query + 8 * half);
         for (unsigned lanes; (lanes = __ballot_sync(ALL_LANES, hits));) {
             if (s->queued > QUEUE_LENGTH - WARP) flush_finds(s, job);
             int v = __clz(hits), place = s->queued + __popc(lanes & ((1u << threadIdx.x % WARP) - 1));

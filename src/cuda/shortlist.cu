@@ -30,8 +30,11 @@ static __global__ void __launch_bounds__(THREADS)
     plan_items(const __grid_constant__ nf_grouping grouping, int stride, int64_t first, int64_t count,
                nf_item *items) {
     if (global_thread() >= count) return;
-    int64_t tile = (first + global_thread()) / grouping.pieces,
-            piece = (first + global_thread()) % grouping.pieces;
+    /* Blocks that run together share a tile's pieces, to keep few queries in L2. A triangle's tiles begin at
+     * different candidates, so there they share a piece that L2 can hold. */
+    int64_t index = first + global_thread(), tiles = count_items(&grouping) / grouping.pieces;
+    int64_t tile = grouping.triangular ? index % tiles : index / grouping.pieces;
+    int64_t piece = grouping.triangular ? index / tiles : index % grouping.pieces;
     int64_t group = 0;
     for (int64_t span = grouping.groups; span > 1; span -= span / 2)
         if (first_tile(&grouping, group + span / 2) <= tile) group += span / 2;
@@ -40,18 +43,22 @@ static __global__ void __launch_bounds__(THREADS)
     int64_t queries = nf_clamp(query_start(&grouping, group + 1) - query, 0, ITEM_QUERIES);
     int64_t begin = candidate_start(&grouping, group, stride),
             end = candidate_start(&grouping, group + 1, stride);
-    /* Pieces are whole tiles where they are long, and never less than a set of classes. */
+    /* Pieces are whole tiles where they are long or a diagonal must not be cut, and never less than a set of
+     * classes. */
     int64_t length = nf_div_up(end - begin, grouping.pieces);
-    length = nf_round_up(length, length > 1024 ? 256 : MAXIMA_CLASSES);
-    int64_t candidates = nf_clamp(end - begin - piece * length, 0, length);
-    if (queries == 0 || (grouping.halted && grouping.halted[group])) candidates = 0;
-    items[global_thread()] = {(uint32_t)(grouping.first_query + query), (uint32_t)(begin + piece * length),
-                              (int32_t)candidates, (uint16_t)queries, (uint16_t)piece};
+    length = nf_round_up(length, length > 1024 || grouping.triangular ? 256 : MAXIMA_CLASSES);
+    begin += piece * length;
+    end = nf_min(end, begin + length);
+    if (grouping.triangular) begin = nf_max(begin, query);
+    if (queries == 0 || (grouping.halted && grouping.halted[group])) end = begin;
+    items[global_thread()] = {(uint32_t)(grouping.first_query + query), (uint32_t)begin,
+                              (int32_t)nf_max(end - begin, 0), (uint16_t)queries, (uint16_t)piece};
 }
 
 nf_status nf_plan_items(nf_device *device, nf_shortlist *job, int64_t first, int64_t count, nf_item *room) {
     const nf_grouping *grouping = &job->grouping;
-    bool simple = !grouping->query_starts && grouping->pieces == 1 && job->stride == 1 && first == 0;
+    bool simple = !grouping->query_starts && grouping->pieces == 1 && job->stride == 1 && first == 0 &&
+                  !grouping->triangular;
     job->items = simple ? NULL : room;
     job->item_count = count;
     if (!simple)

@@ -23,6 +23,7 @@ typedef struct nf_side {
     const int32_t *seats; /* by slot; NULL where they are the same */
     const int32_t *rows;  /* by seat; NULL where the row is first_row + seat */
     int32_t first_row;
+    bool by_slot; /* the codes and tails are a copy in the order of the slots */
 } nf_side;
 
 NF_SCALAR int32_t seat_at(const nf_side *side, uint32_t slot) {
@@ -34,7 +35,7 @@ NF_SCALAR int32_t row_in(const nf_side *side, int32_t seat) {
 }
 
 NF_SCALAR bool is_gathered(const nf_side *side) {
-    return side->seats || side->rows;
+    return (side->seats || side->rows) && !side->by_slot;
 }
 
 /* Candidate c of an item is slot (first_candidate + c) * stride. An item with no candidates is to be skipped.
@@ -68,6 +69,9 @@ typedef struct nf_grouping {
     int64_t candidates;
     const int64_t *halted; /* groups to leave out; may be NULL */
     int pieces;            /* a group's candidates are cut into this many items */
+    /* NF_COLLECT in a self-join: both sides have the same slots, and a pair is scored from its earlier slot
+     * only. */
+    bool triangular;
 } nf_grouping;
 
 typedef struct nf_shortlist {
@@ -101,7 +105,11 @@ NF_DEVICE nf_item item_at(const nf_shortlist *job, int64_t index) {
             (uint16_t)nf_min(all->queries - done, ITEM_QUERIES), 0};
 }
 
-static inline int64_t count_items(const nf_grouping *grouping) {
+NF_DEVICE float bias_of(const nf_shortlist *job, int32_t row) {
+    return job->metric == NF_DOT ? 0 : -job->candidates.packed.squares[row] / 2;
+}
+
+NF_SCALAR int64_t count_items(const nf_grouping *grouping) {
     return (nf_div_up(grouping->queries, ITEM_QUERIES) + (grouping->groups > 1 ? grouping->groups : 0)) *
            grouping->pieces;
 }
@@ -115,6 +123,10 @@ int64_t nf_items_per_launch(const nf_device *device, int64_t candidates, int pit
 
 /* Runs the variant that the tile rule picks. */
 NF_CHECKED nf_status nf_run_shortlist(nf_device *device, const nf_shortlist *job);
+
+/* Turns a self-join's NF_COLLECT job, whose limits are set, into one over half the pairs. */
+NF_CHECKED nf_status nf_make_triangular(nf_device *device, const nf_nearest_job *job, int64_t slots,
+                                        nf_shortlist *shortlist, nf_grouping *grouping);
 
 /* ---- The variants ---- */
 

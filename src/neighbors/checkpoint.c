@@ -31,9 +31,10 @@ static uint64_t fingerprint_of(const nf_builder *self, const char *model) {
     return fingerprint;
 }
 
-static void describe_arrays(const nf_builder *self, int64_t *state, nf_named_matrix *arrays) {
+/* Returns how many there are: an exact graph has no probes. */
+static int describe_arrays(const nf_builder *self, int64_t *state, nf_named_matrix *arrays) {
     const nf_cells *cells = &self->graph->cells;
-    int64_t probe_bytes = cells->probes ? cells->rule.overlap * (int64_t)sizeof *cells->probes : 0;
+    int64_t probe_bytes = cells->rule.overlap * (int64_t)sizeof *cells->probes;
     arrays[STATE] =
         (nf_named_matrix){"state", {.type = NF_INT64, .device = NF_HOST, .rows = 1, .columns = STATE_WORDS}};
     arrays[STATE].matrix.data = state;
@@ -41,6 +42,7 @@ static void describe_arrays(const nf_builder *self, int64_t *state, nf_named_mat
         (nf_named_matrix){"lists", {self->graph->lists, NF_INT64, NF_HOST, self->count, self->k, 0}};
     arrays[PROBES] =
         (nf_named_matrix){"probes", {cells->probes, NF_UINT8, NF_HOST, self->count, probe_bytes, 0}};
+    return cells->probes ? ARRAYS : PROBES;
 }
 
 static int64_t bytes_of(const nf_matrix *matrix) {
@@ -80,12 +82,12 @@ static nf_status take_up(nf_builder *self, const nf_file *file) {
     int64_t count, state[STATE_WORDS] = {0};
     nf_named_matrix wanted[ARRAYS];
     const nf_named_matrix *saved = nf_file_arrays(file, &count);
-    describe_arrays(self, state, wanted);
+    int expected = describe_arrays(self, state, wanted);
     NF_REQUIRE(call, strcmp(nf_file_kind(file), KIND) == 0,
                "checkpoint %s holds a saved %s, not a checkpoint", path, nf_file_kind(file));
-    bool sound = count == ARRAYS;
-    for (int i = 0; sound && i < ARRAYS; i++) {
-        sound = bytes_of(&saved[i].matrix) == bytes_of(&wanted[i].matrix);
+    bool sound = true;
+    for (int i = 0; sound && i < expected; i++) {
+        sound = i < count && bytes_of(&saved[i].matrix) == bytes_of(&wanted[i].matrix);
         if (sound)
             NF_TRY(nf_copy_bytes(call->host, wanted[i].matrix.data, saved[i].matrix.data,
                                  bytes_of(&saved[i].matrix)));
@@ -130,8 +132,8 @@ nf_status nf_keep_progress(nf_builder *self, bool complete) {
     nf_named_matrix arrays[ARRAYS];
     nf_context context = file_context(self->call);
     nf_error error;
-    describe_arrays(self, state, arrays);
-    nf_status status = nf_file_save(&context, self->options->checkpoint, KIND, arrays, ARRAYS, &error);
+    int count = describe_arrays(self, state, arrays);
+    nf_status status = nf_file_save(&context, self->options->checkpoint, KIND, arrays, count, &error);
     if (status != NF_OK) return NF_FAIL(self->call, status, "%s", error.message);
     checkpoint->done = self->done;
     checkpoint->saved_at = nf_seconds();

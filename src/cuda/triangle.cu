@@ -1,0 +1,93 @@
+/* A self-join over half its pairs.
+ *
+ * With both biases added, a score is the same from either end of a pair, and each row has a threshold on it:
+ * its limit plus its bias. Ordered by threshold, the earlier row of a pair is the easier to please, so a pair
+ * that it rejects is of no use to the later one either. The kernel therefore tests only the earlier, as it
+ * always does, and offers what passes to both. */
+#include "core/groups.h"
+#include "cuda/shortlist.cuh"
+
+enum { THREADS = 256 };
+
+/* A piece of the candidates fills about this share of L2. */
+enum { L2_SHARE = 8 };
+
+static __global__ void __launch_bounds__(THREADS)
+    threshold_keys(const __grid_constant__ nf_shortlist job, uint64_t *keys) {
+    int64_t row = global_thread();
+    if (row < job.candidates.count)
+        keys[row] = nf_neighbor_at(job.limits[row] + bias_of(&job, (int32_t)row), (int32_t)row);
+}
+
+static __global__ void __launch_bounds__(THREADS)
+    order_probes(int32_t *to, const int32_t *probes, const uint64_t *order, int64_t count, int64_t each) {
+    int64_t i = global_thread();
+    if (i < count * each) to[i] = probes[nf_neighbor_id(order[i / each]) * each + i % each];
+}
+
+/* Without groups, slot i has rank i. */
+static __global__ void __launch_bounds__(THREADS)
+    ranks_to_rows(int32_t *rows, const int32_t *ranks, const uint64_t *order, int64_t count) {
+    int64_t slot = global_thread();
+    if (slot < count) rows[slot] = nf_neighbor_id(order[ranks ? ranks[slot] : slot]);
+}
+
+/* A warp copies a row. */
+static __global__ void __launch_bounds__(THREADS)
+    copy_codes(nf_packed to, nf_packed from, const int32_t *rows, int64_t count) {
+    int64_t slot = global_thread() / WARP;
+    if (slot >= count) return;
+    const uint4 *codes = (const uint4 *)(from.codes + (int64_t)rows[slot] * from.pitch);
+    for (int chunk = threadIdx.x % WARP; chunk < from.pitch / 8; chunk += WARP)
+        ((uint4 *)(to.codes + slot * to.pitch))[chunk] = codes[chunk];
+    if (threadIdx.x % WARP == 0) to.tails[slot] = from.tails[rows[slot]];
+}
+
+static nf_status order_groups(nf_device *device, const nf_nearest_job *job, const uint64_t *order,
+                              int64_t slots, nf_side *side) {
+    int32_t *probes;
+    nf_groups groups;
+    NF_NEW(device, probes, side->count * job->probe_count);
+    NF_LAUNCH(device, order_probes, nf_div_up(side->count * job->probe_count, THREADS), THREADS, 0, probes,
+              job->probes, order, side->count, job->probe_count);
+    NF_TRY(nf_group(device, probes, side->count, job->probe_count, job->probe_count, job->groups, &groups));
+    NF_LAUNCH(device, ranks_to_rows, nf_div_up(slots, THREADS), THREADS, 0, groups.members, groups.members,
+              order, slots);
+    side->seats = groups.members;
+    return NF_OK;
+}
+
+/* One group reads every row thousands of times, which repays a copy that TMA can take. */
+static nf_status order_all(nf_device *device, const uint64_t *order, nf_side *side) {
+    int32_t *rows;
+    nf_packed from = side->packed;
+    NF_NEW(device, rows, side->count);
+    NF_NEW(device, side->packed.tails, side->count);
+    NF_NEW(device, side->packed.codes, side->count * from.pitch);
+    NF_LAUNCH(device, ranks_to_rows, nf_div_up(side->count, THREADS), THREADS, 0, rows, NULL, order,
+              side->count);
+    NF_LAUNCH(device, copy_codes, nf_div_up(side->count * WARP, THREADS), THREADS, 0, side->packed, from,
+              rows, side->count);
+    side->seats = rows;
+    side->by_slot = true;
+    return NF_OK;
+}
+
+nf_status nf_make_triangular(nf_device *device, const nf_nearest_job *job, int64_t slots,
+                             nf_shortlist *shortlist, nf_grouping *grouping) {
+    nf_side *side = &shortlist->candidates;
+    int64_t bytes = slots * side->packed.pitch * (int64_t)sizeof(__half);
+    uint64_t *order;
+    NF_NEW(device, order, side->count);
+    NF_LAUNCH(device, threshold_keys, nf_div_up(side->count, THREADS), THREADS, 0, *shortlist, order);
+    NF_TRY(nf_cuda_sort(device, order, side->count, 32, 64));
+    NF_TRY(job->groups ? order_groups(device, job, order, slots, side) : order_all(device, order, side));
+    shortlist->queries = *side;
+
+    int64_t groups = nf_max(job->groups, 1),
+            pieces = nf_div_up(bytes / groups * L2_SHARE, nf_card_of(device)->l2_bytes);
+    pieces = nf_max(pieces, nf_min(slots / groups / 2048, 16)); /* enough items to even out their lengths */
+    const int64_t *starts = job->groups ? job->starts : NULL;
+    *grouping = {groups, starts, starts, 0, slots, slots, NULL, (int)nf_clamp(pieces, 1, UINT16_MAX), true};
+    return NF_OK;
+}
