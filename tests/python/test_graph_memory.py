@@ -112,8 +112,8 @@ def test_a_build_resumes_from_any_point_and_under_another_limit(recall, share, t
 
 
 def saved_arrays(path):
-    with _container.opened(path) as contents:
-        return {name: contents.array(name, ("int64", "uint8"), None, None) for name in contents.matrices}
+    contents = _container.open_file(path)
+    return {name: contents.array(name, ("int64", "uint8"), None, None) for name in contents.matrices}
 
 
 @pytest.mark.parametrize(
