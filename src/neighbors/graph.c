@@ -16,8 +16,9 @@ static const double CELLS_PER_ROOT_ROW = 4;
 enum { FEWEST_CELLS = 32 };
 static const double MOST_PAIRS = 0.4;
 
-/* NN-descent likes few, large cells, and is the quicker once a cell has about this many rows. */
-enum { DESCENT_CELLS = 24, DESCENT_CELL_ROWS = 4096, CPU_DESCENT_ROWS = 1 << 17, GPU_DESCENT_ROWS = 1 << 21 };
+/* NN-descent likes few, large cells, and is the quicker once a cell has about this many rows. On a CPU it
+ * overtakes exact search at about 25,000 rows of 784 columns, and 80,000 of 128. */
+enum { DESCENT_CELLS = 24, DESCENT_CELL_ROWS = 4096, CPU_DESCENT_ROWS = 1 << 16, GPU_DESCENT_ROWS = 1 << 21 };
 
 /* For sizing memory before the overlap is chosen. */
 enum { TYPICAL_OVERLAP = 12 };
