@@ -8,6 +8,7 @@ int main(int argc, char **argv) {
     conform_sums();
     conform_assign();
     conform_nearest();
+    conform_merge();
     conform_descent();
     conform_spmm();
     conform_umap_graph();

@@ -99,6 +99,7 @@ void conform_memory(void);
 void conform_rows(void);
 void conform_assign(void);
 void conform_nearest(void);
+void conform_merge(void);
 void conform_descent(void);
 void conform_sums(void);
 void conform_spmm(void);
