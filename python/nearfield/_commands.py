@@ -199,7 +199,8 @@ def _size(n_bytes: float) -> str:
 
 def _describe_model(path: Path) -> None:
     contents = _container.open_file(path)
-    print(f"{path}: {contents.kind} model, {_size(path.stat().st_size)}, checksums correct")
+    what = contents.kind if contents.kind == "checkpoint" else f"{contents.kind} model"
+    print(f"{path}: {what}, {_size(path.stat().st_size)}, checksums correct")
     for name in contents.matrices:
         print(f"  {name}: {contents.describe(name)}")
 

@@ -98,6 +98,10 @@ def open_file(path: FilePath) -> Contents:
 def load(path: FilePath) -> "KMeans | UMAP":
     """A model that `save` wrote, with NumPy arrays. Raises OSError for a file that is damaged or too new."""
     contents = open_file(path)
+    if contents.kind == "checkpoint":
+        raise OSError(
+            f"{path} is a checkpoint, not a model: pass it as `checkpoint` to the call that made it"
+        )
     if contents.kind not in ("kmeans", "umap"):
         raise OSError(f"{path} is of kind {contents.kind!r}, which may need a newer nearfield: upgrade it")
     model: KMeans | UMAP = import_module(f"nearfield._{contents.kind}_estimator").restore(contents)

@@ -40,7 +40,13 @@ int64_t nf_search_bytes(const nf_builder *self, int64_t overlap);
 /* Searches every cell from `done` on, and merges what it finds into the graph's lists. */
 NF_CHECKED nf_status nf_search_cells(nf_builder *self, double share);
 
-/* ---- checkpoint.c. Both do nothing without a path; with one, the graph is on the host. ---- */
+/* ---- checkpoint.c. A builder without a path does nothing here; with one, its graph is on the host. ---- */
+
+/* Refuses a path that no save could be written to. */
+NF_CHECKED nf_status nf_check_checkpoint_path(nf_call *call, const char *path);
+
+/* Refuses a file that is not a checkpoint of this very work. It needs no plan, and so comes before one. */
+NF_CHECKED nf_status nf_claim_checkpoint(nf_builder *self);
 
 /* Takes up the lists, the probes and `done` of an earlier run, if it left a file. */
 NF_CHECKED nf_status nf_resume(nf_builder *self);

@@ -1,6 +1,9 @@
 /* A graph's progress, kept as a container of kind "checkpoint" that each save replaces whole. */
 #include "neighbors/builder.h"
 
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
 #include <unistd.h>
 
 static const char KIND[] = "checkpoint";
@@ -76,51 +79,78 @@ static bool is_sound(const nf_builder *self) {
     return sound;
 }
 
+static nf_status damaged(const nf_builder *self) {
+    return NF_FAIL(self->call, NF_IO_ERROR, "checkpoint %s is damaged: its contents do not agree",
+                   self->options->checkpoint);
+}
+
+static nf_status recognise(nf_builder *self, const nf_file *file) {
+    const char *path = self->options->checkpoint;
+    int64_t count, state[STATE_WORDS];
+    const nf_named_matrix *saved = nf_file_arrays(file, &count);
+    NF_REQUIRE(self->call, strcmp(nf_file_kind(file), KIND) == 0,
+               "checkpoint %s holds a saved %s, not a checkpoint", path, nf_file_kind(file));
+    if (count <= STATE || bytes_of(&saved[STATE].matrix) != sizeof state) return damaged(self);
+    memcpy(state, saved[STATE].matrix.data, sizeof state);
+    NF_REQUIRE(self->call, (uint64_t)state[FINGERPRINT] == self->checkpoint.fingerprint,
+               "checkpoint %s is from other data, other settings, or another kind of device or version: "
+               "remove it, or name another file",
+               path);
+    return NF_OK;
+}
+
 static nf_status take_up(nf_builder *self, const nf_file *file) {
     nf_call *call = self->call;
-    const char *path = self->options->checkpoint;
     int64_t count, state[STATE_WORDS] = {0};
     nf_named_matrix wanted[ARRAYS];
     const nf_named_matrix *saved = nf_file_arrays(file, &count);
     int expected = describe_arrays(self, state, wanted);
-    NF_REQUIRE(call, strcmp(nf_file_kind(file), KIND) == 0,
-               "checkpoint %s holds a saved %s, not a checkpoint", path, nf_file_kind(file));
-    bool sound = true;
-    for (int i = 0; sound && i < expected; i++) {
-        sound = i < count && bytes_of(&saved[i].matrix) == bytes_of(&wanted[i].matrix);
-        if (sound)
-            NF_TRY(nf_copy_bytes(call->host, wanted[i].matrix.data, saved[i].matrix.data,
-                                 bytes_of(&saved[i].matrix)));
-        NF_REQUIRE(call, !sound || (uint64_t)state[FINGERPRINT] == self->checkpoint.fingerprint,
-                   "checkpoint %s is from other data, other settings, or another kind of device or version: "
-                   "remove it, or name another file",
-                   path);
+    NF_TRY(recognise(self, file));
+    for (int i = 0; i < expected; i++) {
+        int64_t bytes = bytes_of(&wanted[i].matrix);
+        if (i >= count || bytes_of(&saved[i].matrix) != bytes) return damaged(self);
+        NF_TRY(nf_copy_bytes(call->host, wanted[i].matrix.data, saved[i].matrix.data, bytes));
     }
     self->done = self->checkpoint.done = state[DONE];
-    if (!sound || !is_sound(self))
-        return NF_FAIL(call, NF_IO_ERROR, "checkpoint %s is damaged: its contents do not agree", path);
-    return nf_tell(call, NF_NOTE, "resuming from %s, with %lld %s done", path, (long long)self->done,
-                   self->graph->cells.probes ? "cells" : "rows");
+    if (!is_sound(self)) return damaged(self);
+    return nf_tell(call, NF_NOTE, "resuming from %s, with %lld %s done", self->options->checkpoint,
+                   (long long)self->done, self->graph->cells.probes ? "cells" : "rows");
 }
 
-nf_status nf_resume(nf_builder *self) {
-    nf_call *call = self->call;
+static nf_status read_if_there(nf_builder *self, nf_status (*reader)(nf_builder *, const nf_file *)) {
     const char *path = self->options->checkpoint;
-    if (!path) return NF_OK;
-    nf_device_info info = NF_DEVICE_INFO_INIT;
-    NF_DO(call->device, describe, &info);
-    self->checkpoint = (nf_checkpoint){fingerprint_of(self, info.model), nf_seconds(),
-                                       (double)(self->count * self->k * 8) / BYTES_PER_SECOND, 0};
-    if (access(path, F_OK) != 0) return NF_OK;
-
-    nf_context context = file_context(call);
+    if (!path || access(path, F_OK) != 0) return NF_OK;
+    nf_context context = file_context(self->call);
     nf_file *file;
     nf_error error;
     nf_status status = nf_file_open(&context, path, &file, &error);
-    if (status != NF_OK) return NF_FAIL(call, status, "%s", error.message);
-    status = take_up(self, file);
+    if (status != NF_OK) return NF_FAIL(self->call, status, "%s", error.message);
+    status = reader(self, file);
     nf_file_close(file);
     return status;
+}
+
+nf_status nf_check_checkpoint_path(nf_call *call, const char *path) {
+    NF_REQUIRE(call, *path, "checkpoint is empty, but must name a file");
+    const char *slash = strrchr(path, '/');
+    char folder[PATH_MAX];
+    (void)snprintf(folder, sizeof folder, "%.*s.", slash ? (int)(slash + 1 - path) : 0, path);
+    bool nameable = access(path, F_OK) == 0 || errno == ENOENT;
+    if (nameable && access(folder, W_OK | X_OK) == 0) return NF_OK;
+    return NF_FAIL(call, NF_IO_ERROR, "cannot write checkpoint %.400s: %m", path);
+}
+
+nf_status nf_claim_checkpoint(nf_builder *self) {
+    if (!self->options->checkpoint) return NF_OK;
+    nf_device_info info = NF_DEVICE_INFO_INIT;
+    NF_DO(self->call->device, describe, &info);
+    self->checkpoint = (nf_checkpoint){fingerprint_of(self, info.model), nf_seconds(),
+                                       (double)(self->count * self->k * 8) / BYTES_PER_SECOND, 0};
+    return read_if_there(self, recognise);
+}
+
+nf_status nf_resume(nf_builder *self) {
+    return read_if_there(self, take_up);
 }
 
 nf_status nf_keep_progress(nf_builder *self, bool complete) {

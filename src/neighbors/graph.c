@@ -37,7 +37,7 @@ nf_status nf_check_graph_options(nf_call *call, const nf_graph_options *options)
                overlap, cells);
     NF_REQUIRE(call, (unsigned)options->local <= NF_LOCAL_NN_DESCENT, "local is %d, which is no nf_local",
                (int)options->local);
-    return NF_OK;
+    return options->checkpoint ? nf_check_checkpoint_path(call, options->checkpoint) : NF_OK;
 }
 
 /* ---- Settings. They depend on the rows, the options and the kind of device, never on the memory. ---- */
@@ -186,6 +186,7 @@ nf_status nf_build_graph(nf_call *call, const nf_nodes *nodes, int64_t k, const 
                        nodes->source.rows.count,
                        k + 1,
                        .corpus = {.source = nodes->source, .frame = nodes->frame}};
+    NF_TRY(nf_claim_checkpoint(&self));
     int64_t cells = count_cells(&self),
             overlap = options->overlap ? nf_min(options->overlap, cells) : TYPICAL_OVERLAP;
     self.descends = should_descend(&self, cells);

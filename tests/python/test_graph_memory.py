@@ -151,7 +151,7 @@ def test_a_checkpoint_never_overwrites_another_file(tmp_path):
     x, notes, model = sheet(500, 4), tmp_path / "notes.txt", tmp_path / "model.nf"
     notes.write_text("keep me")
     nf.KMeans(2, device="cpu").fit(x).save(model)
-    with pytest.raises(OSError, match="notes.txt"):
+    with pytest.raises(OSError, match=r"notes\.txt"):
         nf.knn_graph(x, 3, checkpoint=notes, device="cpu")
     with pytest.raises(ValueError, match="not a checkpoint"):
         nf.knn_graph(x, 3, checkpoint=model, device="cpu")
@@ -159,3 +159,20 @@ def test_a_checkpoint_never_overwrites_another_file(tmp_path):
         nf.knn_graph(x, 3, checkpoint=tmp_path / "missing" / "kept", device="cpu")
     assert notes.read_text() == "keep me"
     assert nf.load(model).n_clusters == 2
+
+
+@pytest.mark.parametrize(
+    "name", ["missing/kept", "missing/", "kept/below", "n" * 300, "kept"], ids=lambda n: n[:12]
+)
+def test_a_useless_checkpoint_is_refused_before_any_plan(name, tmp_path, capsys):
+    x = sheet(9000, 16)
+    nf.knn_graph(x[:50], 6, checkpoint=tmp_path / "kept", device="cpu")
+    with pytest.raises(ValueError if name == "kept" else OSError, match="checkpoint"):
+        nf.knn_graph(x, 6, checkpoint=f"{tmp_path}/{name}", device="cpu", verbose=True)
+    assert "working memory" not in capsys.readouterr().err
+
+
+def test_a_checkpoint_is_not_loaded_as_a_model(tmp_path):
+    nf.knn_graph(sheet(50, 4), 3, checkpoint=tmp_path / "kept", device="cpu")
+    with pytest.raises(OSError, match="is a checkpoint, not a model"):
+        nf.load(tmp_path / "kept")
