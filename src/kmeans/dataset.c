@@ -6,6 +6,10 @@
  */
 enum { WORKING_BYTES_PER_ROW = 64 };
 
+/* What seeding holds for each row of its sample, which is all of a small set and a fraction of a large one.
+ */
+enum { SEEDING_BYTES_PER_ROW = 32, MOST_SEEDING_BYTES = 64 << 20 };
+
 static int64_t bytes_per_row(const nf_call *call, const nf_source *source) {
     return nf_packed_bytes(call, source) + WORKING_BYTES_PER_ROW;
 }
@@ -20,7 +24,8 @@ static int64_t sums_bytes(const nf_source *source, int64_t centres) {
 static int64_t rows_that_fit(const nf_call *call, const nf_source *source, int64_t centres) {
     int64_t spare = nf_spare(call->device),
             each = nf_fetched_bytes(call, source) + bytes_per_row(call, source);
-    int64_t kept = nf_max(spare / 8, each * 2 * NF_UPLOAD_SLOTS * NF_BLOCK_ROWS);
+    int64_t seeding = nf_min(source->rows.count * SEEDING_BYTES_PER_ROW, MOST_SEEDING_BYTES);
+    int64_t kept = nf_max(spare / 8, each * 2 * NF_UPLOAD_SLOTS * NF_BLOCK_ROWS + seeding);
     int64_t rows = nf_max(spare - kept - sums_bytes(source, centres), 0) / each;
     return rows >= source->rows.count ? source->rows.count : rows / NF_BLOCK_ROWS * NF_BLOCK_ROWS;
 }
