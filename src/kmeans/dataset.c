@@ -21,17 +21,18 @@ static int64_t sums_bytes(const nf_source *source, int64_t centres) {
 
 /* An eighth of the memory is kept for streaming and seeding, and never less than their smallest chunks need.
  */
-static int64_t rows_that_fit(const nf_call *call, const nf_source *source, int64_t centres) {
+static int64_t rows_that_fit(const nf_call *call, const nf_source *source, int64_t centres, bool packed) {
     int64_t spare = nf_spare(call->device),
             each = nf_fetched_bytes(call, source) + bytes_per_row(call, source);
     int64_t seeding = nf_min(source->rows.count * SEEDING_BYTES_PER_ROW, MOST_SEEDING_BYTES);
     int64_t kept = nf_max(spare / 8, each * 2 * NF_UPLOAD_SLOTS * NF_BLOCK_ROWS + seeding);
-    int64_t rows = nf_max(spare - kept - sums_bytes(source, centres), 0) / each;
+    int64_t rows = nf_max(spare - kept - sums_bytes(source, centres), 0) /
+                   (packed ? each : nf_fetched_bytes(call, source));
     return rows >= source->rows.count ? source->rows.count : rows / NF_BLOCK_ROWS * NF_BLOCK_ROWS;
 }
 
 nf_status nf_fetch_if_room(nf_call *call, nf_source *source, int64_t centres) {
-    return rows_that_fit(call, source, centres) == source->rows.count ? nf_fetch(call, source) : NF_OK;
+    return rows_that_fit(call, source, centres, true) == source->rows.count ? nf_fetch(call, source) : NF_OK;
 }
 
 nf_status nf_make_even_starts(nf_device *device, int64_t segments, int64_t length, const int64_t **starts) {
@@ -59,14 +60,24 @@ static nf_status make_part(nf_call *call, const nf_dataset *set, const nf_rows *
 }
 
 nf_status nf_load_dataset(nf_call *call, nf_dataset *set, int64_t centres) {
-    if (set->resident.resident) return NF_OK;
+    if (set->loaded) return NF_OK;
+    set->loaded = true;
     if (!set->starts)
         NF_TRY(nf_make_even_starts(call->device, set->problems, set->source.rows.count / set->problems,
                                    &set->starts));
-    nf_source kept = nf_source_slice(&set->source, 0, rows_that_fit(call, &set->source, centres));
+    /* Packing a row again costs far less than sending it again, so rows that cross the bus get the room
+     * first. */
+    int64_t count = set->source.rows.count;
+    if (nf_fetched_bytes(call, &set->source) && rows_that_fit(call, &set->source, centres, true) < count) {
+        set->parked = nf_source_slice(&set->source, 0, rows_that_fit(call, &set->source, centres, false));
+        if (set->parked.rows.count) NF_TRY(nf_fetch(call, &set->parked));
+        if (set->parked.rows.count == count) set->source = set->parked;
+        return NF_OK;
+    }
+    nf_source kept = nf_source_slice(&set->source, 0, rows_that_fit(call, &set->source, centres, true));
     if (kept.rows.count == 0) return NF_OK;
     NF_TRY(nf_fetch(call, &kept));
-    if (kept.rows.count == set->source.rows.count) set->source = kept;
+    if (kept.rows.count == count) set->source = kept;
     NF_TRY(make_part(call, set, &kept.rows, 0, &set->resident));
     set->resident.resident = true;
     return NF_OK;
@@ -118,23 +129,46 @@ typedef struct pass {
     const nf_dataset *set;
     nf_part_visitor visit;
     void *argument;
+    int64_t first; /* of the rows being streamed */
 } pass;
 
 static nf_status visit_chunk(void *argument, const nf_rows *chunk, int64_t first) {
     const pass *self = argument;
+    int64_t mark = nf_mark(self->call->device);
     nf_part part;
-    NF_TRY(make_part(self->call, self->set, chunk, self->set->resident.points.rows.count + first, &part));
-    return self->visit(self->argument, &part);
+    NF_TRY(make_part(self->call, self->set, chunk, self->first + first, &part));
+    NF_TRY(self->visit(self->argument, &part));
+    nf_release(self->call->device, mark);
+    return NF_OK;
+}
+
+static nf_status stream_rows(pass self, const nf_source *source, int64_t first, int64_t end,
+                             nf_chunk_visitor visit) {
+    nf_source rows = nf_source_slice(source, first, end - first);
+    self.first = first;
+    return first < end ? nf_stream(self.call, &rows, bytes_per_row(self.call, &rows), visit, &self) : NF_OK;
+}
+
+/* Follows each chunk with its share of the parked rows, whose work then hides behind the next chunk's copy.
+ */
+static nf_status visit_chunk_and_parked(void *argument, const nf_rows *chunk, int64_t first) {
+    const pass *self = argument;
+    const nf_source *parked = &self->set->parked;
+    int64_t blocks = parked->rows.count / NF_BLOCK_ROWS, sent = self->set->source.rows.count - self->first;
+    NF_TRY(visit_chunk(argument, chunk, first));
+    return stream_rows(*self, parked, blocks * first / sent * NF_BLOCK_ROWS,
+                       blocks * (first + chunk->count) / sent * NF_BLOCK_ROWS, visit_chunk);
 }
 
 nf_status nf_each_part(nf_call *call, const nf_dataset *set, nf_part_visitor visit, void *argument) {
-    int64_t kept = set->resident.points.rows.count, mark = nf_mark(call->device);
+    int64_t kept = set->resident.points.rows.count, count = set->source.rows.count,
+            mark = nf_mark(call->device);
+    pass self = {call, set, visit, argument, 0};
     if (kept) NF_TRY(visit(argument, &set->resident));
     nf_release(call->device, mark);
-    if (kept == set->source.rows.count) return NF_OK;
-    nf_source rest = nf_source_slice(&set->source, kept, set->source.rows.count - kept);
-    return nf_stream(call, &rest, bytes_per_row(call, &rest), visit_chunk,
-                     &(pass){call, set, visit, argument});
+    if (set->parked.rows.count == 0 || set->parked.rows.count == count)
+        return stream_rows(self, &set->source, kept, count, visit_chunk);
+    return stream_rows(self, &set->source, set->parked.rows.count, count, visit_chunk_and_parked);
 }
 
 nf_status nf_assign_part(nf_call *call, const nf_dataset *set, const nf_part *part, const nf_centres *centres,

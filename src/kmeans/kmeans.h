@@ -26,8 +26,11 @@ typedef struct nf_dataset {
     int64_t problems;
     const int64_t *starts; /* [problems + 1] on the device; NULL stands for problems of equal size */
 
-    /* Set by nf_load_dataset: as many of the first rows as fit. The rest are streamed in every pass. */
+    /* Set by nf_load_dataset. As many of the first rows as fit are resident; or, where they come from the
+     * host and not all fit, parked on the device as they are. The rest are streamed in every pass. */
+    bool loaded;
     nf_part resident;
+    nf_source parked;
 
     /* Set by nf_keep_memo: what assigning the resident rows to that many centres has learnt. */
     void *memo;
