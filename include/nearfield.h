@@ -286,6 +286,80 @@ NF_API NF_CHECKED nf_status nf_umap_transform(const nf_context *context, const n
 NF_API NF_CHECKED nf_status nf_umap_graph(const nf_context *context, const nf_matrix *data,
                                           const nf_umap_options *options, nf_arrays **graph, nf_error *error);
 
+/* ---- Search ----
+ *
+ * An index holds its own copy of the rows. Any device searches it, whichever built it; it is copied to a
+ * device at its first use there, and does not count against `memory_limit`. Searches may run at once; a
+ * change waits for them. */
+
+typedef struct nf_index nf_index;
+
+typedef struct nf_index_options {
+    size_t size;
+    int64_t degree;         /* edges a row, from 2 to 128 */
+    int64_t shards;         /* parts that are searched in a ring, on as many devices as are listed */
+    const nf_matrix *ids;   /* rows x 1, int64, distinct and not negative; NULL numbers the rows from 0 */
+    const nf_matrix *graph; /* each row's nearest rows, as nf_knn_graph's indices; NULL finds them */
+    const nf_matrix *tune_queries; /* typical queries, to measure recall on; NULL uses rows of the data */
+    uint64_t seed;
+    nf_metric metric;
+} nf_index_options;
+
+#define NF_INDEX_OPTIONS_INIT                                                                                \
+    { sizeof(nf_index_options), 32, 1, NULL, NULL, NULL, 0, NF_EUCLIDEAN }
+
+typedef struct nf_search_options {
+    size_t size;
+    double recall;  /* the share of true neighbours to find; 1 is exact */
+    int64_t effort; /* the length of the walk's queue, up to 4,096; overrides `recall` unless 0 */
+    const nf_matrix
+        *allow; /* one column of the ids that may be returned, which may be empty; NULL allows all */
+} nf_search_options;
+
+#define NF_SEARCH_OPTIONS_INIT                                                                               \
+    { sizeof(nf_search_options), 0.95, 0, NULL }
+
+typedef struct nf_index_info {
+    size_t size;
+    int64_t rows, columns, degree, shards;
+    nf_metric metric;
+    nf_type type;
+} nf_index_info;
+
+#define NF_INDEX_INFO_INIT                                                                                   \
+    { sizeof(nf_index_info), 0, 0, 0, 0, NF_EUCLIDEAN, NF_FLOAT32 }
+
+/* The caller frees `*index`, which is NULL after a failure. `options` may be NULL. */
+NF_API NF_CHECKED nf_status nf_index_build(const nf_context *context, const nf_matrix *data,
+                                           const nf_index_options *options, nf_index **index,
+                                           nf_error *error);
+
+/* Results are as for nf_knn, with k up to 1,024, and `indices` holds ids. `options` may be NULL. */
+NF_API NF_CHECKED nf_status nf_index_search(const nf_context *context, nf_index *index,
+                                            const nf_matrix *queries, const nf_search_options *options,
+                                            const nf_matrix *distances, const nf_matrix *indices,
+                                            nf_error *error);
+
+/* `data` is of the index's type. NULL `ids` go on from the greatest so far. After a failure the index is as
+ * it was. */
+NF_API NF_CHECKED nf_status nf_index_add(const nf_context *context, nf_index *index, const nf_matrix *data,
+                                         const nf_matrix *ids, nf_error *error);
+
+/* `ids` is one column. An id that is not in the index is refused, and nothing is then removed. */
+NF_API NF_CHECKED nf_status nf_index_remove(const nf_context *context, nf_index *index, const nf_matrix *ids,
+                                            nf_error *error);
+
+/* A loaded index maps its file, as nf_file_open does. */
+NF_API NF_CHECKED nf_status nf_index_save(const nf_context *context, nf_index *index, const char *path,
+                                          nf_error *error);
+NF_API NF_CHECKED nf_status nf_index_load(const nf_context *context, const char *path, nf_index **index,
+                                          nf_error *error);
+
+NF_API void nf_index_describe(nf_index *index, nf_index_info *info);
+
+/* `index` may be NULL. */
+NF_API void nf_index_free(nf_index *index);
+
 /* ---- Files ----
  *
  * Models share one container of named matrices, which docs/file-format.md specifies. A file saved by this

@@ -15,6 +15,11 @@ class Options(ctypes.Structure):
         ("direct", ctypes.c_int64),
         ("resum", ctypes.c_int64),
         ("copy_edges", ctypes.c_int64),
+        ("ghosts", ctypes.c_int64),
+        ("guidance", ctypes.c_int64),
+        ("random_guidance", ctypes.c_int64),
+        ("no_ring", ctypes.c_int64),
+        ("walk_tally", ctypes.c_void_p),
         ("fail_allocation", ctypes.c_int64),
         ("peak_bytes", ctypes.c_void_p),
     )

@@ -20,6 +20,11 @@ typedef struct nf_internal_options {
     int64_t direct;          /* skip the shortlist: direct differences for every pair */
     int64_t resum;           /* k-means sorts and sums every row in every iteration */
     int64_t copy_edges;      /* a CPU streams edges that do not fit, as a GPU must */
+    int64_t ghosts;          /* a shard gets this many; -1 enters at random rows instead */
+    int64_t guidance;        /* edges followed of each 32, with signs always built; -1 for none */
+    int64_t random_guidance; /* those edges are chosen at random */
+    int64_t no_ring;         /* each shard is searched afresh, from its own ghosts */
+    int64_t *walk_tally;     /* [2] on the host, gains what nf_walk_job.tally does */
     int64_t fail_allocation; /* this allocation of the call, counted from 1, fails */
     int64_t *peak_bytes;     /* receives the most working memory that the call held on its device */
 } nf_internal_options;

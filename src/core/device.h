@@ -16,6 +16,9 @@ extern "C" {
 struct nf_spmm_job;
 struct nf_gram_job;
 struct nf_layout_job;
+struct nf_encode_job;
+struct nf_walk_job;
+struct nf_prune_job;
 struct nf_descent_job;
 
 /* An upload runs beside the computation, into one of this many buffers that take turns. */
@@ -70,6 +73,9 @@ typedef struct nf_device_table {
     int64_t (*memo_bytes)(int64_t rows, int64_t centres, int64_t problems, int64_t width);
 
     nf_status (*descent_round)(nf_device *device, const struct nf_descent_job *job);
+    nf_status (*encode)(nf_device *device, const struct nf_encode_job *job);
+    nf_status (*walk)(nf_device *device, const struct nf_walk_job *job);
+    nf_status (*prune)(nf_device *device, const struct nf_prune_job *job);
 } nf_device_table;
 
 typedef struct nf_block {

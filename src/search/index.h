@@ -1,0 +1,102 @@
+/* The search index: shards of nodes, each with its graph, and what is known of how to search them. */
+#ifndef NF_SEARCH_INDEX_H
+#define NF_SEARCH_INDEX_H
+
+#include "core/points.h"
+#include "core/walk.h"
+
+enum { NF_MAX_SHARDS = 64, NF_MAX_SEARCH_K = 1024 };
+
+/* A small sample of a shard's nodes, searched first to find where to enter its graph. */
+typedef struct nf_ghosts {
+    int64_t count, degree;
+    int32_t *nodes; /* [count] */
+    uint8_t *codes; /* [count][code bytes] */
+    int32_t *edges; /* [count][degree] among the ghosts; every ghost can be reached from the first
+                       NF_GHOST_ENTRIES */
+} nf_ghosts;
+
+enum { NF_GHOST_ENTRIES = 32 };
+
+/* A shard as one device holds it. Identical rows are one node, and a node is in one shard. */
+typedef struct nf_shard {
+    nf_rows rows;          /* [nodes] dense, of the type given; there may be none */
+    double *inverse_norms; /* [nodes] under cosine */
+    uint8_t *codes;        /* [nodes][code bytes] */
+    int32_t *edges;        /* [nodes][degree]; every live node can be reached from the ghosts */
+    uint32_t *signs;       /* as in nf_guidance; NULL unless the tuner found that they pay */
+    int32_t *links; /* [nodes] the nearest node in the next shard of the ring, or -1; NULL with one shard */
+    nf_ghosts ghosts;
+    int64_t *id_starts; /* [nodes + 1] into ids. A node whose rows were all removed has none, and is dead. */
+    int64_t *ids;       /* the user's, ascending within a node */
+    int64_t id_count, dead;
+    uint32_t *live; /* a bit for each node that is not dead; NULL where all are live */
+} nf_shard;
+
+/* One measured way to search. */
+typedef struct nf_setting {
+    int64_t k, effort, rescored;
+    int64_t keep, steps; /* of the guidance; keep is 0 for none */
+    double recall;       /* less an allowance for the size of the sample */
+    double cost;         /* by the fixed model, in bytes read for a query */
+} nf_setting;
+
+enum { NF_MAX_SETTINGS = 256 };
+
+typedef struct nf_tuning {
+    int64_t count;
+    nf_setting settings[NF_MAX_SETTINGS];
+} nf_tuning;
+
+/* Searches hold `lock` for reading, and changes for writing. The arrays here are on the host. */
+struct nf_index {
+    pthread_rwlock_t lock;
+    nf_metric metric;
+    nf_type type;
+    int64_t width, degree, shard_count;
+    uint64_t seed;
+    nf_extent extent;      /* of every row ever added, for exact searches' frames */
+    double *origin, scale; /* of the codes */
+    nf_tuning tuning;
+    struct nf_store *store; /* the shards' copies on each device, and who owns their memory */
+};
+
+/* ---- store.c ---- */
+
+/* Shard `number` and the codes' origin in the memory of `device`, any device of the call. They are copied
+ * there on first use and stay until the index changes, outside the call's arena and limit. Quick, and safe
+ * under the read lock. */
+NF_CHECKED nf_status nf_shard_on(nf_device *device, nf_index *index, int64_t number, nf_shard *shard,
+                                 const double **origin);
+
+/* Gives every shard its signs, or takes them away. */
+NF_CHECKED nf_status nf_keep_signs(nf_call *call, nf_index *index, bool wanted);
+
+/* ---- Linking a shard, on the call's device. The caller makes room for every array that these fill. ---- */
+
+/* How many ghosts a shard of that many nodes has, and their degree. */
+void nf_size_ghosts(const nf_call *call, int64_t nodes, nf_ghosts *ghosts);
+
+/* Fills the edges and ghosts of a shard whose rows, inverse norms and codes are ready. `given`
+ * ([nodes][given_k], on the device, nearest first, -1 for none, self allowed) are neighbours found earlier,
+ * or NULL. */
+NF_CHECKED nf_status nf_link_shard(nf_call *call, const nf_index *index, const int32_t *given,
+                                   int64_t given_k, double share, nf_shard *shard);
+
+/* The same for a shard whose first `linked` nodes have their edges, with `linked` > 0, and whose others are
+ * new. */
+NF_CHECKED nf_status nf_link_further(nf_call *call, const nf_index *index, int64_t linked, nf_shard *shard);
+
+NF_CHECKED nf_status nf_fill_signs(nf_device *device, const nf_index *index, nf_shard *shard);
+
+/* Fills shard->links. */
+NF_CHECKED nf_status nf_link_ring(nf_call *call, const nf_index *index, nf_shard *shard,
+                                  const nf_shard *next);
+
+/* ---- tune.c ---- */
+
+/* Measures the table on `queries`, or where that is NULL on rows of the index, treated so that they stand for
+ * unseen queries. Decides about the signs. The caller holds the write lock, or is still building. */
+NF_CHECKED nf_status nf_tune(nf_call *call, nf_index *index, const nf_source *queries);
+
+#endif

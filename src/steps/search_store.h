@@ -1,0 +1,6 @@
+#ifndef NF_STEPS_SEARCH_STORE_H
+#define NF_STEPS_SEARCH_STORE_H
+
+#define NF_STORE_STEPS(X)
+
+#endif
