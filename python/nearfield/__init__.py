@@ -1,9 +1,10 @@
-"""Cluster, link and map large sets of vectors, on CPUs and GPUs."""
+"""Cluster, link, map and search large sets of vectors, on CPUs and GPUs."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from nearfield._container import load
+from nearfield._index import Index
 from nearfield._kmeans import KMeansResult, kmeans
 from nearfield._neighbors import NeighborGraph, Neighbors, knn, knn_graph
 from nearfield._read import Dataset, read
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 __all__ = [
     "UMAP",
     "Dataset",
+    "Index",
     "KMeans",
     "KMeansResult",
     "NeighborGraph",

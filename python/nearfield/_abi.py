@@ -155,6 +155,35 @@ class UmapReport(ctypes.Structure):
     )
 
 
+class IndexOptions(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("degree", c_int64),
+        ("shards", c_int64),
+        ("ids", POINTER(Matrix)),
+        ("graph", POINTER(Matrix)),
+        ("tune_queries", POINTER(Matrix)),
+        ("seed", c_uint64),
+        ("metric", c_int),
+    )
+
+
+class SearchOptions(ctypes.Structure):
+    _fields_ = (("size", c_size_t), ("recall", c_double), ("effort", c_int64), ("allow", POINTER(Matrix)))
+
+
+class IndexInfo(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("rows", c_int64),
+        ("columns", c_int64),
+        ("degree", c_int64),
+        ("shards", c_int64),
+        ("metric", c_int),
+        ("type", c_int),
+    )
+
+
 _CONTEXT, _MATRIX = POINTER(Context), POINTER(Matrix)
 _KMEANS = (_CONTEXT, _MATRIX, POINTER(KMeansOptions), _MATRIX, _MATRIX, POINTER(c_double))
 
@@ -177,6 +206,12 @@ ARGUMENTS = {
         _MATRIX,
     ),
     "nf_umap_graph": (_CONTEXT, _MATRIX, POINTER(UmapOptions), POINTER(POINTER(Arrays))),
+    "nf_index_build": (_CONTEXT, _MATRIX, POINTER(IndexOptions), POINTER(c_void_p)),
+    "nf_index_search": (_CONTEXT, c_void_p, _MATRIX, POINTER(SearchOptions), _MATRIX, _MATRIX),
+    "nf_index_add": (_CONTEXT, c_void_p, _MATRIX, _MATRIX),
+    "nf_index_remove": (_CONTEXT, c_void_p, _MATRIX),
+    "nf_index_save": (_CONTEXT, c_void_p, c_char_p),
+    "nf_index_load": (_CONTEXT, c_char_p, POINTER(c_void_p)),
     "nf_file_save": (_CONTEXT, c_char_p, c_char_p, POINTER(NamedMatrix), c_int64),
     "nf_file_open": (_CONTEXT, c_char_p, POINTER(c_void_p)),
 }
@@ -198,6 +233,9 @@ def library() -> ctypes.CDLL:
     loaded.nf_file_arrays.argtypes = (c_void_p, POINTER(c_int64))
     loaded.nf_file_close.restype, loaded.nf_file_close.argtypes = None, (c_void_p,)
     loaded.nf_arrays_free.restype, loaded.nf_arrays_free.argtypes = None, (POINTER(Arrays),)
+    loaded.nf_index_describe.restype = None
+    loaded.nf_index_describe.argtypes = (c_void_p, POINTER(IndexInfo))
+    loaded.nf_index_free.restype, loaded.nf_index_free.argtypes = None, (c_void_p,)
     return loaded
 
 

@@ -65,6 +65,15 @@ def seed(random_state: RandomState) -> int:
     raise ValueError(f"random_state is {random_state!r}, but must be an integer, a NumPy generator or None")
 
 
+def devices(device: Any) -> bytes:
+    """Anything that prints as a name, such as a torch.device, or a list, which C takes with commas."""
+    if not isinstance(device, list | tuple):
+        return str(device).encode()
+    if not device:
+        raise ValueError(f"device is {device!r}, but must name at least one device")
+    return ",".join(map(str, device)).encode()
+
+
 def memory_bytes(limit: float | str) -> int:
     """Bytes from a number, or from text such as "8GB" (powers of 1,000) or "512 MiB" (powers of 1,024)."""
     amount: Any = limit

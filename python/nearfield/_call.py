@@ -61,7 +61,7 @@ class Call(Operands):
     def __init__(
         self, device: Any, memory_limit: float | str | None, n_jobs: int | None, verbose: bool | Reporter
     ) -> None:
-        self.device = str(device).encode()
+        self.device = _arguments.devices(device)
         self.memory_limit = 0 if memory_limit is None else _arguments.memory_bytes(memory_limit)
         self.threads = 0 if n_jobs is None else _arguments.threads(n_jobs)
         self.verbose = verbose

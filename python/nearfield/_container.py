@@ -13,6 +13,7 @@ from nearfield._arguments import FilePath, file_path
 from nearfield._arrays import STORED, named
 from nearfield._call import Call
 from nearfield._families import Array
+from nearfield._index import Index, open_index
 from nearfield._owned import TYPE_NAMES, Owner
 
 if TYPE_CHECKING:
@@ -95,9 +96,11 @@ def open_file(path: FilePath) -> Contents:
     return Contents(path, kind, {array.name.decode(): array.matrix for array in arrays}, file)
 
 
-def load(path: FilePath) -> "KMeans | UMAP":
-    """A model that `save` wrote, with NumPy arrays. Raises OSError for a file that is damaged or too new."""
+def load(path: FilePath) -> "KMeans | UMAP | Index":
+    """What a `save` wrote, with NumPy arrays. Raises OSError for a file that is damaged or too new."""
     contents = open_file(path)
+    if contents.kind == "index":
+        return open_index(path)
     if contents.kind == "checkpoint":
         raise OSError(
             f"{path} is a checkpoint, not a model: pass it as `checkpoint` to the call that made it"

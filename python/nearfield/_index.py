@@ -1,0 +1,247 @@
+"""The search index."""
+
+import ctypes
+import tempfile
+from collections.abc import Sequence, Sized
+from ctypes import pointer, sizeof
+from pathlib import Path
+from typing import Any
+
+from nearfield import _abi
+from nearfield._arguments import FilePath, RandomState, choice, file_path, integer, optional_count, real, seed
+from nearfield._arrays import IDS, ROWS, Operand
+from nearfield._call import Call
+from nearfield._families import Array
+from nearfield._neighbors import NeighborGraph, Neighbors
+from nearfield._owned import TYPE_NAMES, Owner
+
+MAX_K = 1024
+_SEARCH_OPTIONS_SIZE = sizeof(_abi.SearchOptions)
+_NO_IDS = _abi.Matrix(None, _abi.TYPES["int64"], _abi.HOST, 0, 1, 0)
+
+
+def _view_ids(call: Call, name: str, ids: Any) -> Operand | None:
+    """One id or several, or None for an empty collection. Sets are taken in ascending order."""
+    if isinstance(ids, set | frozenset):
+        ids = sorted(ids)
+    if isinstance(ids, Sized) and getattr(ids, "ndim", 1) == 1 and len(ids) == 0:
+        return None
+    return call.view(name, ids, IDS, (0, 1), one_column=True)
+
+
+def _view_ids_of(call: Call, rows: Operand, ids: Any) -> Operand | None:
+    if ids is None:
+        return None
+    given = call.view("ids", ids, IDS, (1,), one_column=True)
+    if given.shape[0] != rows.shape[0]:
+        raise ValueError(f"ids has shape {given.shape}, but data has shape {rows.shape}")
+    return given
+
+
+def _view_graph(call: Call, rows: Operand, graph: NeighborGraph | None, metric: str) -> Operand | None:
+    if graph is None:
+        return None
+    if not isinstance(graph, NeighborGraph):
+        raise ValueError(f"graph is a {type(graph).__name__}, but must be a graph from knn_graph")
+    if graph.metric != metric:
+        raise ValueError(f"graph was found by metric {graph.metric!r}, but metric is {metric!r}")
+    indices = call.view("graph", graph.indices, IDS)
+    if indices.shape[0] != rows.shape[0]:
+        raise ValueError(f"graph has shape {indices.shape}, but data has shape {rows.shape}")
+    return indices
+
+
+def _pointer(operand: Operand | None) -> Any:
+    return pointer(operand.matrix) if operand else None
+
+
+class Index:
+    """Finds the nearest of a set of rows, at the recall that you ask for. It holds its own copy of them.
+
+    `metric` is "euclidean", "cosine" (1 - cos) or "dot" (-x.y). Each row gets `degree` edges. `ids` are the
+    rows' own distinct, non-negative integers; by default they are numbered from 0. `graph`, from `knn_graph`,
+    saves finding their neighbours again. `shards` splits the rows into parts that are searched in a ring, on
+    as many devices as `device` lists. Recall is measured on `tune_queries`, or else on rows of the data: give
+    some where queries are unlike the rows.
+
+    `device`, `memory_limit`, `n_jobs` and `verbose` stay as attributes, which `search`, `add` and `remove`
+    use unless they are given their own.
+    """
+
+    __module__ = "nearfield"  # pickles name the public class
+
+    device: str | Sequence[str] = "auto"
+    memory_limit: int | str | None = None
+    n_jobs: int | None = None
+    verbose: bool = False
+
+    def __init__(
+        self,
+        data: Array,
+        *,
+        metric: str = "euclidean",
+        degree: int = 32,
+        ids: Array = None,
+        graph: NeighborGraph | None = None,
+        shards: int = 1,
+        tune_queries: Array = None,
+        random_state: RandomState = 0,
+        device: str | Sequence[str] = "auto",
+        memory_limit: int | str | None = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.device, self.memory_limit, self.n_jobs, self.verbose = device, memory_limit, n_jobs, verbose
+        call = self._call()
+        rows = call.view("data", data)
+        code = choice("metric", metric, _abi.METRICS)
+        own_ids, neighbors = _view_ids_of(call, rows, ids), _view_graph(call, rows, graph, metric)
+        typical = None if tune_queries is None else call.view("tune_queries", tune_queries)
+        if typical and typical.shape[1] != rows.shape[1]:
+            raise ValueError(
+                f"tune_queries has shape {typical.shape}, but must be as wide as data, of shape {rows.shape}"
+            )
+        options = _abi.IndexOptions(
+            sizeof(_abi.IndexOptions),
+            degree=integer("degree", degree),
+            shards=integer("shards", shards),
+            ids=_pointer(own_ids),
+            graph=_pointer(neighbors),
+            tune_queries=_pointer(typical),
+            seed=seed(random_state),
+            metric=code,
+        )
+        self._make(call, "nf_index_build", rows.matrix, options)
+
+    def _make(self, call: Call, function: str, *arguments: object) -> None:
+        self._owner = Owner(ctypes.c_void_p(), _abi.library().nf_index_free)
+        call.run(function, *arguments, self._owner.handle)
+        self._fixed = self._describe()  # all but its count of rows, which changes
+
+    def _open(self, path: FilePath) -> None:
+        self._make(Call("cpu", None, None, False), "nf_index_load", file_path("path", path))
+
+    def _describe(self) -> _abi.IndexInfo:
+        info = _abi.IndexInfo(sizeof(_abi.IndexInfo))
+        _abi.library().nf_index_describe(self._owner.handle, info)
+        return info
+
+    def _call(
+        self, device: Any = None, memory_limit: Any = None, n_jobs: Any = None, verbose: Any = None
+    ) -> Call:
+        return Call(
+            self.device if device is None else device,
+            self.memory_limit if memory_limit is None else memory_limit,
+            self.n_jobs if n_jobs is None else n_jobs,
+            self.verbose if verbose is None else verbose,
+        )
+
+    def _wrong_width(self, name: str, rows: Operand) -> ValueError:
+        return ValueError(
+            f"{name} has shape {rows.shape}, but must be as wide as the index, of shape {self.shape}"
+        )
+
+    def search(
+        self,
+        queries: Array,
+        k: int,
+        *,
+        recall: float = 0.95,
+        effort: int | None = None,
+        allow: Array = None,
+        **common: Any,
+    ) -> Neighbors:
+        """The distances and ids of each query's `k` nearest rows, as the queries' kind of array.
+
+        `recall` is the share of true neighbours to find, and 1 is exact. `effort`, the length of the walk's
+        queue, overrides it. `allow` lists the only ids that may be returned.
+        """
+        call = self._call(**common)
+        asked = call.view("queries", queries)
+        if asked.shape[1] != self._fixed.columns:
+            raise self._wrong_width("queries", asked)
+        k = integer("k", k)
+        if not 1 <= k <= MAX_K:
+            raise ValueError(f"k is {k}, but must be from 1 to {MAX_K} (the index has shape {self.shape})")
+        options = _abi.SearchOptions(
+            _SEARCH_OPTIONS_SIZE, real("recall", recall), optional_count("effort", effort)
+        )
+        if allow is not None:
+            allowed = _view_ids(call, "allow", allow)
+            options.allow = pointer(allowed.matrix if allowed else _NO_IDS)
+        shape = (asked.shape[0], k)
+        distances, indices = asked.result(shape, "float32", k), asked.result(shape, "int64", k)
+        call.run(
+            "nf_index_search", self._owner.handle, asked.matrix, options, distances.matrix, indices.matrix
+        )
+        return Neighbors(asked.finish(distances), asked.finish(indices))
+
+    def add(self, data: Array, ids: Array = None, **common: Any) -> None:
+        """Adds rows. Without `ids`, theirs go on from the greatest so far.
+
+        A float32 or float64 index converts them to its type; any other takes only its own.
+        """
+        call, held = self._call(**common), TYPE_NAMES[self._fixed.type]
+        rows = call.view("data", data, dict.fromkeys(ROWS, held) if held in ("float32", "float64") else ROWS)
+        if rows.shape[1] != self._fixed.columns:
+            raise self._wrong_width("data", rows)
+        own_ids = _view_ids_of(call, rows, ids)
+        call.run("nf_index_add", self._owner.handle, rows.matrix, _pointer(own_ids))
+
+    def remove(self, ids: Array, **common: Any) -> None:
+        """Removes these rows, or none of them if one is absent. The others keep their ids."""
+        call = self._call(**common)
+        if gone := _view_ids(call, "ids", ids):
+            call.run("nf_index_remove", self._owner.handle, gone.matrix)
+
+    def save(self, path: FilePath) -> None:
+        """Writes a file that `nearfield.load` opens on any machine."""
+        Call("cpu", None, self.n_jobs, False).run(
+            "nf_index_save", self._owner.handle, file_path("path", path)
+        )
+
+    def __len__(self) -> int:
+        return int(self._describe().rows)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self._fixed.columns
+
+    @property
+    def metric(self) -> str:
+        return next(name for name, code in _abi.METRICS.items() if code == self._fixed.metric)
+
+    @property
+    def degree(self) -> int:
+        return int(self._fixed.degree)
+
+    @property
+    def shards(self) -> int:
+        return int(self._fixed.shards)
+
+    def __repr__(self) -> str:
+        rows, columns = self.shape
+        return (
+            f"<Index of {rows:,} x {columns:,} {TYPE_NAMES[self._fixed.type]}, "
+            f"metric={self.metric!r}, degree={self.degree}, shards={self.shards}>"
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the bytes of a saved file, and so lasts as long as one."""
+        with tempfile.TemporaryDirectory() as folder:
+            self.save(path := Path(folder, "index.nf"))
+            saved = path.read_bytes()
+        return {name: value for name, value in vars(self).items() if name[0] != "_"} | {"_file": saved}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        with tempfile.NamedTemporaryFile() as file:  # the mapping outlives the name
+            file.write(vars(self).pop("_file"))
+            file.flush()
+            self._open(file.name)
+
+
+def open_index(path: FilePath) -> Index:
+    index = Index.__new__(Index)
+    index._open(path)
+    return index
