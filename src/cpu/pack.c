@@ -40,8 +40,8 @@ static double sum_of_squares(const nf_kernels *kernels, const double *values, in
 }
 
 /* Only float64 rows can have squares beyond float64's range; they are measured again, rescaled. */
-static double inverse_norm(const nf_kernels *kernels, const nf_rows *rows, int64_t i, double *values,
-                           const void *next) {
+double nf_inverse_norm(const nf_kernels *kernels, const nf_rows *rows, int64_t i, double *values,
+                       const void *next) {
     kernels->widen(nf_row(rows, i), rows->type, rows->width, 1, values, next);
     double square = sum_of_squares(kernels, values, rows->width), factor = 1;
     if (square < 0x1p-900 || square > 0x1p900) {
@@ -101,7 +101,7 @@ static void pack_task(void *argument, int64_t task, nf_scratch scratch) {
     for (int64_t i = first; i < end; i++) {
         const void *next = nf_row(rows, nf_min(i + 1, end - 1));
         double factor =
-            points->frame.metric == NF_COSINE ? inverse_norm(p->kernels, rows, i, values, next) : 1;
+            points->frame.metric == NF_COSINE ? nf_inverse_norm(p->kernels, rows, i, values, next) : 1;
         if (points->inverse_norms) points->inverse_norms[i] = factor;
         if (!points->packed) continue;
         p->kernels->widen(nf_row(rows, i), rows->type, rows->width, factor, values, next);

@@ -34,4 +34,8 @@ static inline double nf_packed_scale(const nf_frame *frame) {
 
 nf_bound nf_packed_bound(const nf_points *candidates);
 
+/* 1 / |row i|, or 0 for a zero row. `values` is scratch for a row, and `next` is fetched meanwhile. */
+double nf_inverse_norm(const nf_kernels *kernels, const nf_rows *rows, int64_t i, double *values,
+                       const void *next);
+
 #endif

@@ -164,4 +164,6 @@ const nf_device_table nf_cpu_table = {
     .gram = nf_cpu_gram,
     .layout_epoch = nf_cpu_layout_epoch,
     .descent_round = nf_cpu_descent_round,
+    .encode = nf_cpu_encode,
+    .walk = nf_cpu_walk,
 };

@@ -1,0 +1,214 @@
+/* The walk over a search graph: one query at a time on each thread. */
+#include "cpu/direct.h"
+#include "cpu/walk_kernels.h"
+
+enum { GUIDED_RUN = 32, LEAST_SEEN_BITS = 10, MOST_SEEN_BITS = 16 };
+
+/* A task reads about this many bytes of codes, which takes longer than starting a thread. */
+enum { TASK_BYTES = 2 << 20 };
+
+/* A place in the queue sorts by (code distance, node). Its lowest bit is set once the node is expanded. */
+typedef uint64_t place;
+
+static place place_of(int32_t distance, int32_t node) {
+    return nf_pair((uint32_t)distance ^ 0x80000000u, (uint32_t)node << 1);
+}
+
+static int32_t node_at(place p) {
+    return (int32_t)((uint32_t)p >> 1);
+}
+
+static int32_t distance_at(place p) {
+    return (int32_t)((uint32_t)(p >> 32) ^ 0x80000000u);
+}
+
+typedef struct walking {
+    const nf_walk_job *job;
+    const nf_kernels *kernels;
+    const nf_walk_kernels *code_kernels;
+    int64_t task_queries;
+    int seen_bits;
+} walking;
+
+typedef struct walker {
+    const nf_walk_job *job;
+    const nf_walk_kernels *kernels;
+    const uint8_t *query;
+
+    place *queue;       /* [effort] ascending */
+    int64_t size, open; /* every place before `open` is expanded */
+
+    /* The last node met with each hash. One that is forgotten is scored again, and the queue refuses it. */
+    int32_t *seen;
+    int seen_bits;
+
+    int32_t fresh[NF_MAX_DEGREE]; /* nodes that await their scores */
+    int64_t scored, expanded;
+    nf_ruler ruler;
+} walker;
+
+static void lay_out(const walking *all, nf_scratch *scratch, walker *w) {
+    const nf_walk_job *job = all->job;
+    *w = (walker){.job = job, .kernels = all->code_kernels, .seen_bits = all->seen_bits};
+    NF_CARVE(scratch, w->queue, job->effort);
+    NF_CARVE(scratch, w->seen, (int64_t)1 << w->seen_bits);
+    if (job->rescored) w->ruler = nf_make_ruler(all->kernels, job->queries, job->nodes, scratch);
+}
+
+/* ---- The queue ---- */
+
+/* How many of the ascending keys are below `key`. */
+static int64_t rank_of(const uint64_t *keys, int64_t count, uint64_t key) {
+    if (count == 0) return 0;
+    int64_t low = 0;
+    for (; count > 1; count -= count / 2)
+        low = keys[low + count / 2] < key ? low + count / 2 : low;
+    return low + (keys[low] < key);
+}
+
+/* Returns the new count. The last key drops out of a full array. */
+static int64_t insert(uint64_t *keys, int64_t count, int64_t capacity, int64_t at, uint64_t key) {
+    if (at == capacity) return count;
+    count = nf_min(count + 1, capacity);
+    memmove(keys + at + 1, keys + at, (size_t)(count - 1 - at) * sizeof *keys);
+    keys[at] = key;
+    return count;
+}
+
+static void offer(walker *w, place p) {
+    const nf_walk_job *job = w->job;
+    if (w->size == job->effort && p >= w->queue[w->size - 1]) return;
+    int64_t at = rank_of(w->queue, w->size, p);
+    if (at < w->size && node_at(w->queue[at]) == node_at(p)) return;
+    w->size = insert(w->queue, w->size, job->effort, at, p);
+    w->open = nf_min(w->open, at);
+    nf_prefetch(job->edges + node_at(p) * job->degree, job->degree * (int64_t)sizeof *job->edges);
+}
+
+/* Scores those of at most NF_MAX_DEGREE nodes that are new, and offers them to the queue. */
+static void visit(walker *w, const int32_t *nodes, int64_t count) {
+    int32_t distances[NF_MAX_DEGREE], *seen = w->seen;
+    int64_t fresh = 0;
+    int shift = 32 - w->seen_bits;
+    for (int64_t i = 0; i < count; i++) {
+        int32_t node = nodes[i], *slot = &seen[(uint32_t)node * 0x9e3779b1u >> shift];
+        w->fresh[fresh] = node;
+        fresh += (*slot != node) & (node >= 0);
+        *slot = node;
+    }
+    w->kernels->score(w->job, w->query, w->fresh, fresh, distances);
+    w->scored += fresh;
+    for (int64_t i = 0; i < fresh; i++)
+        offer(w, place_of(distances[i], w->fresh[i]));
+}
+
+/* ---- One query ---- */
+
+static void enter(walker *w, int64_t query) {
+    const nf_walk_job *job = w->job;
+    w->query = job->query_codes + query * job->code_bytes;
+    w->size = w->open = 0;
+    memset(w->seen, 0xff, sizeof *w->seen << w->seen_bits);
+    for (int64_t first = 0; first < job->entry_count; first += NF_MAX_DEGREE) {
+        int32_t nodes[NF_MAX_DEGREE];
+        int64_t count = nf_min(NF_MAX_DEGREE, job->entry_count - first);
+        for (int64_t i = 0; i < count; i++) {
+            int32_t id = job->entries ? nf_neighbor_id(job->entries[query * job->entry_stride + first + i])
+                                      : (int32_t)(first + i);
+            nodes[i] = id >= 0 && job->entry_map ? job->entry_map[id] : id;
+        }
+        visit(w, nodes, count);
+    }
+}
+
+/* Copies the node's edges, with -1 for those that guidance leaves out. */
+static void choose_edges(const walker *w, int32_t node, const int32_t *edges, int32_t *chosen) {
+    const nf_walk_job *job = w->job;
+    int32_t keys[NF_MAX_DEGREE];
+    if (!job->guidance.at_random) w->kernels->disagree(job, w->query, node, keys);
+    for (int32_t e = 0; e < job->degree; e++) {
+        int32_t bits = job->guidance.at_random ? (int32_t)(nf_random(node, e) % 1024) : keys[e];
+        keys[e] = edges[e] < 0 ? INT32_MAX : bits * NF_MAX_DEGREE + e;
+    }
+    for (int64_t e = 0; e < job->degree; e++) {
+        int64_t first = e - e % GUIDED_RUN, end = nf_min(first + GUIDED_RUN, job->degree);
+        int32_t better = 0;
+        for (int64_t other = first; other < end; other++)
+            better += keys[other] < keys[e];
+        chosen[e] = better < job->guidance.keep ? edges[e] : -1;
+    }
+}
+
+static void explore(walker *w) {
+    const nf_walk_job *job = w->job;
+    for (int64_t step = 0; w->open < w->size; step++) {
+        int32_t node = node_at(w->queue[w->open]), chosen[NF_MAX_DEGREE];
+        const int32_t *edges = job->edges + node * job->degree;
+        bool guided = job->guidance.signs && step < job->guidance.steps;
+        w->queue[w->open] |= 1;
+        if (guided) choose_edges(w, node, edges, chosen);
+        visit(w, guided ? chosen : edges, job->degree);
+        w->expanded++;
+        while (w->open < w->size && w->queue[w->open] & 1)
+            w->open++;
+    }
+}
+
+static void drop_forbidden(walker *w) {
+    int64_t kept = 0;
+    for (int64_t i = 0; i < w->size; i++) {
+        int32_t node = node_at(w->queue[i]);
+        w->queue[kept] = w->queue[i];
+        kept += w->job->allowed[node / 32] >> node % 32 & 1;
+    }
+    w->size = kept;
+}
+
+static void write_list(walker *w, int64_t query) {
+    const nf_walk_job *job = w->job;
+    nf_neighbor *list = job->lists + query * job->k;
+    int64_t count = nf_min(w->size, job->rescored ? job->rescored : job->k), listed = 0;
+    for (int64_t i = 0; i < count; i++) {
+        int32_t node = node_at(w->queue[i]), next = node_at(w->queue[nf_min(i + 1, count - 1)]);
+        if (job->rescored) {
+            nf_neighbor found = nf_neighbor_at((float)nf_direct_distance(&w->ruler, query, node, next), node);
+            listed = insert(list, listed, job->k, rank_of(list, listed, found), found);
+        } else {
+            list[listed++] = nf_neighbor_at((float)distance_at(w->queue[i]), node);
+        }
+    }
+    while (listed < job->k)
+        list[listed++] = NF_NO_NEIGHBOR;
+}
+
+static void walk_task(void *argument, int64_t task, nf_scratch scratch) {
+    const walking *all = argument;
+    const nf_walk_job *job = all->job;
+    walker w;
+    lay_out(all, &scratch, &w);
+    int64_t first = task * all->task_queries, end = nf_min(first + all->task_queries, job->count);
+    for (int64_t query = first; query < end; query++) {
+        enter(&w, query);
+        explore(&w);
+        if (job->allowed) drop_forbidden(&w);
+        w.ruler.upcoming = nf_min(query + 1, end - 1);
+        write_list(&w, query);
+    }
+    if (!job->tally) return;
+    nf_atomic_add(&job->tally[0], w.scored);
+    nf_atomic_add(&job->tally[1], w.expanded);
+}
+
+nf_status nf_cpu_walk(nf_device *device, const nf_walk_job *job) {
+    int64_t mark = nf_mark(device), met = job->effort * job->degree + job->entry_count;
+    walking all = {job, nf_cpu_kernels(device), nf_cpu_walk_kernels(device),
+                   nf_div_up(TASK_BYTES, met * (job->code_bytes + NF_CACHE_LINE)),
+                   (int)nf_clamp(nf_bits_for(4 * met), LEAST_SEEN_BITS, MOST_SEEN_BITS)};
+    nf_scratch measured = {0};
+    lay_out(&all, &measured, &(walker){0});
+    nf_team team;
+    NF_TRY(nf_form_team(device, measured.used, &team));
+    NF_TRY(nf_team_run(&team, nf_div_up(job->count, all.task_queries), walk_task, &all));
+    nf_release(device, mark);
+    return NF_OK;
+}

@@ -1,0 +1,78 @@
+/* The loops over byte codes, written once. A walk_*.c file first defines
+ *   sums                 a vector of 32-bit integers, which `total` adds up
+ *   add_line, add_half   add the squared differences, or the products under dot, of 64 or 32 codes
+ *   above                a bit for each of 32 codes that is above its counterpart
+ * then includes this file, and fills its table with WALK_KERNELS. */
+
+/* Rows are fetched this far ahead of the one being scored. */
+enum { BYTES_AHEAD = 1536 };
+
+/* As integers, magnitudes keep their order, with infinity and NaN above the rest. */
+static double peak(const double *values, int64_t width) {
+    int64_t most = 0;
+    for (int64_t j = 0; j < width; j++)
+        most = nf_max(most, nf_double_key(fabs(values[j])));
+    return nf_key_double(most);
+}
+
+static void quantise(const double *restrict values, const double *restrict origin, double scale,
+                     int64_t width, uint8_t *restrict codes) {
+    for (int64_t j = 0; j < width; j++)
+        codes[j] = nf_code_of(values[j], origin[j], scale);
+}
+
+NF_INLINE int32_t code_distance(bool dot, const uint8_t *query, const uint8_t *row, int64_t bytes,
+                                const uint8_t *next) {
+    sums sum = {0};
+    int64_t j = 0;
+    for (; j + NF_CACHE_LINE <= bytes; j += NF_CACHE_LINE) {
+        __builtin_prefetch(next + j);
+        sum = add_line(dot, query + j, row + j, sum);
+    }
+    __builtin_prefetch(next + bytes - 1);
+    if (j < bytes) sum = add_half(dot, query + j, row + j, sum);
+    return dot ? -total(sum) : total(sum);
+}
+
+NF_INLINE void score_as(bool dot, const nf_walk_job *job, const uint8_t *query, const int32_t *nodes,
+                        int64_t count, int32_t *distances) {
+    const uint8_t *codes = job->codes;
+    int64_t bytes = job->code_bytes, ahead = nf_div_up(BYTES_AHEAD, bytes);
+    for (int64_t i = 0; i < nf_min(ahead, count); i++)
+        nf_prefetch(codes + nodes[i] * bytes, bytes);
+    for (int64_t i = 0; i < count; i++)
+        distances[i] = code_distance(dot, query, codes + nodes[i] * bytes, bytes,
+                                     codes + nodes[nf_min(i + ahead, count - 1)] * bytes);
+}
+
+static void score(const nf_walk_job *job, const uint8_t *query, const int32_t *nodes, int64_t count,
+                  int32_t *distances) {
+    if (job->metric == NF_DOT)
+        score_as(true, job, query, nodes, count, distances);
+    else
+        score_as(false, job, query, nodes, count, distances);
+}
+
+/* Unlike the builtin, this becomes vector code on every instruction set. */
+NF_INLINE int32_t count_bits(uint32_t word) {
+    word -= word >> 1 & 0x55555555u;
+    word = (word & 0x33333333u) + (word >> 2 & 0x33333333u);
+    word = (word + (word >> 4)) & 0x0f0f0f0fu;
+    word += word >> 8;
+    return (int32_t)((word + (word >> 16)) & 63);
+}
+
+static void disagree(const nf_walk_job *job, const uint8_t *query, int64_t node, int32_t *restrict bits) {
+    int64_t degree = job->degree, words = job->code_bytes / 32;
+    const uint8_t *row = job->codes + node * job->code_bytes;
+    const uint32_t *signs = job->guidance.signs + node * words * degree;
+    memset(bits, 0, (size_t)degree * sizeof *bits);
+    for (int64_t w = 0; w < words; w++, signs += degree) {
+        uint32_t wanted = above(query + 32 * w, row + 32 * w);
+        for (int64_t e = 0; e < degree; e++)
+            bits[e] += count_bits(signs[e] ^ wanted);
+    }
+}
+
+#define WALK_KERNELS                                                                                         \
+    { peak, quantise, score, disagree }
