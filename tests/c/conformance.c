@@ -13,5 +13,6 @@ int main(int argc, char **argv) {
     conform_spmm();
     conform_umap_graph();
     conform_umap_layout();
+    conform_walk();
     return finish_tests();
 }

@@ -105,5 +105,6 @@ void conform_sums(void);
 void conform_spmm(void);
 void conform_umap_graph(void);
 void conform_umap_layout(void);
+void conform_walk(void);
 
 #endif

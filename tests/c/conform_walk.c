@@ -1,0 +1,570 @@
+/* encode and walk, against plain loops that follow core/walk.h word for word. */
+#include "core/walk.h"
+#include "samples.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+/* From this many queries on, no back end expands several nodes at once. */
+enum { MANY = 600, SPOILED_EVERY = 7, TALLY_START = 1000 };
+
+/* A case. What is left out of the first two lines gets the value in run_walk. */
+typedef struct walk_case {
+    int64_t queries, nodes, width;
+    int64_t degree, effort, k, rescored, entries;
+    data_kind kind;
+    nf_type type;
+    row_layout layout;
+    nf_metric metric;
+    int64_t keep, steps, spare;
+    int64_t stride;   /* the reference walks only every stride-th query */
+    double forbidden; /* the share of nodes that are not allowed */
+    bool own, mapped; /* each query has its own entries; entries go through a map */
+    bool codes_only, at_random, spoiled, mixed;
+    bool chain; /* edges lead to the next and previous nodes, so that walks are long */
+} walk_case;
+
+/* ---- encode ---- */
+
+/* Large enough that the farthest values are clipped. */
+static double scale_for(const nf_points *points, bool own_scale) {
+    return own_scale ? 0 : 280 * points->frame.scale;
+}
+
+/* Codes the set, and checks each code. */
+static nf_status encode(trial *t, const samples *data, const sample *set, bool own_scale, uint8_t **codes,
+                        uint8_t **on_host) {
+    const nf_points *points = &set->points;
+    int64_t count = points->rows.count, width = points->rows.width, bytes = nf_code_bytes(width), *bad_row;
+    bool cosine = data->spec.metric == NF_COSINE;
+    double scale = scale_for(points, own_scale);
+    nf_encode_job job = {points->rows, data->spec.metric, points->frame.origin, scale, NULL, NULL, NULL};
+    POISONED(t, job.codes, count * bytes);
+    TO_DEVICE(t, job.bad_row, &(int64_t){INT64_MAX}, 1);
+    if (cosine) POISONED(t, job.inverse_norms, count);
+    OPERATE(t, data->spec.spare, encode, &job);
+    *codes = job.codes;
+    TO_HOST(t, *on_host, job.codes, count * bytes);
+    TO_HOST(t, bad_row, job.bad_row, 1);
+    EXPECT(*bad_row == INT64_MAX, "row %lld was called bad", (long long)*bad_row);
+
+    double *norms = NULL, *packed_norms = NULL;
+    if (cosine) TO_HOST(t, norms, job.inverse_norms, count);
+    if (cosine) TO_HOST(t, packed_norms, points->inverse_norms, count);
+    for (int64_t i = 0; i < count; i++) {
+        const double *row = set->compared + i * width;
+        if (cosine)
+            EXPECT(norms[i] == packed_norms[i], "row %lld has inverse norm %a, but %a from pack",
+                   (long long)i, norms[i], packed_norms[i]);
+        double peak = 0;
+        for (int64_t j = 0; own_scale && j < width; j++)
+            peak = fmax(peak, fabs(row[j]));
+        double factor = peak > 0 ? 127 / peak : scale, slack = cosine ? 1e-14 * factor : 0;
+        for (int64_t j = 0; j < bytes; j++) {
+            double steps = j < width ? (row[j] - data->origin[j]) * factor : 0;
+            steps = steps < -127 ? -127 : steps > 127 ? 127 : steps;
+            int got = (*on_host)[i * bytes + j] - NF_CODE_ZERO;
+            EXPECT(got >= rint(steps - slack) && got <= rint(steps + slack),
+                   "row %lld, column %lld is coded as %d, wanted %.17g", (long long)i, (long long)j, got,
+                   steps);
+        }
+    }
+    return NF_OK;
+}
+
+static nf_status check_encode(trial *t, const void *argument) {
+    samples data;
+    uint8_t *codes, *on_host;
+    NF_TRY(make_samples(t, argument, false, &data));
+    for (int own_scale = 0; own_scale <= (data.spec.metric == NF_DOT); own_scale++)
+        NF_TRY(encode(t, &data, data.rows, own_scale, &codes, &on_host));
+    return NF_OK;
+}
+
+/* Puts NaN and infinities in every SPOILED_EVERY-th float32 query but the first, and codes them all again. */
+static nf_status spoil(trial *t, const nf_points *queries, uint8_t *codes) {
+    static const float bad[] = {INFINITY, NAN, -INFINITY, -NAN};
+    const nf_rows *rows = &queries->rows;
+    for (int64_t i = 1; i * SPOILED_EVERY < rows->count; i++)
+        NF_COPY(t->device, (float *)nf_row(rows, i * SPOILED_EVERY) + draw_below(t, rows->width), &bad[i % 4],
+                1);
+    nf_metric metric = queries->frame.metric;
+    nf_encode_job job = {*rows,
+                         metric,
+                         queries->frame.origin,
+                         scale_for(queries, metric == NF_DOT),
+                         NULL,
+                         queries->inverse_norms,
+                         NULL};
+    job.codes = codes;
+    OPERATE(t, 0, encode, &job);
+    TO_DEVICE(t, job.bad_row, &(int64_t){INT64_MAX}, 1);
+    OPERATE(t, 0, encode, &job);
+    int64_t *bad_row;
+    TO_HOST(t, bad_row, job.bad_row, 1);
+    EXPECT(*bad_row == SPOILED_EVERY, "the bad row is %lld, wanted %d", (long long)*bad_row, SPOILED_EVERY);
+    return NF_OK;
+}
+
+/* ---- The reference walk, on a job whose arrays are on the host ---- */
+
+typedef struct candidate {
+    int64_t distance;
+    int32_t node;
+    bool expanded;
+} candidate;
+
+typedef struct reference {
+    const samples *data;
+    nf_walk_job job;
+    int64_t query, size, scored, expanded;
+    candidate *queue;  /* [effort + 1] */
+    bool *seen;        /* [nodes] */
+    nf_neighbor *list; /* [nodes + k] */
+} reference;
+
+static int64_t code_distance(const reference *r, int64_t node) {
+    int64_t bytes = r->job.code_bytes;
+    const uint8_t *q = r->job.query_codes + r->query * bytes, *c = r->job.codes + node * bytes;
+    int32_t squares = 0, products = 0;
+    for (int64_t j = 0; j < bytes; j++) {
+        squares += (q[j] - c[j]) * (q[j] - c[j]);
+        products += (q[j] - NF_CODE_ZERO) * (c[j] - NF_CODE_ZERO);
+    }
+    return r->job.metric == NF_DOT ? -products : squares;
+}
+
+static void meet(reference *r, int32_t node) {
+    if (node < 0 || r->seen[node]) return;
+    r->seen[node] = true;
+    r->scored++;
+    int64_t distance = code_distance(r, node), at = r->size;
+    for (candidate *q = r->queue; at > 0 && (q[at - 1].distance > distance ||
+                                             (q[at - 1].distance == distance && q[at - 1].node > node));
+         at--)
+        q[at] = q[at - 1];
+    r->queue[at] = (candidate){distance, node, false};
+    r->size = nf_min(r->size + 1, r->job.effort);
+}
+
+static uint32_t direction(const uint8_t *far, const uint8_t *near, int64_t word) {
+    uint32_t bits = 0;
+    for (int j = 0; j < 32; j++)
+        bits |= (uint32_t)(far[32 * word + j] > near[32 * word + j]) << j;
+    return bits;
+}
+
+static void follow_guided(reference *r, int64_t node) {
+    const nf_walk_job *job = &r->job;
+    const int32_t *edges = job->edges + node * job->degree;
+    int64_t bytes = job->code_bytes, differing[NF_MAX_DEGREE] = {0};
+    for (int64_t w = 0; w < bytes / 32; w++) {
+        uint32_t wanted = direction(job->query_codes + r->query * bytes, job->codes + node * bytes, w);
+        for (int64_t e = 0; e < job->degree; e++)
+            differing[e] +=
+                __builtin_popcount(wanted ^ job->guidance.signs[(node * bytes / 32 + w) * job->degree + e]);
+    }
+    for (int64_t e = 0; job->guidance.at_random && e < job->degree; e++)
+        differing[e] = (int64_t)(nf_random(node, e) % 1024);
+    for (int64_t first = 0; first < job->degree; first += 32)
+        for (int64_t taken = 0; taken < job->guidance.keep; taken++) {
+            int64_t best = -1;
+            for (int64_t e = first; e < nf_min(first + 32, job->degree); e++)
+                if (edges[e] >= 0 && differing[e] >= 0 && (best < 0 || differing[e] < differing[best]))
+                    best = e;
+            if (best < 0) break;
+            differing[best] = -1;
+            meet(r, edges[best]);
+        }
+}
+
+static void explore(reference *r) {
+    const nf_walk_job *job = &r->job;
+    memset(r->seen, 0, (size_t)r->data->spec.others);
+    r->size = 0;
+    for (int32_t i = 0; i < job->entry_count; i++) {
+        int32_t id = job->entries ? nf_neighbor_id(job->entries[r->query * job->entry_stride + i]) : i;
+        if (id >= 0) meet(r, job->entry_map ? job->entry_map[id] : id);
+    }
+    for (int64_t step = 0;; step++, r->expanded++) {
+        int64_t best = 0;
+        while (best < r->size && r->queue[best].expanded)
+            best++;
+        if (best == r->size) return;
+        r->queue[best].expanded = true;
+        int64_t node = r->queue[best].node;
+        if (job->guidance.signs && step < job->guidance.steps)
+            follow_guided(r, node);
+        else
+            for (int64_t e = 0; e < job->degree; e++)
+                meet(r, job->edges[node * job->degree + e]);
+    }
+}
+
+static bool is_allowed(const reference *r, int32_t node) {
+    return !r->job.allowed || r->job.allowed[node / 32] >> node % 32 & 1;
+}
+
+static interval listed_distance(const reference *r, int32_t node) {
+    if (r->job.rescored) return true_distance(r->data, r->query, node);
+    double distance = (double)code_distance(r, node);
+    return (interval){distance, distance};
+}
+
+static bool rounds_to(interval wanted, float got) {
+    return got >= (float)wanted.low && got <= (float)wanted.high;
+}
+
+/* Where a distance may round to either of two floats, the back end's choice in `got` stands. */
+static nf_neighbor as_neighbor(const reference *r, int32_t node, const nf_neighbor *got) {
+    interval wanted = listed_distance(r, node);
+    for (int64_t i = 0; (float)wanted.low != (float)wanted.high && i < r->job.k; i++)
+        if (nf_neighbor_id(got[i]) == node && rounds_to(wanted, nf_neighbor_distance(got[i]))) return got[i];
+    return nf_neighbor_at((float)wanted.high, node);
+}
+
+static int by_key(const void *a, const void *b) {
+    nf_neighbor x = *(const nf_neighbor *)a, y = *(const nf_neighbor *)b;
+    return (x > y) - (x < y);
+}
+
+static void finish_list(const reference *r, int64_t count, bool sort) {
+    if (sort) qsort(r->list, (size_t)count, sizeof *r->list, by_key);
+    while (count < r->job.k)
+        r->list[count++] = NF_NO_NEIGHBOR;
+}
+
+static void list_by_walking(reference *r, const nf_neighbor *got) {
+    explore(r);
+    int64_t count = 0;
+    for (int64_t i = 0; i < r->size && count < (r->job.rescored ? r->job.rescored : r->job.k); i++)
+        if (is_allowed(r, r->queue[i].node)) r->list[count++] = as_neighbor(r, r->queue[i].node, got);
+    finish_list(r, count, r->job.rescored > 0);
+}
+
+static float kth_by_brute_force(const reference *r, const nf_neighbor *got) {
+    int64_t count = 0;
+    for (int32_t node = 0; node < r->data->spec.others; node++)
+        if (is_allowed(r, node)) r->list[count++] = as_neighbor(r, node, got);
+    finish_list(r, count, true);
+    return nf_neighbor_distance(r->list[r->job.k - 1]);
+}
+
+/* ---- Judging ---- */
+
+static int64_t count_within(const nf_neighbor *list, int64_t k, float distance) {
+    int64_t count = 0;
+    for (int64_t i = 0; i < k; i++)
+        count += list[i] != NF_NO_NEIGHBOR && nf_neighbor_distance(list[i]) <= distance;
+    return count;
+}
+
+/* With right distances, a strict order also shows that the ids are distinct. */
+static void expect_well_formed(const reference *r, const nf_neighbor *got, bool spoiled) {
+    for (int64_t i = 0; i < r->job.k; i++) {
+        int32_t node = nf_neighbor_id(got[i]);
+        if (got[i] == NF_NO_NEIGHBOR || (spoiled && node == -1)) continue;
+        bool known = node >= 0 && node < r->data->spec.others && is_allowed(r, node);
+        EXPECT(known, "query %lld lists node %d, which is not allowed", (long long)r->query, node);
+        if (!known || spoiled) continue;
+        EXPECT(i == 0 || got[i - 1] < got[i], "query %lld is out of order at %lld", (long long)r->query,
+               (long long)i);
+        interval wanted = listed_distance(r, node);
+        EXPECT(rounds_to(wanted, nf_neighbor_distance(got[i])), "query %lld to %d is %.9g, wanted %.9g",
+               (long long)r->query, node, nf_neighbor_distance(got[i]), wanted.high);
+    }
+}
+
+static void judge(reference *r, const walk_case *c, bool exact, const nf_neighbor *lists,
+                  const int64_t *tally) {
+    int64_t hits = 0, wanted_hits = 0;
+    for (r->query = 0; r->query < c->queries; r->query += c->stride) {
+        const nf_neighbor *got = lists + r->query * c->k;
+        bool spoiled = c->spoiled && r->query > 0 && r->query % SPOILED_EVERY == 0;
+        if (spoiled || c->queries < MANY) expect_well_formed(r, got, spoiled);
+        if (spoiled) continue;
+        float kth = c->queries < MANY ? kth_by_brute_force(r, got) : 0;
+        list_by_walking(r, got);
+        hits += count_within(got, c->k, kth);
+        wanted_hits += count_within(r->list, c->k, kth);
+        for (int64_t i = 0; exact && i < c->k; i++)
+            EXPECT(got[i] == r->list[i], "query %lld has %d at %.9g in place %lld, wanted %d at %.9g",
+                   (long long)r->query, nf_neighbor_id(got[i]), nf_neighbor_distance(got[i]), (long long)i,
+                   nf_neighbor_id(r->list[i]), nf_neighbor_distance(r->list[i]));
+    }
+    EXPECT(hits >= wanted_hits - wanted_hits / 20 - 2,
+           "%lld true neighbours were found, but %lld by the reference", (long long)hits,
+           (long long)wanted_hits);
+    int64_t scored = tally[0] - TALLY_START, expanded = tally[1] - TALLY_START;
+    bool whole = c->stride == 1 && !c->spoiled;
+    EXPECT(scored >= expanded &&
+               (exact ? scored >= r->scored && (whole ? expanded == r->expanded : expanded >= r->expanded)
+                      : expanded >= r->expanded / 2),
+           "%lld were scored and %lld expanded, but %lld and %lld by the reference", (long long)scored,
+           (long long)expanded, (long long)r->scored, (long long)r->expanded);
+}
+
+/* ---- Making a job: `host` and `job` get the same arrays ---- */
+
+static nf_status draw_graph(trial *t, const walk_case *c, nf_walk_job *host, nf_walk_job *job) {
+    int64_t bytes = host->code_bytes, words = bytes / 32;
+    int32_t *edges;
+    ON_HOST(t, edges, c->nodes * c->degree);
+    for (int64_t node = 0; node < c->nodes; node++)
+        for (int64_t e = 0; e < c->degree; e++) {
+            int64_t far = -1;
+            if (c->chain)
+                far = e % 2 ? node + 1 + e / 2 : node - 1 - e / 2;
+            else if (e < c->nodes && draw_below(t, node % 5 ? 12 : 2))
+                far = nf_shuffled(t->seed + node, e, c->nodes);
+            edges[node * c->degree + e] = (int32_t)(far >= 0 && far < c->nodes ? far : -1);
+        }
+    host->edges = edges;
+    TO_DEVICE(t, job->edges, edges, c->nodes * c->degree);
+    if (!c->keep) return NF_OK;
+
+    uint32_t *signs;
+    ON_HOST(t, signs, c->nodes * words * c->degree);
+    for (int64_t i = 0; i < c->nodes * words * c->degree; i++) {
+        int64_t node = i / c->degree / words, far = edges[node * c->degree + i % c->degree];
+        if (far >= 0)
+            signs[i] =
+                direction(host->codes + far * bytes, host->codes + node * bytes, i / c->degree % words);
+    }
+    host->guidance = job->guidance = (nf_guidance){signs, c->keep, c->steps, c->at_random};
+    TO_DEVICE(t, job->guidance.signs, signs, c->nodes * words * c->degree);
+    return NF_OK;
+}
+
+static nf_status draw_entries(trial *t, const walk_case *c, nf_walk_job *host, nf_walk_job *job) {
+    int64_t ids = c->mapped ? 2 * c->entries : c->nodes, stride = c->entries + 3;
+    if (c->mapped) {
+        int32_t *map;
+        ON_HOST(t, map, ids);
+        for (int64_t i = 0; i < ids; i++)
+            map[i] = i % 9 == 5 ? -1 : i % 4 == 3 ? map[i - 2] : (int32_t)draw_below(t, c->nodes);
+        host->entry_map = map;
+        TO_DEVICE(t, job->entry_map, map, ids);
+    }
+    if (!c->own) return NF_OK;
+    nf_neighbor *entries;
+    ON_HOST(t, entries, c->queries * stride);
+    for (int64_t i = 0; i < c->queries * stride; i++)
+        if (i / stride == 3 || !draw_below(t, 8))
+            entries[i] = NF_NO_NEIGHBOR;
+        else if (i % stride && !draw_below(t, 4))
+            entries[i] = entries[i - 1 - draw_below(t, i % stride)];
+        else
+            entries[i] = nf_neighbor_at((float)draw_normal(t), (int32_t)draw_below(t, ids));
+    host->entries = entries;
+    host->entry_stride = job->entry_stride = stride;
+    TO_DEVICE(t, job->entries, entries, c->queries * stride);
+    return NF_OK;
+}
+
+static nf_status draw_allowed(trial *t, const walk_case *c, nf_walk_job *host, nf_walk_job *job) {
+    uint32_t *allowed;
+    ON_HOST(t, allowed, nf_div_up(c->nodes, 32));
+    for (int64_t node = 0; node < c->nodes; node++)
+        allowed[node / 32] |= (uint32_t)(draw_uniform(t) >= c->forbidden) << node % 32;
+    host->allowed = allowed;
+    TO_DEVICE(t, job->allowed, allowed, nf_div_up(c->nodes, 32));
+    return NF_OK;
+}
+
+static nf_status make_job(trial *t, const walk_case *c, const samples *data, nf_walk_job *host,
+                          nf_walk_job *job) {
+    *host = *job = (nf_walk_job){.metric = c->metric,
+                                 .count = c->queries,
+                                 .code_bytes = nf_code_bytes(c->width),
+                                 .degree = c->degree,
+                                 .entry_count = c->entries,
+                                 .effort = c->effort,
+                                 .k = c->k,
+                                 .rescored = c->codes_only ? 0 : c->rescored};
+    if (job->rescored) {
+        job->queries = &data->rows->points;
+        job->nodes = &data->others->points;
+    }
+    uint8_t *codes, *on_host;
+    NF_TRY(encode(t, data, data->others, false, &codes, &on_host));
+    job->codes = codes;
+    host->codes = on_host;
+    NF_TRY(encode(t, data, data->rows, c->metric == NF_DOT, &codes, &on_host));
+    job->query_codes = codes;
+    host->query_codes = on_host;
+    if (c->spoiled) NF_TRY(spoil(t, &data->rows->points, codes));
+    NF_TRY(draw_graph(t, c, host, job));
+    NF_TRY(draw_entries(t, c, host, job));
+    return c->forbidden > 0 ? draw_allowed(t, c, host, job) : NF_OK;
+}
+
+static nf_status check_walk(trial *t, const void *argument) {
+    const walk_case *c = argument;
+    spec s = {.kind = c->kind,
+              .type = c->type,
+              .layout = c->layout,
+              .metric = c->metric,
+              .rows = c->queries,
+              .others = c->nodes,
+              .width = c->width,
+              .mixed = c->mixed};
+    samples data;
+    nf_walk_job job;
+    reference r = {.data = &data};
+    NF_TRY(make_samples(t, &s, false, &data));
+    NF_TRY(make_job(t, c, &data, &r.job, &job));
+    ON_HOST(t, r.queue, c->effort + 1);
+    ON_HOST(t, r.seen, c->nodes);
+    ON_HOST(t, r.list, c->nodes + c->k);
+
+    int64_t listed = c->queries * c->k, start[] = {TALLY_START, TALLY_START}, *tally;
+    nf_neighbor *lists, *again;
+    POISONED(t, job.lists, listed);
+    TO_DEVICE(t, job.tally, start, 2);
+    OPERATE(t, c->spare, walk, &job);
+    TO_HOST(t, lists, job.lists, listed);
+    TO_HOST(t, tally, job.tally, 2);
+    judge(&r, c, c->queries >= MANY || t->device == t->call.host, lists, tally);
+    if (c->queries >= MANY) return NF_OK;
+
+    job.tally = NULL;
+    POISONED(t, job.lists, listed);
+    OPERATE(t, c->spare, walk, &job);
+    TO_HOST(t, again, job.lists, listed);
+    EXPECT(memcmp(lists, again, (size_t)listed * sizeof *lists) == 0, "a second walk gave other lists");
+    return NF_OK;
+}
+
+/* ---- Cases ---- */
+
+static int64_t or_else(int64_t value, int64_t otherwise) {
+    return value ? value : otherwise;
+}
+
+/* Runs the case on many queries and on a few, unless it says how many. */
+static void run_walk(const char *topic, walk_case c) {
+    c.nodes = or_else(c.nodes, 400);
+    c.width = or_else(c.width, 24);
+    c.degree = or_else(c.degree, 12);
+    c.effort = or_else(c.effort, 16);
+    c.k = or_else(c.k, nf_min(c.effort, 5));
+    c.rescored = or_else(c.rescored, nf_min(c.effort, c.k + 3));
+    c.entries = or_else(c.entries, 6);
+    int64_t batches[] = {or_else(c.queries, MANY + 1), 19}, runs = c.queries ? 1 : 2;
+    for (int64_t i = 0; i < runs; i++) {
+        c.queries = batches[i];
+        c.stride = c.queries < MANY ? 1 : or_else(c.stride, 1);
+        char name[200];
+        (void)snprintf(
+            name, sizeof name,
+            "walk-%s queries=%lld metric=%d type=%d width=%lld degree=%lld effort=%lld k=%lld entries=%lld",
+            topic, (long long)c.queries, c.metric, c.type, (long long)c.width, (long long)c.degree,
+            (long long)c.effort, (long long)c.k, (long long)c.entries);
+        run_trial(name, check_walk, &c);
+    }
+}
+
+static void sweep_rows(void) {
+    static const nf_type types[] = {NF_FLOAT32, NF_FLOAT16, NF_BFLOAT16, NF_FLOAT64, NF_UINT8, NF_INT8};
+    static const int64_t widths[] = {1, 17, 32, 100, 128, 200, 784, 4097};
+    for (nf_metric metric = NF_EUCLIDEAN; metric <= NF_DOT; metric++) {
+        for (int64_t i = 0; i < COUNT(types); i++)
+            run_walk("type", (walk_case){.metric = metric,
+                                         .type = types[i],
+                                         .width = 37,
+                                         .stride = 5,
+                                         .layout = (row_layout)((i + metric) % ROW_LAYOUTS),
+                                         .mixed = (i + metric) % 4 == 1});
+        for (int64_t i = 0; i < COUNT(widths); i++) /* the widest get a large batch under one metric each */
+            run_walk("width", (walk_case){.metric = metric,
+                                          .width = widths[i],
+                                          .nodes = 150,
+                                          .effort = 8,
+                                          .stride = 7,
+                                          .queries = widths[i] > 500 && i % 3 != metric ? 9 : 0});
+        run_walk("nan", (walk_case){.metric = metric, .spoiled = true, .stride = 3});
+        run_walk("codes", (walk_case){.metric = metric, .codes_only = true, .k = 16, .stride = 3});
+        run_walk("ties", (walk_case){.metric = metric, .kind = LATTICE, .stride = 3});
+        run_walk("zeros", (walk_case){.metric = metric, .kind = ZERO_ROWS, .stride = 3});
+        run_walk(
+            "guided",
+            (walk_case){.metric = metric, .width = 100, .degree = 32, .keep = 12, .steps = 9, .stride = 5});
+    }
+    run_walk("equal", (walk_case){.kind = ALL_EQUAL, .codes_only = true});
+    run_walk("duplicates", (walk_case){.kind = DUPLICATES, .effort = 40, .k = 33});
+    run_walk("widest",
+             (walk_case){.width = NF_MAX_CODE_WIDTH, .queries = 2, .nodes = 20, .codes_only = true});
+}
+
+static void sweep_sizes(void) {
+    static const int64_t degrees[] = {2, 7, 32, 33, 64, 128}, efforts[] = {1, 2, 31, 32, 33, 64, 100, 257};
+    for (int64_t i = 0; i < COUNT(degrees); i++) {
+        walk_case c = {.degree = degrees[i], .nodes = 900, .stride = 3};
+        run_walk("degree", c);
+        c.keep = 1 + degrees[i] % 20;
+        c.steps = 4 + 3 * i;
+        c.stride = 11;
+        run_walk("guided", c);
+        c.at_random = true;
+        if (i % 2) run_walk("at-random", c);
+    }
+    for (int64_t i = 0; i < COUNT(efforts); i++)
+        run_walk("effort", (walk_case){.effort = efforts[i],
+                                       .k = i % 2 ? efforts[i] : 1,
+                                       .rescored = efforts[i],
+                                       .nodes = 1500,
+                                       .stride = 1 + efforts[i] / 8});
+    run_walk("effort",
+             (walk_case){.effort = 1024, .k = 1024, .nodes = 1300, .degree = 4, .width = 8, .stride = 100});
+    run_walk("effort", (walk_case){.effort = NF_MAX_EFFORT,
+                                   .k = 1024,
+                                   .rescored = 1500,
+                                   .nodes = 4500,
+                                   .degree = 4,
+                                   .width = 8,
+                                   .stride = 200,
+                                   .queries = MANY});
+    run_walk("effort", (walk_case){.effort = NF_MAX_EFFORT,
+                                   .k = 1000,
+                                   .rescored = NF_MAX_EFFORT,
+                                   .nodes = 9000,
+                                   .degree = 32,
+                                   .queries = 2,
+                                   .spare = ENOUGH_SPARE});
+    run_walk("long", (walk_case){.kind = SORTED,
+                                 .chain = true,
+                                 .nodes = 3000,
+                                 .degree = 64,
+                                 .effort = 4,
+                                 .entries = 1,
+                                 .stride = 7});
+    run_walk("small", (walk_case){.nodes = 1, .entries = 1});
+    run_walk("small", (walk_case){.nodes = 9, .effort = 40, .k = 20});
+    run_walk("batch", (walk_case){.queries = 1, .degree = 32, .effort = 64, .k = 10});
+    run_walk("batch", (walk_case){.queries = 130, .degree = 32, .effort = 32, .k = 10});
+    run_walk("batch", (walk_case){.queries = 9001, .stride = 9, .spare = ENOUGH_SPARE});
+}
+
+static void sweep_entries(void) {
+    static const int64_t counts[] = {1, 33, 150};
+    for (int64_t i = 0; i < COUNT(counts); i++) {
+        run_walk("first", (walk_case){.entries = counts[i], .stride = 3});
+        run_walk("mapped", (walk_case){.entries = counts[i], .mapped = true, .stride = 3});
+        run_walk("own", (walk_case){.entries = counts[i], .own = true, .stride = 3});
+        run_walk("own-mapped", (walk_case){.entries = counts[i], .own = true, .mapped = true, .stride = 3});
+    }
+    run_walk("allowed", (walk_case){.forbidden = 0.3, .effort = 70, .k = 35, .stride = 3});
+    run_walk("allowed", (walk_case){.forbidden = 0.9, .effort = 40});
+    run_walk("allowed-codes", (walk_case){.forbidden = 0.5, .codes_only = true});
+    run_walk("allowed-none", (walk_case){.forbidden = 1, .stride = 3});
+}
+
+void conform_walk(void) {
+    sweep_data("encode", check_encode, (spec){.rows = 67, .width = 45}, 3);
+    run_spec("encode", check_encode,
+             (spec){.rows = 20001, .width = 9, .layout = PICKED, .metric = NF_COSINE});
+    sweep_rows();
+    sweep_sizes();
+    sweep_entries();
+}
