@@ -44,7 +44,7 @@ nf_status nf_stage(nf_call *call, const char *name) {
 }
 
 void nf_advance(nf_call *call, double share) {
-    nf_atomic_add(&call->progress, (int64_t)(share * WHOLE_STAGE));
+    nf_atomic_add(&call->progress, (int64_t)(share * (1 - call->withheld) * WHOLE_STAGE));
 }
 
 nf_status nf_poll(nf_call *call) {

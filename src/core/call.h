@@ -47,6 +47,7 @@ typedef struct nf_call {
     const char *stage;
     int64_t progress; /* atomic: the stage's finished share, in units of 2^-40 */
     double polled;    /* when the callback last ran, in seconds */
+    double withheld;  /* of every advance, while work that counts up to 1 is only a part of the stage */
 } nf_call;
 
 /* ---- Errors ---- */
