@@ -28,6 +28,7 @@ nf_status nf_cpu_spmm(nf_device *device, const struct nf_spmm_job *job);
 nf_status nf_cpu_gram(nf_device *device, const struct nf_gram_job *job);
 nf_status nf_cpu_layout_epoch(nf_device *device, const struct nf_layout_job *job);
 nf_status nf_cpu_descent_round(nf_device *device, const struct nf_descent_job *job);
+nf_status nf_cpu_prune(nf_device *device, const struct nf_prune_job *job);
 nf_status nf_cpu_encode(nf_device *device, const struct nf_encode_job *job);
 nf_status nf_cpu_walk(nf_device *device, const struct nf_walk_job *job);
 

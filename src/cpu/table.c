@@ -166,4 +166,5 @@ const nf_device_table nf_cpu_table = {
     .descent_round = nf_cpu_descent_round,
     .encode = nf_cpu_encode,
     .walk = nf_cpu_walk,
+    .prune = nf_cpu_prune,
 };

@@ -1,0 +1,154 @@
+/* Linking a shard: find each node's neighbours, thin them into edges, and raise the ghosts that lead in. */
+#include "search/link.h"
+
+#include "neighbors/graph.h"
+#include "steps/steps.h"
+
+static const double NEIGHBOR_RECALL = 0.9;
+
+/* New nodes are searched for exactly. Beyond this share of the shard, or this many, linking afresh costs no
+ * more. */
+enum { NODES_PER_NEW_NODE = 8, MOST_NEW_NODES = 1 << 15 };
+
+enum { RING_GHOST_EFFORT = 4, RING_EFFORT = 8 };
+
+/* With a column appended that makes all rows equally long, the greater dot product is the lesser distance. */
+static nf_status lift(nf_call *call, nf_source *source, nf_extent *extent) {
+    nf_device *device = call->device;
+    nf_rows rows = source->rows;
+    double *squares;
+    int64_t *greatest;
+    float *lifted;
+    NF_NEW(device, squares, rows.count);
+    NF_NEW_FILLED(device, greatest, 1, 0);
+    NF_NEW(device, lifted, rows.count * (rows.width + 1));
+    NF_EACH(device, measure_lengths, rows.count, .squares = squares, .greatest = greatest, .rows = rows);
+    NF_EACH(device, lift_rows, rows.count * (rows.width + 1), .lifted = lifted, .squares = squares,
+            .greatest = greatest, .rows = rows);
+    source->rows = nf_dense_rows(lifted, NF_FLOAT32, rows.count, rows.width + 1);
+    return nf_survey(call, source, NULL, extent);
+}
+
+static nf_status begin_linking(nf_call *call, const nf_index *index, const nf_shard *shard, nf_extent *extent,
+                               nf_linking *self) {
+    *self = (nf_linking){
+        call, {"data", shard->rows, call->device}, .edges = shard->edges, .degree = index->degree};
+    *extent = index->extent;
+    if (index->metric == NF_DOT) NF_TRY(lift(call, &self->nodes, extent));
+    return nf_choose_frame(call, extent, index->metric == NF_DOT ? NF_EUCLIDEAN : index->metric,
+                           &self->frame);
+}
+
+/* ---- Neighbours ---- */
+
+static nf_status find_neighbors(const nf_linking *self, const nf_extent *extent, uint64_t seed,
+                                int32_t *lists) {
+    nf_call *call = self->call;
+    int64_t count = self->nodes.rows.count, k = nf_candidates_for(self->degree);
+    nf_nodes nodes = {.source = self->nodes, .extent = *extent, .frame = self->frame, .rows = count};
+    nf_graph_options options = {sizeof options, self->frame.metric, .recall = NEIGHBOR_RECALL, .seed = seed};
+    nf_graph graph;
+    int32_t *others = lists;
+    NF_TRY(nf_build_graph(call, &nodes, k, &options, &graph));
+    if (graph.home != call->device) NF_NEW(graph.home, others, count * k);
+    NF_EACH(graph.home, list_others, count, .lists = others, .found = graph.lists, .k = k);
+    if (others != lists) NF_COPY(call->device, lists, others, count * k);
+    return NF_OK;
+}
+
+static nf_status adopt_given(const nf_linking *self, const int32_t *given, int64_t given_k, int32_t *lists) {
+    nf_device *device = self->call->device;
+    int64_t count = self->nodes.rows.count, k = nf_candidates_for(self->degree), tidy_k = nf_min(given_k, k);
+    int32_t *tidy;
+    float *distances;
+    nf_points points;
+    NF_NEW(device, tidy, count * tidy_k);
+    NF_NEW(device, distances, count * k);
+    NF_EACH(device, tidy_given, count, .lists = tidy, .given = given, .k = tidy_k, .given_k = given_k);
+    NF_EACH(device, widen_lists, count, .lists = lists, .given = tidy, .k = k, .given_k = tidy_k);
+    NF_TRY(nf_measure(self->call, &self->nodes.rows, &self->frame, &points));
+    NF_DO(device, distances, &(nf_distances_job){&points, &points, lists, k, NF_FLOAT32, distances});
+    NF_EACH(device, order_lists, count, .lists = lists, .distances = distances, .k = k);
+    return NF_OK;
+}
+
+/* ---- Linking ---- */
+
+nf_status nf_link_shard(nf_call *call, const nf_index *index, const int32_t *given, int64_t given_k,
+                        double share, nf_shard *shard) {
+    nf_device *device = call->device;
+    int64_t start = nf_mark(device), host_start = nf_mark(call->host);
+    nf_linking self;
+    nf_extent extent;
+    int32_t *lists;
+    if (shard->rows.count == 0) return NF_OK;
+    NF_TRY(begin_linking(call, index, shard, &extent, &self));
+    NF_NEW(device, lists, shard->rows.count * nf_candidates_for(index->degree));
+
+    int64_t mark = nf_mark(device);
+    call->withheld = 1 - share;
+    NF_TRY(given ? adopt_given(&self, given, given_k, lists)
+                 : find_neighbors(&self, &extent, nf_random(index->seed, 0), lists));
+    call->withheld = 0;
+    nf_release(device, mark);
+    NF_TRY(nf_link_lists(&self, lists, 0, NULL, 0));
+    NF_TRY(nf_raise_ghosts(&self, nf_random(index->seed, 1), shard));
+    if (given) nf_advance(call, share);
+    nf_release(device, start);
+    nf_release(call->host, host_start);
+    return NF_OK;
+}
+
+nf_status nf_link_further(nf_call *call, const nf_index *index, int64_t linked, nf_shard *shard) {
+    int64_t nodes = shard->rows.count, mark = nf_mark(call->device), host_mark = nf_mark(call->host);
+    if (nodes - linked > nf_min(nodes / NODES_PER_NEW_NODE, MOST_NEW_NODES))
+        return nf_link_shard(call, index, NULL, 0, 0, shard);
+    nf_linking self;
+    nf_extent extent;
+    NF_TRY(begin_linking(call, index, shard, &extent, &self));
+    if (nodes > linked) NF_TRY(nf_link_exactly(&self, linked, NULL, 0));
+    NF_TRY(nf_raise_ghosts(&self, nf_random(index->seed, 1), shard));
+    nf_release(call->device, mark);
+    nf_release(call->host, host_mark);
+    return NF_OK;
+}
+
+nf_status nf_fill_signs(nf_device *device, const nf_index *index, nf_shard *shard) {
+    NF_EACH(device, edge_signs, shard->rows.count * index->degree, .signs = shard->signs,
+            .codes = (const uint64_t *)shard->codes, .edges = shard->edges, .degree = index->degree,
+            .words = nf_code_bytes(index->width) / 32);
+    return NF_OK;
+}
+
+/* Each node takes a short walk through the next shard. Even under dot, what it wants there is its like. */
+nf_status nf_link_ring(nf_call *call, const nf_index *index, nf_shard *shard, const nf_shard *next) {
+    nf_device *device = call->device;
+    const nf_ghosts *ghosts = &next->ghosts;
+    int64_t count = shard->rows.count, mark = nf_mark(device);
+    if (count == 0) return NF_OK;
+    if (next->rows.count == 0)
+        return device->table->fill(device, shard->links, 0xff, count * (int64_t)sizeof *shard->links);
+
+    nf_walk_job among_ghosts = {NF_EUCLIDEAN, count, nf_code_bytes(index->width), shard->codes, .k = 1},
+                among_nodes = among_ghosts;
+    NF_NEW(device, among_ghosts.lists, count);
+    among_ghosts.codes = ghosts->codes;
+    among_ghosts.edges = ghosts->edges;
+    among_ghosts.degree = ghosts->degree;
+    among_ghosts.entry_count = nf_min(ghosts->count, NF_GHOST_ENTRIES);
+    among_ghosts.effort = RING_GHOST_EFFORT;
+    NF_DO(device, walk, &among_ghosts);
+
+    NF_NEW(device, among_nodes.lists, count);
+    among_nodes.codes = next->codes;
+    among_nodes.edges = next->edges;
+    among_nodes.degree = index->degree;
+    among_nodes.entries = among_ghosts.lists;
+    among_nodes.entry_count = among_nodes.entry_stride = 1;
+    among_nodes.entry_map = ghosts->nodes;
+    among_nodes.effort = RING_EFFORT;
+    NF_DO(device, walk, &among_nodes);
+    NF_EACH(device, list_ids, count, .ids = shard->links, .lists = among_nodes.lists);
+    nf_release(device, mark);
+    return NF_OK;
+}

@@ -1,0 +1,100 @@
+/* Which parts of a graph hang together, and the repair that lets a walk get to every node. */
+#include "search/link.h"
+#include "steps/steps.h"
+
+/* Judged by so few edges, a cluster counts as an island even if some long ones leave it. */
+enum { ISLAND_EDGES = 4 };
+
+/* A round links as few nodes as may bring the others along. After this many, all that are left are linked. */
+enum { SPARING_ROUNDS = 4 };
+
+nf_status nf_find_islands(const nf_linking *self, int64_t **sizes) {
+    nf_device *device = self->call->device;
+    int64_t nodes = self->nodes.rows.count, *parents;
+    NF_NEW_FILLED(device, *sizes, nodes, 0);
+    int64_t mark = nf_mark(device);
+    NF_NEW(device, parents, nodes);
+    NF_EACH(device, start_islands, nodes, .parents = parents);
+    NF_EACH(device, join_islands, nodes, .parents = parents, .edges = self->edges, .degree = self->degree,
+            .used = nf_min(ISLAND_EDGES, self->degree));
+    NF_EACH(device, size_islands, nodes, .sizes = *sizes, .parents = parents);
+    nf_release(device, mark);
+    return NF_OK;
+}
+
+typedef struct reacher {
+    const nf_linking *graph;
+    const int32_t *entries;
+    int64_t entry_count;
+    nf_flood flood;
+    int64_t reached; /* nodes so far */
+} reacher;
+
+static nf_status flood_from(reacher *self, const int32_t *nodes, int64_t count) {
+    const nf_linking *graph = self->graph;
+    nf_device *device = graph->call->device;
+    NF_EACH(device, enter_nodes, count, .flood = self->flood, .nodes = nodes);
+    for (;;) {
+        int64_t first = self->reached;
+        NF_COPY(device, &self->reached, self->flood.length, 1);
+        if (self->reached == first || self->reached == graph->nodes.rows.count) return NF_OK;
+        NF_TRY(nf_poll(graph->call));
+        NF_EACH(device, follow_edges, (self->reached - first) * graph->degree, .flood = self->flood,
+                .edges = graph->edges, .degree = graph->degree, .first = first);
+    }
+}
+
+static nf_status link_guests(reacher *self, const int32_t *guests, int64_t count) {
+    const nf_linking *graph = self->graph;
+    nf_call *call = graph->call;
+    nf_device *device = call->device;
+    nf_source entry_rows, guest_rows;
+    nf_corpus corpus;
+    nf_neighbor *nearest;
+    uint64_t *keys;
+    NF_NEW(device, nearest, count);
+    NF_NEW(device, keys, count);
+    NF_TRY(nf_pick(call, &graph->nodes, self->entries, self->entry_count, &entry_rows));
+    NF_TRY(nf_pick(call, &graph->nodes, guests, count, &guest_rows));
+    NF_TRY(nf_open_corpus(call, &entry_rows, &graph->frame, &corpus));
+    NF_TRY(nf_search_exactly(call, &corpus, &guest_rows, 1, 0, nearest));
+    NF_EACH(device, choose_hosts, count, .keys = keys, .guests = guests, .entries = self->entries,
+            .edges = graph->edges, .nearest = nearest, .reached = self->flood.reached,
+            .degree = graph->degree);
+    NF_DO(device, sort, keys, count, 32, 32 + nf_bits_for(graph->nodes.rows.count));
+    NF_EACH(device, splice_guests, count, .edges = graph->edges, .keys = keys, .count = count,
+            .degree = graph->degree);
+    return flood_from(self, guests, count);
+}
+
+static nf_status reach_further(reacher *self, const int64_t *islands) {
+    const nf_linking *graph = self->graph;
+    nf_device *device = graph->call->device;
+    int64_t nodes = graph->nodes.rows.count, mark = nf_mark(device), *places, count;
+    int32_t *guests;
+    NF_NEW(device, places, nodes + 1);
+    NF_EACH(device, flag_guests, nodes, .flags = places, .reached = self->flood.reached, .sizes = islands,
+            .edges = graph->edges, .degree = graph->degree);
+    NF_DO(device, scan, places, nodes);
+    NF_COPY(device, &count, places + nodes, 1);
+    NF_NEW(device, guests, count);
+    NF_EACH(device, keep_flagged, nodes, .rows = guests, .places = places);
+    if (count > 0) NF_TRY(link_guests(self, guests, count));
+    nf_release(device, mark);
+    return NF_OK;
+}
+
+nf_status nf_reach_all(const nf_linking *self, const int32_t *entries, int64_t entry_count,
+                       const int64_t *islands) {
+    nf_device *device = self->call->device;
+    int64_t nodes = self->nodes.rows.count, mark = nf_mark(device);
+    reacher search = {.graph = self, .entries = entries, .entry_count = entry_count};
+    NF_NEW_FILLED(device, search.flood.reached, nodes + 1, 0);
+    NF_NEW(device, search.flood.queue, nodes);
+    search.flood.length = search.flood.reached + nodes;
+    NF_TRY(flood_from(&search, entries, entry_count));
+    for (int round = 0; search.reached < nodes; round++)
+        NF_TRY(reach_further(&search, round < SPARING_ROUNDS ? islands : NULL));
+    nf_release(device, mark);
+    return NF_OK;
+}
