@@ -56,6 +56,9 @@ nf_status nf_cuda_nearest(nf_device *device, const nf_nearest_job *job);
 nf_status nf_cuda_distances(nf_device *device, const nf_distances_job *job);
 nf_status nf_cuda_centre_sums(nf_device *device, const nf_sums_job *job);
 
+nf_status nf_cuda_encode(nf_device *device, const struct nf_encode_job *job);
+nf_status nf_cuda_walk(nf_device *device, const struct nf_walk_job *job);
+
 nf_status nf_cuda_spmm(nf_device *device, const struct nf_spmm_job *job);
 nf_status nf_cuda_gram(nf_device *device, const struct nf_gram_job *job);
 nf_status nf_cuda_layout_epoch(nf_device *device, const struct nf_layout_job *job);

@@ -1,4 +1,6 @@
-/* The passes that read whole rows once: the survey, packing, and direct distances. A team takes a row. */
+/* The passes that read whole rows once: the survey, packing, encoding and direct distances. A team takes a
+ * row. */
+#include "core/walk.h"
 #include "cuda/packed.cuh"
 #include "cuda/teams.cuh"
 
@@ -167,6 +169,60 @@ nf_status nf_cuda_pack(nf_device *device, const nf_points *points) {
     }
     NF_LAUNCH_FOR(is_plain(&points->rows), device, pack_rows,
                   striding_blocks(device, points->rows.count * TEAM, THREADS), THREADS, 0, *points, packed);
+    return NF_OK;
+}
+
+/* ---- Encoding ---- */
+
+template <typename T>
+NF_DEVICE double largest_magnitude(const nf_rows *rows, const void *row) {
+    T largest = 0;
+    for (int span = 0; span < rows->width; span += SPAN) {
+        T values[SPAN_VALUES];
+        load_span(row, rows->type, span, (int)rows->width, values);
+#pragma unroll
+        for (int v = 0; v < SPAN_VALUES; v++)
+            largest = fmax(largest, fabs(values[v]));
+    }
+    for (int step = 1; step < TEAM; step *= 2)
+        largest = fmax(largest, __shfl_xor_sync(0xffu << (lane() & ~(TEAM - 1)), largest, step));
+    return largest;
+}
+
+template <typename T>
+static __global__ void __launch_bounds__(THREADS) encode_rows(const __grid_constant__ nf_encode_job job) {
+    int width = (int)job.rows.width, bytes = (int)nf_code_bytes(width);
+    for (int64_t i = global_thread() / TEAM; i < job.rows.count; i += grid_threads() / TEAM) {
+        const void *row = nf_row(&job.rows, i);
+        double inverse = job.metric == NF_COSINE ? inverse_norm<T>(&job.rows, row) : 1, scale = job.scale;
+        if (job.metric == NF_COSINE && member() == 0) job.inverse_norms[i] = inverse;
+        if (scale == 0) {
+            double largest = largest_magnitude<T>(&job.rows, row);
+            scale = largest > 0 ? 127 / largest : 0;
+        }
+        T zero = 0;
+        for (int span = 0; span < bytes; span += SPAN) {
+            T values[SPAN_VALUES];
+            uint32_t words[4] = {};
+            load_span(row, job.rows.type, span, width, values);
+#pragma unroll
+            for (int v = 0; v < SPAN_VALUES; v++) {
+                int column = span_column(span, v);
+                double origin = column < width ? __ldg(&job.origin[column]) : 0;
+                words[v / 4] |= (uint32_t)nf_code_of(__dmul_rn(values[v], inverse), origin, scale)
+                                << v % 4 * 8;
+                zero = fma(values[v], (T)0, zero); /* NaN after any value that is not finite */
+                if (v % 4 == 3 && column < bytes)
+                    *(uint32_t *)(job.codes + i * bytes + column - 3) = words[v / 4];
+            }
+        }
+        if (zero != 0 && job.bad_row) nf_atomic_min(job.bad_row, i);
+    }
+}
+
+nf_status nf_cuda_encode(nf_device *device, const nf_encode_job *job) {
+    NF_LAUNCH_FOR(is_plain(&job->rows), device, encode_rows,
+                  striding_blocks(device, job->rows.count * TEAM, THREADS), THREADS, 0, *job);
     return NF_OK;
 }
 

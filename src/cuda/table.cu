@@ -218,4 +218,6 @@ extern "C" NF_API const nf_device_table nf_cuda_table = {
     nf_cuda_layout_epoch,
     NULL, /* memo_bytes */
     nf_cuda_descent_round,
+    nf_cuda_encode,
+    nf_cuda_walk,
 };
