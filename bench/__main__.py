@@ -66,10 +66,11 @@ def _select(parser: argparse.ArgumentParser, requests: list[str]) -> list[tuple[
         if name not in TABLES:
             parser.error(f"there is no table {name!r}; choose from {', '.join(TABLES)}")
         rows = {row.name: row for row in find_table(name).rows}
-        for row in wanted.split(",") if wanted else rows:
-            if row not in rows:
-                parser.error(f"{name} has no row {row!r}; choose from {', '.join(rows)}")
-            chosen.append((name, rows[row]))
+        for word in wanted.split(",") if wanted else rows:
+            group = [word] if word in rows else [row for row in rows if row.startswith(f"{word}-")]
+            if not group:
+                parser.error(f"{name} has no row {word!r}; choose from {', '.join(rows)}")
+            chosen += [(name, rows[row]) for row in group]
     return chosen
 
 
@@ -125,7 +126,8 @@ def main() -> int:
     settings.device, settings.scale, settings.budget = arguments.device, arguments.scale, arguments.budget
     settings.peers = not arguments.no_peers
     forced = {
-        key: int(v) if v.isdigit() else v for key, _, v in (pair.partition("=") for pair in arguments.force)
+        key: int(v) if v.removeprefix("-").isdigit() else v
+        for key, _, v in (pair.partition("=") for pair in arguments.force)
     }
     os.environ.setdefault("TRITON_CACHE_DIR", str(inputs.CACHE / "triton"))
 

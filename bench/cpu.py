@@ -10,7 +10,7 @@ import numpy as np
 
 from bench import fresh, judges, workloads
 from bench.harness import OURS, Figures, Line, Row, Table, race, verdict
-from bench.inputs import fashion_on_host, scaled
+from bench.inputs import fashion_on_host, fashion_test_on_host
 from bench.judges import K
 from bench.peers import Peer
 
@@ -51,12 +51,6 @@ def _graph(x: np.ndarray, recall: float) -> Any:
 
 def _descent(pynndescent: Any, x: np.ndarray) -> Any:
     return pynndescent.NNDescent(x, n_neighbors=K + 1, n_jobs=-1).neighbor_graph[0]
-
-
-@cache
-def _test_rows() -> np.ndarray:
-    images = workloads.fashion("t10k")[0]
-    return images[: scaled(len(images))].astype(np.float32)
 
 
 @cache
@@ -139,7 +133,7 @@ ROWS = [
     Row(
         "transform",
         "`transform` of the 10,000 test rows",
-        _test_rows,
+        fashion_test_on_host,
         partial(_transform, nf, device="cpu"),
         _accuracy,
         [Peer("umap-learn", "umap", _transform, 2.9)],

@@ -30,8 +30,9 @@ def start(*task: str, **environment: str) -> subprocess.Popen[str]:
 
 
 def precompile(rows: Sequence[tuple[str, Row]]) -> None:
-    """Fills Triton's cache, with a process for each peer of each row. A failure shows when it is timed."""
-    children = [start("compile", table, row.name, peer.name) for table, row in rows for peer in row.peers]
+    """Fills Triton's cache, with a process for each peer and input. A failure shows when it is timed."""
+    jobs = {(row.data, peer): (table, row.name, peer.name) for table, row in rows for peer in row.peers}
+    children = [start("compile", *job) for job in jobs.values()]
     for child in children:
         child.communicate()
 

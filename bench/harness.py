@@ -21,6 +21,8 @@ GPU_TABLES = {
     "graph": "gpu_maps",
     "umap": "gpu_maps",
     "first": "gpu_maps",
+    "search": "gpu_search",
+    "search-parts": "gpu_search_parts",
     "sweep": "gpu_scale",
     "sweep-wide": "gpu_scale",
     "scaling": "gpu_scale",
@@ -28,10 +30,10 @@ GPU_TABLES = {
     "huge": "gpu_scale",
     "ablation": "gpu_ablation",  # last, as a profiler that has once run may slow later launches
 }
-CPU_TABLES = {"cpu": "cpu", "cpu-first": "cpu"}
+CPU_TABLES = {"cpu": "cpu", "cpu-search": "cpu_search", "cpu-first": "cpu"}
 TABLES = GPU_TABLES | CPU_TABLES
 ALONE = "huge"  # its memory is watched from outside, where what earlier calls left cached would hide some
-WITH_SIFT = {"kmeans", "tiles", "exact", "graph", "umap", "sweep", "ablation"}
+WITH_SIFT = {"kmeans", "tiles", "exact", "graph", "umap", "search", "search-parts", "sweep", "ablation"}
 
 OURS = "nearfield"
 MAX_CALLS = 15
@@ -185,10 +187,14 @@ def _run_peer(row: Row, peer: Peer) -> Entry:
 
 
 def race(row: Row, unit: float, timing: Timing | None = None, repeatable: bool = True) -> Line:
-    """Times ours, unless `timing` has, and the peers. Cells are in multiples of `unit` seconds."""
+    """Times ours, unless `timing` has, and the peers."""
     data = row.data()
     ours = _judged(timing or timed(lambda: row.ours(data)), lambda result: row.judge(data, result))
-    peers = {peer.name: _run_peer(row, peer) for peer in row.peers}
+    return compare(row, ours, {peer.name: _run_peer(row, peer) for peer in row.peers}, unit, repeatable)
+
+
+def compare(row: Row, ours: Entry, peers: dict[str, Entry], unit: float, repeatable: bool = True) -> Line:
+    """Cells are in multiples of `unit` seconds."""
     entries = {OURS: ours} | peers
     cells = {name: entry.text(unit) for name, entry in entries.items()}
     cells["Peers"] = "; ".join(f"{name} {cells[name]}" for name in peers)

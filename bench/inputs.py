@@ -27,9 +27,15 @@ def fashion_on_host() -> np.ndarray:
     return images[: scaled(len(images))].astype(np.float32)
 
 
+@functools.cache
+def fashion_test_on_host() -> np.ndarray:
+    images = workloads.fashion("t10k")[0]
+    return images[: scaled(len(images))].astype(np.float32)
+
+
 def sift_file() -> Path:
     """Describing a million patches takes half a minute of one core, so they are kept between runs."""
-    rows = scaled(1_010_000)
+    rows = scaled(1_000_000) + scaled(10_000)
     path = CACHE / f"sift-{rows}.npy"
     if not path.exists():
         CACHE.mkdir(exist_ok=True)
@@ -51,6 +57,12 @@ def sift() -> Any:
     import torch
 
     return torch.from_numpy(np.load(sift_file())[: scaled(1_000_000)]).to(settings.device).float()
+
+
+def sift_queries() -> Any:
+    import torch
+
+    return torch.from_numpy(np.load(sift_file())[scaled(1_000_000) :]).to(settings.device).float()
 
 
 @functools.cache
