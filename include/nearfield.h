@@ -101,7 +101,10 @@ typedef int (*nf_callback)(void *user, nf_event_kind kind, const char *text, dou
 /* NULL stands for the defaults. Only the kind of device can change a result's bits. */
 typedef struct nf_context {
     size_t size;
-    const char *device;   /* "cpu", "cuda", "cuda:1", or "auto" (also NULL): a GPU if one can be used */
+    /* "cpu", "cuda", "cuda:1", or "auto" (also NULL): a GPU if one can be used. An index also takes "all", or
+     * a list of one kind such as "cuda:0,cuda:1", in which a name may repeat. It is searched on them all, and
+     * built and changed on the first. */
+    const char *device;
     int64_t memory_limit; /* bytes of working memory per device; 0 means what is free */
     int64_t threads;      /* 0 means every core that the process may use */
     void *stream;         /* the cudaStream_t that orders work on matrices in GPU memory */

@@ -49,6 +49,7 @@ void nf_advance(nf_call *call, double share) {
 
 nf_status nf_poll(nf_call *call) {
     NF_TRY((nf_status)nf_atomic_load(&call->status));
+    if (call->lead) return (nf_status)nf_atomic_load(&call->lead->status);
     if (!call->stage || !can_call_back(call) || nf_seconds() - call->polled < POLL_SECONDS) return NF_OK;
     /* Exactly 0 and 1 are kept for the stage's start and end. */
     double fraction = (double)nf_atomic_load(&call->progress) / WHOLE_STAGE;

@@ -32,6 +32,8 @@ typedef struct nf_internal_options {
 typedef struct nf_device nf_device;
 typedef struct nf_pool nf_pool;
 
+enum { NF_MAX_DEVICES = 64 };
+
 typedef struct nf_call {
     nf_context context;
     nf_internal_options internal;
@@ -39,6 +41,10 @@ typedef struct nf_call {
     nf_device *host;    /* holds what must be on the host; outside the limit */
     nf_device *courier; /* reaches GPU matrices when `device` is the CPU; opened on demand */
     int64_t allocations;
+
+    int64_t listed_count;
+    int32_t listed[NF_MAX_DEVICES]; /* the numbers of the context's devices; the first is `device` */
+    struct nf_call *lead;           /* the user's call, if this one drives a further device for it */
 
     pthread_t caller;
     int64_t status; /* atomic: the first failure on any thread */

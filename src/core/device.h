@@ -88,6 +88,7 @@ struct nf_device {
     const nf_device_table *table;
     nf_call *call;
     int32_t number; /* as in nf_matrix.device */
+    int32_t cards;  /* how many GPUs the machine has, if this is one */
     void *state;    /* the back end's own */
     int threads;
     nf_pool *pool;

@@ -91,16 +91,42 @@ static nf_status open_gpu_or_cpu(nf_call *call, int32_t number, bool data_on_gpu
     return open_device(call, NF_HOST, &call->device);
 }
 
+/* Reads the `length` characters of one device's name. */
+static bool read_name(const char *name, size_t length, int32_t nearest_gpu, int32_t *number) {
+    *number = length == 3 ? NF_HOST : nearest_gpu;
+    if (length <= 4) return length >= 3 && strncmp(name, length == 3 ? "cpu" : "cuda", length) == 0;
+    if (length < 6 || length > 9 || strncmp(name, "cuda:", 5) != 0) return false;
+    *number = (int32_t)strtol(name + 5, NULL, 10);
+    return strspn(name + 5, "0123456789") == length - 5;
+}
+
+static nf_status read_list(nf_call *call, const char *list, int32_t nearest_gpu) {
+    for (const char *name = list;; name += 1 + strspn(name + 1, " ")) {
+        size_t length = strcspn(name, ",");
+        NF_REQUIRE(call, call->listed_count < NF_MAX_DEVICES, "device lists more than %d devices",
+                   NF_MAX_DEVICES);
+        int32_t *number = &call->listed[call->listed_count++];
+        NF_REQUIRE(call, read_name(name, length, nearest_gpu, number),
+                   "device is \"%.64s\", but must be \"auto\", \"cpu\", \"cuda\" or like \"cuda:1\"", list);
+        NF_REQUIRE(call, (*number == NF_HOST) == (call->listed[0] == NF_HOST),
+                   "device is \"%.64s\", but a list must not mix the CPU with GPUs", list);
+        name += length;
+        if (!*name) return NF_OK;
+    }
+}
+
 static nf_status open_named(nf_call *call, const char *name, const nf_matrix *data) {
-    bool data_on_gpu = data && data->device >= 0;
+    bool data_on_gpu = data && data->device >= 0, all = name && strcmp(name, "all") == 0;
     int32_t nearest_gpu = data_on_gpu ? data->device : 0;
-    if (!name || strcmp(name, "auto") == 0) return open_gpu_or_cpu(call, nearest_gpu, data_on_gpu);
-    if (strcmp(name, "cpu") == 0) return open_device(call, NF_HOST, &call->device);
-    if (strcmp(name, "cuda") == 0) return open_device(call, nearest_gpu, &call->device);
-    size_t digits = strncmp(name, "cuda:", 5) == 0 ? strspn(name + 5, "0123456789") : 0;
-    NF_REQUIRE(call, digits >= 1 && digits <= 4 && name[5 + digits] == '\0',
-               "device is \"%.64s\", but must be \"auto\", \"cpu\", \"cuda\" or like \"cuda:1\"", name);
-    return open_device(call, (int32_t)strtol(name + 5, NULL, 10), &call->device);
+    if (name && !all && strcmp(name, "auto") != 0) {
+        NF_TRY(read_list(call, name, nearest_gpu));
+        return open_device(call, call->listed[0], &call->device);
+    }
+    NF_TRY(open_gpu_or_cpu(call, nearest_gpu, data_on_gpu));
+    call->listed[call->listed_count++] = call->device->number;
+    for (int32_t card = 0; all && card < nf_min(call->device->cards, NF_MAX_DEVICES); card++)
+        if (card != call->device->number) call->listed[call->listed_count++] = card;
+    return NF_OK;
 }
 
 nf_status nf_device_reaching(nf_call *call, int32_t number, nf_device **device) {
@@ -112,18 +138,45 @@ nf_status nf_device_reaching(nf_call *call, int32_t number, nf_device **device) 
 
 /* ---- Calls ---- */
 
-nf_status nf_begin(nf_call *call, const nf_context *context, const nf_matrix *data) {
+static nf_status read_context(nf_call *call, const nf_context *context) {
     *call = (nf_call){.context = NF_CONTEXT_INIT, .caller = pthread_self()};
     NF_TRY(nf_read_options(call, "context", context, &call->context));
     if (call->context.reserved) call->internal = *(const nf_internal_options *)call->context.reserved;
     int64_t limit = call->context.memory_limit, threads = call->context.threads;
     NF_REQUIRE(call, limit >= 0, "memory_limit is %lld, but must not be negative", (long long)limit);
     NF_REQUIRE(call, threads >= 0, "threads is %lld, but must not be negative", (long long)threads);
+    return open_device(call, NF_HOST, &call->host);
+}
 
-    NF_TRY(open_device(call, NF_HOST, &call->host));
-    NF_TRY(open_named(call, call->context.device, data));
+static nf_status limit_memory(nf_call *call) {
+    int64_t limit = call->context.memory_limit;
     if (limit) call->device->limit = nf_min(call->device->limit, limit);
     return NF_OK;
+}
+
+nf_status nf_begin(nf_call *call, const nf_context *context, const nf_matrix *data) {
+    NF_TRY(read_context(call, context));
+    const char *name = call->context.device;
+    NF_REQUIRE(call, !name || (!strchr(name, ',') && strcmp(name, "all") != 0),
+               "device is \"%.64s\", but only an index can use several devices: name one", name);
+    NF_TRY(open_named(call, name, data));
+    return limit_memory(call);
+}
+
+nf_status nf_begin_listed(nf_call *call, const nf_context *context, const nf_matrix *data) {
+    NF_TRY(read_context(call, context));
+    NF_TRY(open_named(call, call->context.device, data));
+    return limit_memory(call);
+}
+
+nf_status nf_begin_following(nf_call *call, nf_call *lead, int64_t place) {
+    *call = (nf_call){.context = lead->context, .internal = lead->internal, .lead = lead};
+    call->context.callback = NULL;
+    call->context.threads = lead->device->threads;
+    call->internal.peak_bytes = NULL;
+    NF_TRY(open_device(call, NF_HOST, &call->host));
+    NF_TRY(open_device(call, lead->listed[place], &call->device));
+    return limit_memory(call);
 }
 
 nf_status nf_end(nf_call *call, nf_status status, nf_error *error) {

@@ -9,6 +9,12 @@
  * nf_end must follow, whatever the result. */
 NF_CHECKED nf_status nf_begin(nf_call *call, const nf_context *context, const nf_matrix *data);
 
+/* The same, where the context may list several devices. It opens the first; core/crew.h uses the others. */
+NF_CHECKED nf_status nf_begin_listed(nf_call *call, const nf_context *context, const nf_matrix *data);
+
+/* Begins a call on device `place` of the lead's list, for the thread that is to drive it. */
+NF_CHECKED nf_status nf_begin_following(nf_call *call, nf_call *lead, int64_t place);
+
 /* Waits for the device, frees everything, hands over the message, and returns the call's status. */
 NF_CHECKED nf_status nf_end(nf_call *call, nf_status status, nf_error *error);
 

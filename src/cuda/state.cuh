@@ -17,6 +17,7 @@ typedef struct nf_uploads {
 
 typedef struct nf_cuda_state {
     void *callers_context;
+    cudaStream_t own_stream; /* of a further device of the call; the first uses the caller's */
     nf_uploads uploads;
 } nf_cuda_state;
 

@@ -37,7 +37,8 @@ const nf_card *nf_card_of(const nf_device *device) {
 }
 
 cudaStream_t nf_stream_of(const nf_device *device) {
-    return (cudaStream_t)device->call->context.stream;
+    cudaStream_t own = nf_state_of(device)->own_stream;
+    return own ? own : (cudaStream_t)device->call->context.stream;
 }
 
 void *nf_driver_function(const char *name) {
@@ -85,6 +86,7 @@ static nf_status find_card(nf_device *device) {
     if (device->number >= nf_min(count, MAX_CARDS))
         return NF_FAIL(device->call, NF_DEVICE_ERROR, "there is no cuda:%d: this machine has %d GPU%s",
                        device->number, count, count == 1 ? "" : "s");
+    device->cards = count;
     pthread_mutex_lock(&known.lock);
     nf_status status = learn_card(device);
     pthread_mutex_unlock(&known.lock);
@@ -96,6 +98,9 @@ static nf_status enter_card(nf_device *device) {
     uint64_t reserved, used;
     cudaMemPool_t pool = known.pools[device->number];
     NF_CUDA(device, cudaSetDevice(device->number));
+    const nf_call *lead = device->call->lead;
+    if (lead && lead->device->number != NF_HOST)
+        NF_CUDA(device, cudaStreamCreateWithFlags(&nf_state_of(device)->own_stream, cudaStreamNonBlocking));
     NF_CUDA(device, cudaMemGetInfo(&unused, &total));
     NF_CUDA(device, cudaMemPoolGetAttribute(pool, cudaMemPoolAttrReservedMemCurrent, &reserved));
     NF_CUDA(device, cudaMemPoolGetAttribute(pool, cudaMemPoolAttrUsedMemCurrent, &used));
@@ -110,6 +115,7 @@ static void close_card(nf_device *device) {
     nf_close_uploads(&state->uploads);
     /* The pool gives back what it holds above its threshold at a synchronisation. */
     if (device->peak > HEADROOM_BYTES) (void)cudaStreamSynchronize(nf_stream_of(device));
+    if (state->own_stream) (void)cudaStreamDestroy(state->own_stream);
     known.set_context((CUcontext)state->callers_context);
     free(state);
 }

@@ -1,0 +1,199 @@
+/* Dealing a request out to shards and devices, by PathWeaver's pipelined path extension.
+ *
+ * The queries are cut into a chunk for each of the G shards. In stage t, shard g serves chunk (g - t) mod G,
+ * and passes on where the next shard is to start. Shard g is on device g mod D. Where memory is short, the
+ * ring goes round several times, each time with a further piece of every chunk. */
+#include "core/crew.h"
+#include "neighbors/exact.h"
+#include "search/search.h"
+
+/* A device gets at least this many of one shard's queries, so that none treats them as a batch of a few. */
+enum { LEAST_SPLIT = 1024 };
+
+/* Bounds the time between two polls on a GPU. */
+static const int64_t EFFORT_AT_A_TIME = INT64_C(1) << 24;
+
+typedef struct ring {
+    const nf_request *request;
+    int64_t shards, step; /* queries of a chunk in one round */
+    /* What passes between shards: on the device if there is only one, and else on the host. */
+    nf_neighbor *entries; /* [chunks][step] */
+    nf_answers parts;     /* [chunks][shards * step * k], dense within a chunk */
+} ring;
+
+static int64_t cut(const nf_request *request, int64_t part, int64_t parts) {
+    return request->queries.rows.count * part / parts;
+}
+
+static int64_t queries_at_a_time(const nf_call *call, const nf_request *request, int64_t bytes) {
+    return nf_min(nf_rows_at_a_time(call, bytes), EFFORT_AT_A_TIME / nf_max(request->setting.effort, 64));
+}
+
+static nf_answers answers_from(nf_answers answers, int64_t entry) {
+    return (nf_answers){answers.distances + entry, answers.ids + entry};
+}
+
+static nf_status new_answers(nf_device *device, int64_t entries, nf_answers *answers) {
+    NF_NEW(device, answers->distances, entries);
+    NF_NEW(device, answers->ids, entries);
+    return NF_OK;
+}
+
+static nf_status copy_answers(nf_device *device, nf_answers to, nf_answers from, int64_t entries) {
+    NF_COPY(device, to.distances, from.distances, entries);
+    NF_COPY(device, to.ids, from.ids, entries);
+    return NF_OK;
+}
+
+static nf_status advance(nf_call *call, const nf_request *request, int64_t queries) {
+    nf_advance(call->lead ? call->lead : call,
+               request->share * (double)queries / (double)request->queries.rows.count);
+    return nf_poll(call);
+}
+
+/* ---- One shard: the devices split the queries ---- */
+
+static nf_status serve_part(const nf_member *member, const nf_station *station) {
+    nf_call *call = member->call;
+    const nf_request *request = station->request;
+    int64_t step = queries_at_a_time(call, request, nf_batch_bytes(request) + 12 * request->setting.k);
+    int64_t end = cut(request, member->number + 1, member->count), mark = nf_mark(call->device);
+    for (int64_t first = cut(request, member->number, member->count); first < end; first += step) {
+        nf_batch batch;
+        NF_TRY(nf_open_batch(station, first, nf_min(step, end - first), &batch));
+        NF_TRY(nf_serve_alone(station, &batch));
+        nf_release(call->device, mark);
+        NF_TRY(advance(call, request, batch.count));
+    }
+    return NF_OK;
+}
+
+/* ---- Several shards ---- */
+
+static nf_answers parts_of(const ring *self, int64_t chunk) {
+    return answers_from(self->parts, chunk * self->shards * self->step * self->request->setting.k);
+}
+
+static nf_status serve_stage(const nf_member *member, const ring *self, const nf_station *station,
+                             int64_t shard, int64_t stage, const nf_batch *batches) {
+    nf_device *device = member->call->device;
+    int64_t chunk = (shard + self->shards - stage) % self->shards, k = self->request->setting.k;
+    const nf_batch *batch = &batches[chunk];
+    if (batch->count == 0) return NF_OK;
+    bool alone = member->count == 1, linked = !member->call->internal.no_ring;
+    nf_neighbor *passed = self->entries + chunk * self->step, *entries = alone ? passed : batch->winners;
+    nf_answers part = answers_from(parts_of(self, chunk), shard * batch->count * k);
+
+    if (linked && stage > 0 && !alone) NF_COPY(device, entries, passed, batch->count);
+    NF_TRY(nf_serve(station, batch, linked && stage > 0 ? entries : NULL, alone ? part : batch->answers));
+    if (!alone) NF_TRY(copy_answers(device, part, batch->answers, batch->count * k));
+    if (!linked || stage == self->shards - 1) return NF_OK;
+    NF_EACH(device, follow_links, batch->count, .entries = entries, .lists = batch->lists,
+            .links = station->shard.links, .k = k);
+    if (!alone) NF_COPY(device, passed, entries, batch->count);
+    return NF_OK;
+}
+
+static nf_status merge(const nf_member *member, const ring *self, int64_t chunk, const nf_batch *batch) {
+    nf_call *call = member->call;
+    nf_device *device = call->device;
+    const nf_request *request = self->request;
+    int64_t entries = batch->count * request->setting.k, mark = nf_mark(device);
+    nf_answers parts = parts_of(self, chunk);
+    if (member->count > 1) {
+        NF_TRY(new_answers(device, self->shards * entries, &parts));
+        NF_TRY(copy_answers(device, parts, parts_of(self, chunk), self->shards * entries));
+    }
+    NF_EACH(device, merge_shards, self->shards * entries, .merged = batch->answers, .parts = parts,
+            .shards = self->shards, .entries = entries, .k = request->setting.k);
+    NF_TRY(nf_deliver(call, request->distances, batch->first, batch->count, batch->answers.distances));
+    NF_TRY(nf_deliver(call, request->indices, batch->first, batch->count, batch->answers.ids));
+    nf_release(device, mark);
+    return advance(call, request, batch->count);
+}
+
+/* `done` queries of every chunk have been answered. */
+static nf_status go_round(const nf_member *member, const ring *self, const nf_station *stations,
+                          int64_t done) {
+    int64_t shards = self->shards, mark = nf_mark(member->call->device);
+    nf_batch batches[NF_MAX_SHARDS] = {{0}};
+    for (int64_t chunk = 0; chunk < shards; chunk++) {
+        int64_t first = cut(self->request, chunk, shards) + done;
+        int64_t count = nf_min(self->step, cut(self->request, chunk + 1, shards) - first);
+        if (count > 0) NF_TRY(nf_open_batch(&stations[member->number], first, count, &batches[chunk]));
+    }
+    for (int64_t stage = 0; stage < shards; stage++) {
+        for (int64_t shard = member->number; shard < shards; shard += member->count)
+            NF_TRY(serve_stage(member, self, &stations[shard], shard, stage, batches));
+        NF_TRY(nf_meet(member));
+    }
+    for (int64_t chunk = member->number; chunk < shards; chunk += member->count)
+        if (batches[chunk].count) NF_TRY(merge(member, self, chunk, &batches[chunk]));
+    nf_release(member->call->device, mark);
+    return nf_meet(member);
+}
+
+static nf_status open_ring(nf_call *call, int64_t devices, ring *self) {
+    const nf_request *request = self->request;
+    int64_t shards = self->shards, k = request->setting.k;
+    nf_device *post = devices == 1 ? call->device : call->host;
+    self->step =
+        nf_min(nf_div_up(request->queries.rows.count, shards),
+               queries_at_a_time(call, request, shards * (nf_batch_bytes(request) + 12 * shards * k)));
+    NF_NEW(post, self->entries, shards * self->step);
+    return new_answers(post, shards * shards * self->step * k, &self->parts);
+}
+
+/* ---- A device's share of a request ---- */
+
+static nf_status sort_filter(nf_device *device, const nf_rows *allow, uint64_t **sorted) {
+    NF_NEW(device, *sorted, allow->count);
+    if (allow->count == 0) return NF_OK;
+    NF_DO(device, copy, *sorted, sizeof **sorted, allow);
+    return device->table->sort(device, *sorted, allow->count, 0, 64);
+}
+
+static nf_status hand_in_tally(nf_device *device, const nf_tally *own, nf_tally *total) {
+    nf_tally tally;
+    NF_COPY(device, &tally, own, 1);
+    for (int i = 0; i < 2; i++) {
+        nf_atomic_add(&total->ghosts[i], tally.ghosts[i]);
+        nf_atomic_add(&total->nodes[i], tally.nodes[i]);
+    }
+    return NF_OK;
+}
+
+static nf_status do_share(const nf_member *member, void *argument) {
+    const ring *self = argument;
+    const nf_request *request = self->request;
+    nf_device *device = member->call->device;
+    nf_station stations[NF_MAX_SHARDS];
+    uint64_t *allow = NULL;
+    nf_tally *tally = NULL;
+    if (request->allow) NF_TRY(sort_filter(device, request->allow, &allow));
+    if (request->tally) NF_NEW_FILLED(device, tally, 1, 0);
+    for (int64_t shard = member->number % self->shards; shard < self->shards; shard += member->count) {
+        NF_TRY(nf_open_station(member->call, request, shard, allow, &stations[shard]));
+        stations[shard].tally = tally;
+        if (self->shards == 1) NF_TRY(serve_part(member, &stations[shard]));
+    }
+    for (int64_t done = 0; self->shards > 1 && done * self->shards < request->queries.rows.count;
+         done += self->step)
+        NF_TRY(go_round(member, self, stations, done));
+    return tally ? hand_in_tally(device, tally, request->tally) : NF_OK;
+}
+
+int64_t nf_devices_for(const nf_call *call, const nf_request *request) {
+    int64_t shards = request->index->shard_count;
+    return nf_clamp(shards > 1 ? shards : request->queries.rows.count / LEAST_SPLIT, 1, call->listed_count);
+}
+
+nf_status nf_answer(nf_call *call, const nf_request *request, int64_t devices) {
+    ring self = {request, .shards = request->index->shard_count};
+    int64_t mark = nf_mark(call->device), host_mark = nf_mark(call->host);
+    if (self.shards > 1) NF_TRY(open_ring(call, devices, &self));
+    NF_TRY(nf_run_crew(call, devices, do_share, &self));
+    nf_release(call->device, mark);
+    nf_release(call->host, host_mark);
+    return NF_OK;
+}

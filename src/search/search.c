@@ -1,0 +1,84 @@
+/* The public nf_index_search: its arguments, and the setting that they ask for. */
+#include "search/search.h"
+
+#include "neighbors/exact.h"
+
+static nf_status open_filter(nf_call *call, const nf_matrix *allow, nf_rows *rows) {
+    NF_REQUIRE(call, allow->type == NF_INT64 && allow->columns == 1, "allow must be one column of int64 ids");
+    nf_source source = {.rows = nf_dense_rows(NULL, NF_INT64, 0, 1)};
+    if (allow->rows != 0) NF_TRY(nf_open_source(call, "allow", allow, &source));
+    *rows = source.rows;
+    return NF_OK;
+}
+
+static nf_status force_components(nf_call *call, nf_request *request) {
+    const nf_internal_options *internal = &call->internal;
+    nf_setting *setting = &request->setting;
+    if (internal->ghosts || internal->guidance || internal->no_ring || internal->walk_tally)
+        setting->cost = 0;
+    if (internal->guidance) setting->keep = nf_max(internal->guidance, 0);
+    if (internal->guidance <= 0 || setting->effort == 0) return NF_OK;
+    nf_shard shard;
+    const double *origin;
+    NF_TRY(nf_shard_on(call->device, request->index, 0, &shard, &origin));
+    NF_REQUIRE(call, shard.signs, "guidance can be forced only on an index that was built with it");
+    return NF_OK;
+}
+
+static nf_status choose_setting(nf_call *call, const nf_search_options *options, nf_request *request) {
+    const nf_tuning *tuning = &request->index->tuning;
+    int64_t k = request->indices->columns;
+    NF_REQUIRE(call, k <= NF_MAX_SEARCH_K, "k is %lld, but an index finds at most %d", (long long)k,
+               NF_MAX_SEARCH_K);
+    NF_REQUIRE(call, options->recall > 0 && options->recall <= 1,
+               "recall is %g, but must be above 0 and at most 1", options->recall);
+    NF_REQUIRE(call, options->effort >= 0 && options->effort <= NF_MAX_EFFORT,
+               "effort is %lld, but must be from 1 to %d", (long long)options->effort, NF_MAX_EFFORT);
+    request->setting = options->effort ? nf_setting_for_effort(tuning, k, options->effort)
+                                       : nf_setting_for_recall(tuning, k, options->recall);
+    return force_components(call, request);
+}
+
+static nf_status search(nf_call *call, nf_index *index, const nf_matrix *queries,
+                        const nf_search_options *given, const nf_matrix *distances,
+                        const nf_matrix *indices) {
+    nf_search_options options = NF_SEARCH_OPTIONS_INIT;
+    nf_request request = {index, .distances = distances, .indices = indices, .share = 1};
+    nf_rows allow;
+    nf_tally tally = {{0}, {0}};
+    NF_TRY(nf_read_options(call, "options", given, &options));
+    NF_TRY(nf_open_source(call, "queries", queries, &request.queries));
+    NF_REQUIRE(call, queries->columns == index->width,
+               "queries has shape (%lld, %lld), but the index has %lld columns, and their widths must match",
+               (long long)queries->rows, (long long)queries->columns, (long long)index->width);
+    NF_TRY(nf_check_lists(call, distances, indices, queries->rows));
+    NF_TRY(choose_setting(call, &options, &request));
+    if (options.allow) {
+        NF_TRY(open_filter(call, options.allow, &allow));
+        request.allow = &allow;
+    }
+    if (call->internal.walk_tally) request.tally = &tally;
+
+    /* The devices share the host's threads. A pool that has started keeps its size. */
+    int64_t devices = nf_devices_for(call, &request);
+    if (!call->device->pool) call->device->threads = (int)nf_div_up(call->device->threads, devices);
+    NF_TRY(nf_stage(call, "search"));
+    NF_TRY(nf_answer(call, &request, devices));
+    for (int i = 0; request.tally && i < 2; i++)
+        call->internal.walk_tally[i] += tally.ghosts[i] + tally.nodes[i];
+    return NF_OK;
+}
+
+nf_status nf_index_search(const nf_context *context, nf_index *index, const nf_matrix *queries,
+                          const nf_search_options *options, const nf_matrix *distances,
+                          const nf_matrix *indices, nf_error *error) {
+    nf_call call;
+    nf_status status = nf_begin_listed(&call, context, queries);
+    if (status == NF_OK && !index) status = NF_FAIL(&call, NF_INVALID, "index is NULL");
+    if (status != NF_OK) return nf_end(&call, status, error);
+    /* The device may read the shards until the call has ended. */
+    pthread_rwlock_rdlock(&index->lock);
+    status = nf_end(&call, search(&call, index, queries, options, distances, indices), error);
+    pthread_rwlock_unlock(&index->lock);
+    return status;
+}
