@@ -41,6 +41,7 @@ typedef struct nf_call {
     nf_device *host;    /* holds what must be on the host; outside the limit */
     nf_device *courier; /* reaches GPU matrices when `device` is the CPU; opened on demand */
     int64_t allocations;
+    bool brief; /* it may take microseconds, and can work in little memory */
 
     int64_t listed_count;
     int32_t listed[NF_MAX_DEVICES]; /* the numbers of the context's devices; the first is `device` */

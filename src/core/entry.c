@@ -169,8 +169,16 @@ nf_status nf_begin_listed(nf_call *call, const nf_context *context, const nf_mat
     return limit_memory(call);
 }
 
+nf_status nf_begin_brief(nf_call *call, const nf_context *context, const nf_matrix *data) {
+    NF_TRY(read_context(call, context));
+    call->brief = true;
+    NF_TRY(open_named(call, call->context.device, data));
+    return limit_memory(call);
+}
+
 nf_status nf_begin_following(nf_call *call, nf_call *lead, int64_t place) {
-    *call = (nf_call){.context = lead->context, .internal = lead->internal, .lead = lead};
+    *call =
+        (nf_call){.context = lead->context, .internal = lead->internal, .lead = lead, .brief = lead->brief};
     call->context.callback = NULL;
     call->context.threads = lead->device->threads;
     call->internal.peak_bytes = NULL;

@@ -12,6 +12,9 @@ NF_CHECKED nf_status nf_begin(nf_call *call, const nf_context *context, const nf
 /* The same, where the context may list several devices. It opens the first; core/crew.h uses the others. */
 NF_CHECKED nf_status nf_begin_listed(nf_call *call, const nf_context *context, const nf_matrix *data);
 
+/* The same again, for a call that is `brief`. */
+NF_CHECKED nf_status nf_begin_brief(nf_call *call, const nf_context *context, const nf_matrix *data);
+
 /* Begins a call on device `place` of the lead's list, for the thread that is to drive it. */
 NF_CHECKED nf_status nf_begin_following(nf_call *call, nf_call *lead, int64_t place);
 

@@ -18,9 +18,10 @@ static struct {
     pthread_mutex_t lock;
     nf_card cards[MAX_CARDS];
     cudaMemPool_t pools[MAX_CARDS];
+    int64_t modest_limits[MAX_CARDS]; /* atomic; 0 unless the card was found to have plenty free */
     decltype(&cuCtxGetCurrent) get_context;
     decltype(&cuCtxSetCurrent) set_context;
-} known = {PTHREAD_MUTEX_INITIALIZER, {}, {}, NULL, NULL};
+} known = {PTHREAD_MUTEX_INITIALIZER, {}, {}, {}, NULL, NULL};
 
 nf_status nf_cuda_check(nf_device *device, cudaError_t error, const char *what) {
     if (error == cudaSuccess) return NF_OK;
@@ -101,11 +102,17 @@ static nf_status enter_card(nf_device *device) {
     const nf_call *lead = device->call->lead;
     if (lead && lead->device->number != NF_HOST)
         NF_CUDA(device, cudaStreamCreateWithFlags(&nf_state_of(device)->own_stream, cudaStreamNonBlocking));
+    /* Asking for the free memory takes 80 us or more, so a brief call trusts what a roomy card had last time.
+     */
+    int64_t *modest_limit = &known.modest_limits[device->number];
+    device->limit = nf_atomic_load(modest_limit);
+    if (device->call->brief && device->limit) return NF_OK;
     NF_CUDA(device, cudaMemGetInfo(&unused, &total));
     NF_CUDA(device, cudaMemPoolGetAttribute(pool, cudaMemPoolAttrReservedMemCurrent, &reserved));
     NF_CUDA(device, cudaMemPoolGetAttribute(pool, cudaMemPoolAttrUsedMemCurrent, &used));
     int64_t available = (int64_t)(unused + reserved - used);
     device->limit = nf_max(available - nf_min(HEADROOM_BYTES, available / 2), 0);
+    nf_atomic_store(modest_limit, available > (int64_t)total / 4 ? (int64_t)total / CACHED_SHARE : 0);
     return NF_OK;
 }
 
@@ -226,4 +233,5 @@ extern "C" NF_API const nf_device_table nf_cuda_table = {
     nf_cuda_descent_round,
     nf_cuda_encode,
     nf_cuda_walk,
+    nf_cuda_prune,
 };

@@ -73,7 +73,7 @@ nf_status nf_index_search(const nf_context *context, nf_index *index, const nf_m
                           const nf_search_options *options, const nf_matrix *distances,
                           const nf_matrix *indices, nf_error *error) {
     nf_call call;
-    nf_status status = nf_begin_listed(&call, context, queries);
+    nf_status status = nf_begin_brief(&call, context, queries);
     if (status == NF_OK && !index) status = NF_FAIL(&call, NF_INVALID, "index is NULL");
     if (status != NF_OK) return nf_end(&call, status, error);
     /* The device may read the shards until the call has ended. */
