@@ -26,12 +26,16 @@ static bool make_room_for_block(nf_device *device) {
     return true;
 }
 
+static bool sabotaged(nf_call *call) {
+    return nf_atomic_add(&call->allocations, 1) + 1 == call->internal.fail_allocation;
+}
+
 void *nf_allocate(nf_device *device, int64_t bytes) {
     nf_call *call = device->call;
     if (nf_need(device, bytes, "this call") != NF_OK) return NULL;
-    bool sabotaged = nf_atomic_add(&call->allocations, 1) + 1 == call->internal.fail_allocation;
     void *memory = NULL;
-    if (!sabotaged && make_room_for_block(device)) memory = device->table->allocate(device, nf_max(bytes, 1));
+    if (!sabotaged(call) && make_room_for_block(device))
+        memory = device->table->allocate(device, nf_max(bytes, 1));
     if (!memory) {
         nf_record_failure(call, NF_NO_MEMORY, "the %s is out of memory: this call needs at least %.3f MB",
                           device->number == NF_HOST ? "host" : "GPU", megabytes(device->used + bytes));
@@ -41,6 +45,29 @@ void *nf_allocate(nf_device *device, int64_t bytes) {
     device->used += bytes;
     device->peak = nf_max(device->peak, device->used);
     return memory;
+}
+
+/* A limit that is the free memory, and not the user's choice, follows what is taken outside the arena. */
+static void shift_limit(nf_device *device, int64_t bytes) {
+    int64_t chosen = device->call->context.memory_limit;
+    if (chosen && device->limit == chosen) return;
+    device->limit = nf_clamp(device->limit + bytes, device->used, chosen ? chosen : INT64_MAX);
+}
+
+void *nf_allocate_lasting(nf_device *device, int64_t bytes) {
+    void *memory = sabotaged(device->call) ? NULL : device->table->allocate(device, nf_max(bytes, 1));
+    if (memory)
+        shift_limit(device, -bytes);
+    else
+        nf_record_failure(device->call, NF_NO_MEMORY,
+                          "the %s is out of memory: it has no room for %.3f MB more",
+                          device->number == NF_HOST ? "host" : "GPU", megabytes(bytes));
+    return memory;
+}
+
+void nf_release_lasting(nf_device *device, void *memory, int64_t bytes) {
+    device->table->release(device, memory);
+    shift_limit(device, bytes);
 }
 
 void nf_release_except(nf_device *device, int64_t mark, const void *const *kept, int count) {

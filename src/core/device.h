@@ -122,6 +122,10 @@ struct nf_device {
 /* Returns NULL after recording the failure. */
 void *nf_allocate(nf_device *device, int64_t bytes);
 
+/* Memory that outlives the call, and so is outside the arena and `memory_limit`. NULL as above. */
+void *nf_allocate_lasting(nf_device *device, int64_t bytes);
+void nf_release_lasting(nf_device *device, void *memory, int64_t bytes);
+
 /* Fails, naming `purpose` and the bytes, unless that many are spare. */
 NF_CHECKED nf_status nf_need(nf_device *device, int64_t bytes, const char *purpose);
 

@@ -34,8 +34,7 @@ nf_status nf_survey(nf_call *call, const nf_source *source, uint64_t *hashes, nf
     int64_t width = source->rows.width, words = 5 * width + 1;
     double *values;
     NF_NEW(call->host, values, words);
-    *extent = (nf_extent){
-        width, values, values + width, values + 2 * width, values + 3 * width, values + 4 * width};
+    *extent = nf_extent_over(values, width);
 
     /* One buffer, laid out like `values` and then the bad row, makes one copy each way. */
     int64_t host_mark = nf_mark(call->host), mark = nf_mark(device), *keys, *found;

@@ -52,6 +52,14 @@ typedef struct nf_extent {
     double *grain;      /* [width] the finest difference seen in it; infinity if none */
 } nf_extent;
 
+enum { NF_EXTENT_ARRAYS = 5 };
+
+/* An extent's arrays lie end to end, from `low`. */
+static inline nf_extent nf_extent_over(double *values, int64_t width) {
+    return (nf_extent){
+        width, values, values + width, values + 2 * width, values + 3 * width, values + 4 * width};
+}
+
 /* Reads every row once, and refuses NaN and infinity. `hashes` ([rows], on the call's device) may be NULL. */
 NF_CHECKED nf_status nf_survey(nf_call *call, const nf_source *source, uint64_t *hashes, nf_extent *extent);
 

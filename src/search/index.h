@@ -58,7 +58,7 @@ struct nf_index {
     nf_extent extent;      /* of every row ever added, for exact searches' frames */
     double *origin, scale; /* of the codes */
     nf_tuning tuning;
-    struct nf_store *store; /* the shards' copies on each device, and who owns their memory */
+    struct nf_storage *store; /* the shards' copies on each device, and who owns their memory */
 };
 
 /* ---- store.c ---- */

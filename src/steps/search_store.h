@@ -1,6 +1,327 @@
+/* The steps that put rows and ids into an index, and take them out. */
 #ifndef NF_STEPS_SEARCH_STORE_H
 #define NF_STEPS_SEARCH_STORE_H
 
-#define NF_STORE_STEPS(X)
+#include "steps/neighbors.h"
+
+#define NF_STORE_STEPS(X)                                                                                    \
+    X(gather_pieces, 16384)                                                                                  \
+    X(normalise_sample, 64)                                                                                  \
+    X(sample_peaks, 64)                                                                                      \
+    X(match_nodes, 1024)                                                                                     \
+    X(flag_homeless, 65536)                                                                                  \
+    X(deal_nodes, 2048)                                                                                      \
+    X(nodes_in_shard, 16384)                                                                                 \
+    X(adopt_row_graph, 256)                                                                                  \
+    X(number_ids, 65536)                                                                                     \
+    X(id_keys, 16384)                                                                                        \
+    X(order_ids, 16384)                                                                                      \
+    X(check_ids, 16384)                                                                                      \
+    X(seek_ids, 2048)                                                                                        \
+    X(first_unmet, 16384)                                                                                    \
+    X(merge_starts, 65536)                                                                                   \
+    X(merge_ids, 2048)                                                                                       \
+    X(keep_ids, 16384)                                                                                       \
+    X(shrink_starts, 16384)                                                                                  \
+    X(live_bits, 1024)                                                                                       \
+    X(flag_live, 65536)
+
+/* ---- Rows ---- */
+
+/* Makes rows dense; i counts pieces of `size` bytes, which is 8, 4 or 1 and divides the rows' alignment. */
+typedef struct nf_gather_pieces_args {
+    void *to;
+    nf_rows from;
+    int64_t size, per_row;
+} nf_gather_pieces_args;
+
+NF_SCALAR void nf_gather_pieces(const nf_gather_pieces_args *a, int64_t i) {
+    int64_t row = i / a->per_row, piece = i - row * a->per_row;
+    const void *from = nf_row(&a->from, row);
+    if (a->size == 8)
+        ((uint64_t *)a->to)[i] = ((const uint64_t *)from)[piece];
+    else if (a->size == 4)
+        ((uint32_t *)a->to)[i] = ((const uint32_t *)from)[piece];
+    else
+        ((uint8_t *)a->to)[i] = ((const uint8_t *)from)[piece];
+}
+
+typedef struct nf_normalise_sample_args {
+    double *values;
+    int64_t width;
+} nf_normalise_sample_args;
+
+NF_SCALAR void nf_normalise_sample(const nf_normalise_sample_args *a, int64_t i) {
+    double *row = a->values + i * a->width, squares = 0;
+    for (int64_t j = 0; j < a->width; j++)
+        squares += row[j] * row[j];
+    double inverse = squares > 0 ? 1 / sqrt(squares) : 0;
+    for (int64_t j = 0; j < a->width; j++)
+        row[j] *= inverse;
+}
+
+/* The farthest that any value of row i lies from its column's middle. */
+typedef struct nf_sample_peaks_args {
+    double *peaks;
+    int64_t *fractional; /* becomes 1 unless every value is whole */
+    const double *values, *middle;
+    int64_t width;
+} nf_sample_peaks_args;
+
+NF_SCALAR void nf_sample_peaks(const nf_sample_peaks_args *a, int64_t i) {
+    const double *row = a->values + i * a->width;
+    double peak = 0;
+    bool whole = true;
+    for (int64_t j = 0; j < a->width; j++) {
+        double offset = fabs(row[j] - a->middle[j]);
+        if (offset > peak) peak = offset;
+        whole = whole && row[j] == rint(row[j]);
+    }
+    a->peaks[i] = peak;
+    if (!whole) nf_atomic_store(a->fractional, 1);
+}
+
+/* ---- Homes: where a new node goes, as nf_pair(shard, its number there), or -1 until that is known ---- */
+
+/* Node i of a shard is the home of the new node that equals it, if one does. */
+typedef struct nf_match_nodes_args {
+    int64_t *homes;
+    nf_hash_table table; /* of the new nodes */
+    nf_rows fresh, rows;
+    const uint64_t *hashes; /* of `rows` */
+    int64_t shard;
+} nf_match_nodes_args;
+
+NF_SCALAR void nf_match_nodes(const nf_match_nodes_args *a, int64_t i) {
+    const nf_hash_table *table = &a->table;
+    int64_t place = (int64_t)(a->hashes[i] % (uint64_t)table->size);
+    while (table->slots[place] >= 0 && table->hashes[table->slots[place]] != a->hashes[i])
+        place = (place + 1) % table->size;
+    int64_t node = table->slots[place];
+    if (node < 0) return;
+    const void *row = nf_row(&a->rows, i), *other = nf_row(&a->fresh, node);
+    for (int64_t j = 0; j < a->rows.width; j++)
+        if (nf_value(row, a->rows.type, j) != nf_value(other, a->rows.type, j)) return;
+    nf_atomic_max(&a->homes[node], (int64_t)nf_pair((uint32_t)a->shard, (uint32_t)i));
+}
+
+typedef struct nf_flag_homeless_args {
+    int64_t *flags;
+    const int64_t *homes;
+} nf_flag_homeless_args;
+
+NF_SCALAR void nf_flag_homeless(const nf_flag_homeless_args *a, int64_t i) {
+    a->flags[i] = a->homes[i] < 0;
+}
+
+/* Deals card first + i of a deck of nodes, which is shuffled or not, to the home first_home + i. */
+typedef struct nf_deal_nodes_args {
+    int64_t *homes;
+    int32_t *hand;
+    const int32_t *deck;
+    int64_t count, first, first_home;
+    bool shuffled;
+    uint64_t seed;
+} nf_deal_nodes_args;
+
+NF_SCALAR void nf_deal_nodes(const nf_deal_nodes_args *a, int64_t i) {
+    a->hand[i] = a->deck[a->shuffled ? nf_shuffled(a->seed, a->first + i, a->count) : a->first + i];
+    a->homes[a->hand[i]] = a->first_home + i;
+}
+
+/* The node in `shard` of row rows[i], or -1. */
+typedef struct nf_nodes_in_shard_args {
+    int32_t *nodes;
+    const int32_t *rows, *node_of; /* `node_of` is NULL where rows are nodes */
+    const int64_t *homes;
+    int64_t shard;
+} nf_nodes_in_shard_args;
+
+NF_SCALAR void nf_nodes_in_shard(const nf_nodes_in_shard_args *a, int64_t i) {
+    int64_t home = a->homes[a->node_of ? a->node_of[a->rows[i]] : a->rows[i]];
+    a->nodes[i] = home >> 32 == a->shard ? (int32_t)(uint32_t)home : -1;
+}
+
+/* Checks row first + i of the user's graph, and if it is its node's first, lists the distinct other nodes
+ * that it names, then -1. */
+typedef struct nf_adopt_row_graph_args {
+    int32_t *lists; /* [nodes][k]; NULL only checks */
+    nf_rows chunk;
+    int64_t first, rows, k;
+    const int32_t *node_of, *copies; /* NULL where rows are nodes */
+    const int64_t *copy_starts;
+    int64_t *fault; /* lowered to the place of any id out of range */
+} nf_adopt_row_graph_args;
+
+NF_SCALAR void nf_adopt_row_graph(const nf_adopt_row_graph_args *a, int64_t i) {
+    const int64_t *named = (const int64_t *)nf_row(&a->chunk, i);
+    int64_t row = a->first + i, own = a->node_of ? a->node_of[row] : row, length = 0;
+    bool speaks = a->lists && (!a->node_of || a->copies[a->copy_starts[own]] == row);
+    int32_t *list = speaks ? a->lists + own * a->k : NULL;
+    for (int64_t n = 0; n < a->chunk.width; n++) {
+        if (named[n] < -1 || named[n] >= a->rows) {
+            nf_atomic_min(a->fault, row * a->chunk.width + n);
+        } else if (list && named[n] >= 0 && length < a->k) {
+            int32_t node = a->node_of ? a->node_of[named[n]] : (int32_t)named[n];
+            int repeats = node == own;
+            for (int64_t m = 0; m < length; m++)
+                repeats += list[m] == node;
+            if (!repeats) list[length++] = node;
+        }
+    }
+    for (; list && length < a->k; length++)
+        list[length] = -1;
+}
+
+/* ---- Ids ---- */
+
+typedef struct nf_number_ids_args {
+    int64_t *ids;
+    int64_t first;
+} nf_number_ids_args;
+
+NF_SCALAR void nf_number_ids(const nf_number_ids_args *a, int64_t i) {
+    a->ids[i] = a->first + i;
+}
+
+/* (Half of an id, its row), for sorting by the low half and then by the high one. */
+typedef struct nf_id_keys_args {
+    uint64_t *keys;
+    nf_rows ids;
+    bool high; /* the keys are those of the low halves, sorted */
+} nf_id_keys_args;
+
+NF_SCALAR void nf_id_keys(const nf_id_keys_args *a, int64_t i) {
+    uint32_t row = a->high ? (uint32_t)a->keys[i] : (uint32_t)i;
+    uint64_t id = *(const uint64_t *)nf_row(&a->ids, row);
+    a->keys[i] = nf_pair(a->high ? (uint32_t)(id >> 32) ^ 0x80000000u : (uint32_t)id, row);
+}
+
+typedef struct nf_order_ids_args {
+    int64_t *to;
+    nf_rows ids; /* picked */
+} nf_order_ids_args;
+
+NF_SCALAR void nf_order_ids(const nf_order_ids_args *a, int64_t i) {
+    a->to[i] = *(const int64_t *)nf_row(&a->ids, i);
+}
+
+/* In the steps below, `fault` is lowered to the place of the id at fault among the sorted ones. */
+typedef struct nf_check_ids_args {
+    int64_t *fault;
+    const int64_t *sorted;
+} nf_check_ids_args;
+
+NF_SCALAR void nf_check_ids(const nf_check_ids_args *a, int64_t i) {
+    if (a->sorted[i] < 0 || (i > 0 && a->sorted[i] == a->sorted[i - 1])) nf_atomic_min(a->fault, i);
+}
+
+/* How many of `count` ascending ids are less than `id`. */
+NF_SCALAR int64_t nf_ids_below(const int64_t *ids, int64_t count, int64_t id) {
+    return count > 0 && ids[0] < id ? nf_segment_of(ids, count, id - 1) + 1 : 0;
+}
+
+/* Looks for a shard's id i among the sorted ones. It is a fault to find it, or else it is noted in `met`. */
+typedef struct nf_seek_ids_args {
+    const int64_t *ids, *sorted;
+    int64_t count;
+    int64_t *fault;
+    int64_t *met, *unnamed; /* [count], and a flag for each of `ids`; both NULL if there is `fault` */
+} nf_seek_ids_args;
+
+NF_SCALAR void nf_seek_ids(const nf_seek_ids_args *a, int64_t i) {
+    int64_t place = nf_ids_below(a->sorted, a->count, a->ids[i]);
+    bool found = place < a->count && a->sorted[place] == a->ids[i];
+    if (found && a->fault) nf_atomic_min(a->fault, place);
+    if (a->fault) return;
+    if (found) nf_atomic_store(&a->met[place], 1);
+    a->unnamed[i] = !found;
+}
+
+typedef struct nf_first_unmet_args {
+    int64_t *fault;
+    const int64_t *sorted, *met;
+} nf_first_unmet_args;
+
+NF_SCALAR void nf_first_unmet(const nf_first_unmet_args *a, int64_t i) {
+    if (!a->met[i] && (i == 0 || a->sorted[i] != a->sorted[i - 1])) nf_atomic_min(a->fault, i);
+}
+
+/* The ids of the first `nodes` nodes, ascending within each. With no nodes, the arrays may be NULL. */
+typedef struct nf_node_ids {
+    const int64_t *starts, *ids;
+    int64_t nodes;
+} nf_node_ids;
+
+NF_SCALAR int64_t nf_ids_before(const nf_node_ids *set, int64_t node) {
+    return set->nodes ? set->starts[nf_min(node, set->nodes)] : 0;
+}
+
+typedef struct nf_merge_starts_args {
+    int64_t *starts;
+    nf_node_ids own, other;
+} nf_merge_starts_args;
+
+NF_SCALAR void nf_merge_starts(const nf_merge_starts_args *a, int64_t i) {
+    a->starts[i] = nf_ids_before(&a->own, i) + nf_ids_before(&a->other, i);
+}
+
+/* Puts id i of `own` in its place among those of both. */
+typedef struct nf_merge_ids_args {
+    int64_t *merged;
+    nf_node_ids own, other;
+} nf_merge_ids_args;
+
+NF_SCALAR void nf_merge_ids(const nf_merge_ids_args *a, int64_t i) {
+    int64_t id = a->own.ids[i], node = a->other.nodes ? nf_segment_of(a->own.starts, a->own.nodes, i) : 0;
+    int64_t first = nf_ids_before(&a->other, node), count = nf_ids_before(&a->other, node + 1) - first;
+    a->merged[i + first + (count ? nf_ids_below(a->other.ids + first, count, id) : 0)] = id;
+}
+
+/* Keeps the flagged values, given the flags' prefix sums. */
+typedef struct nf_keep_ids_args {
+    int64_t *to;
+    const int64_t *from, *places;
+} nf_keep_ids_args;
+
+NF_SCALAR void nf_keep_ids(const nf_keep_ids_args *a, int64_t i) {
+    if (a->places[i + 1] > a->places[i]) a->to[a->places[i]] = a->from[i];
+}
+
+/* The starts of the ids so kept. */
+typedef nf_keep_ids_args nf_shrink_starts_args;
+
+NF_SCALAR void nf_shrink_starts(const nf_shrink_starts_args *a, int64_t i) {
+    a->to[i] = a->places[a->from[i]];
+}
+
+/* Word i of a shard's `live`. */
+typedef struct nf_live_bits_args {
+    uint32_t *live;
+    int64_t *dead;
+    const int64_t *starts;
+    int64_t nodes;
+} nf_live_bits_args;
+
+NF_SCALAR void nf_live_bits(const nf_live_bits_args *a, int64_t i) {
+    uint32_t word = 0;
+    int64_t dead = 0;
+    for (int64_t node = 32 * i; node < nf_min(32 * i + 32, a->nodes); node++) {
+        bool live = a->starts[node + 1] > a->starts[node];
+        word |= (uint32_t)live << node % 32;
+        dead += !live;
+    }
+    a->live[i] = word;
+    if (dead) nf_atomic_add(a->dead, dead);
+}
+
+typedef struct nf_flag_live_args {
+    int64_t *flags;
+    const int64_t *starts;
+} nf_flag_live_args;
+
+NF_SCALAR void nf_flag_live(const nf_flag_live_args *a, int64_t i) {
+    a->flags[i] = a->starts[i + 1] > a->starts[i];
+}
 
 #endif
