@@ -4,9 +4,6 @@
 #include "neighbors/graph.h"
 #include "steps/steps.h"
 
-/* More of a given graph's neighbours than this many for each edge would only be pruned. */
-enum { GIVEN_PER_EDGE = 2 };
-
 /* The rows being added. Its arrays are on the call's device. */
 typedef struct batch {
     nf_call *call;
@@ -63,7 +60,8 @@ static nf_status adopt_chunk(void *argument, const nf_rows *chunk, int64_t first
     adoption *self = argument;
     self->arguments.chunk = *chunk;
     self->arguments.first = first;
-    return self->device->table->each(self->device, NF_STEP_adopt_row_graph, chunk->count, &self->arguments);
+    return self->device->table->each(self->device, NF_STEP_adopt_row_graph, chunk->count * chunk->width,
+                                     &self->arguments);
 }
 
 static nf_status adopt_graph(batch *self, const nf_matrix *graph) {
@@ -74,12 +72,12 @@ static nf_status adopt_graph(batch *self, const nf_matrix *graph) {
     nf_source source;
     NF_TRY(nf_check_result(call, "graph", graph, NF_INT64, rows, columns));
     NF_TRY(nf_open_source(call, "graph", graph, &source));
-    self->given_k = nf_min(columns, GIVEN_PER_EDGE * self->index->degree);
+    self->given_k = columns;
     if (self->index->shard_count == 1) NF_NEW(device, self->given, nodes->source.rows.count * self->given_k);
     NF_NEW_FILLED(device, fault, 1, 0x7f);
     adoption job = {device,
-                    {self->given, .rows = rows, .k = self->given_k, .node_of = nodes->node_of,
-                     .copies = nodes->copies.members, .copy_starts = nodes->copies.starts, .fault = fault}};
+                    {self->given, .rows = rows, .node_of = nodes->node_of, .copies = nodes->copies.members,
+                     .copy_starts = nodes->copies.starts, .fault = fault}};
     NF_TRY(nf_stream(call, &source, 0, adopt_chunk, &job));
     NF_COPY(device, &place, fault, 1);
     if (place < rows * columns) {
@@ -211,10 +209,8 @@ static nf_status link_shards(const batch *self, const int64_t *before) {
         int64_t added = shard->rows.count - before[s];
         if (!added && !recoded) continue;
         NF_TRY(nf_encode_shard(call, index, recoded ? 0 : before[s], shard));
-        /* A graph that would be mostly new is better made whole. */
         if (added || !shard->edges)
-            NF_TRY(
-                nf_relink(call, index, added < before[s] ? before[s] : 0, self->given, self->given_k, shard));
+            NF_TRY(nf_relink(call, index, before[s], self->given, self->given_k, shard));
         else
             NF_TRY(recode_ghosts(call->device, index, shard));
         relinked |= UINT64_C(1) << s;

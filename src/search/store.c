@@ -118,6 +118,20 @@ static nf_status copy_to(nf_device *device, nf_index *index, nf_holding from, vo
     return NF_OK;
 }
 
+static const nf_holding *handiest(const nf_storage *store, const nf_holding *holding) {
+    const nf_holding *on_host = copy_on(store, holding->array, NF_HOST);
+    return on_host ? on_host : holding;
+}
+
+void nf_locate(nf_index *index, const void *pointer, nf_matrix *matrix) {
+    nf_storage *store = index->store;
+    pthread_mutex_lock(&store->mutex);
+    const nf_holding *holding = handiest(store, holding_at(store, pointer_at(pointer)));
+    matrix->data = holding->memory;
+    matrix->device = holding->device;
+    pthread_mutex_unlock(&store->mutex);
+}
+
 static nf_status find_or_copy(nf_device *device, nf_index *index, void *pointer) {
     if (!pointer_at(pointer)) return NF_OK;
     const nf_holding *first = holding_at(index->store, pointer_at(pointer));
@@ -129,8 +143,7 @@ static nf_status find_or_copy(nf_device *device, nf_index *index, void *pointer)
     /* If this call is making the array, on another of its devices, that must finish first. */
     nf_device *maker = device->call->device;
     if (first->device == maker->number) NF_TRY(maker->table->wait(maker));
-    const nf_holding *on_host = copy_on(index->store, first->array, NF_HOST);
-    return copy_to(device, index, on_host ? *on_host : *first, pointer);
+    return copy_to(device, index, *handiest(index->store, first), pointer);
 }
 
 nf_status nf_held_on(nf_device *device, nf_index *index, void *pointer) {

@@ -50,6 +50,9 @@ void nf_let_go(nf_device *device, nf_index *index, const void *memory);
 /* Turns `*pointer`, to a held array or NULL, into a pointer to its copy on `device`. */
 NF_CHECKED nf_status nf_held_on(nf_device *device, nf_index *index, void *pointer);
 
+/* Sets a matrix's data and device to a copy of the held array at `*pointer`: the host's, if it has one. */
+void nf_locate(nf_index *index, const void *pointer, nf_matrix *matrix);
+
 /* Frees what the index no longer uses. No call may be at work on it. */
 void nf_sweep(nf_index *index);
 

@@ -12,7 +12,7 @@
     X(flag_homeless, 65536)                                                                                  \
     X(deal_nodes, 2048)                                                                                      \
     X(nodes_in_shard, 16384)                                                                                 \
-    X(adopt_row_graph, 256)                                                                                  \
+    X(adopt_row_graph, 16384)                                                                                \
     X(number_ids, 65536)                                                                                     \
     X(id_keys, 16384)                                                                                        \
     X(order_ids, 16384)                                                                                      \
@@ -24,7 +24,9 @@
     X(keep_ids, 16384)                                                                                       \
     X(shrink_starts, 16384)                                                                                  \
     X(live_bits, 1024)                                                                                       \
-    X(flag_live, 65536)
+    X(flag_live, 65536)                                                                                      \
+    X(check_node_lists, 4096)                                                                                \
+    X(check_node_ids, 16384)
 
 /* ---- Rows ---- */
 
@@ -142,35 +144,24 @@ NF_SCALAR void nf_nodes_in_shard(const nf_nodes_in_shard_args *a, int64_t i) {
     a->nodes[i] = home >> 32 == a->shard ? (int32_t)(uint32_t)home : -1;
 }
 
-/* Checks row first + i of the user's graph, and if it is its node's first, lists the distinct other nodes
- * that it names, then -1. */
+/* Checks an entry of the user's graph, and if its row is its node's first, lists the node that it names. i
+ * counts the entries of a chunk that begins at row `first`. */
 typedef struct nf_adopt_row_graph_args {
-    int32_t *lists; /* [nodes][k]; NULL only checks */
+    int32_t *lists; /* [nodes][chunk.width]; NULL only checks */
     nf_rows chunk;
-    int64_t first, rows, k;
+    int64_t first, rows;
     const int32_t *node_of, *copies; /* NULL where rows are nodes */
     const int64_t *copy_starts;
-    int64_t *fault; /* lowered to the place of any id out of range */
+    int64_t *fault; /* lowered to the place of any entry out of range */
 } nf_adopt_row_graph_args;
 
 NF_SCALAR void nf_adopt_row_graph(const nf_adopt_row_graph_args *a, int64_t i) {
-    const int64_t *named = (const int64_t *)nf_row(&a->chunk, i);
-    int64_t row = a->first + i, own = a->node_of ? a->node_of[row] : row, length = 0;
-    bool speaks = a->lists && (!a->node_of || a->copies[a->copy_starts[own]] == row);
-    int32_t *list = speaks ? a->lists + own * a->k : NULL;
-    for (int64_t n = 0; n < a->chunk.width; n++) {
-        if (named[n] < -1 || named[n] >= a->rows) {
-            nf_atomic_min(a->fault, row * a->chunk.width + n);
-        } else if (list && named[n] >= 0 && length < a->k) {
-            int32_t node = a->node_of ? a->node_of[named[n]] : (int32_t)named[n];
-            int repeats = node == own;
-            for (int64_t m = 0; m < length; m++)
-                repeats += list[m] == node;
-            if (!repeats) list[length++] = node;
-        }
-    }
-    for (; list && length < a->k; length++)
-        list[length] = -1;
+    int64_t k = a->chunk.width, row = a->first + i / k, own = a->node_of ? a->node_of[row] : row;
+    int64_t named = ((const int64_t *)nf_row(&a->chunk, i / k))[i % k];
+    if (named < -1 || named >= a->rows)
+        nf_atomic_min(a->fault, a->first * k + i);
+    else if (a->lists && (!a->node_of || a->copies[a->copy_starts[own]] == row))
+        a->lists[own * k + i % k] = a->node_of && named >= 0 ? a->node_of[named] : (int32_t)named;
 }
 
 /* ---- Ids ---- */
@@ -322,6 +313,37 @@ typedef struct nf_flag_live_args {
 
 NF_SCALAR void nf_flag_live(const nf_flag_live_args *a, int64_t i) {
     a->flags[i] = a->starts[i + 1] > a->starts[i];
+}
+
+/* ---- Checks on a file's arrays, which count `faults` ---- */
+
+typedef struct nf_check_node_lists_args {
+    int64_t *faults;
+    const int32_t *lists;
+    int64_t length;
+    int32_t least, end;
+} nf_check_node_lists_args;
+
+NF_SCALAR void nf_check_node_lists(const nf_check_node_lists_args *a, int64_t i) {
+    const int32_t *list = a->lists + i * a->length;
+    int outside = 0;
+    for (int64_t n = 0; n < a->length; n++)
+        outside += (list[n] < a->least) + (list[n] >= a->end);
+    if (outside) nf_atomic_add(a->faults, 1);
+}
+
+typedef struct nf_check_node_ids_args {
+    int64_t *faults;
+    const int64_t *starts, *ids;
+    int64_t count, greatest;
+} nf_check_node_ids_args;
+
+NF_SCALAR void nf_check_node_ids(const nf_check_node_ids_args *a, int64_t i) {
+    int64_t first = a->starts[i], end = a->starts[i + 1];
+    bool sound = first >= 0 && first <= end && end <= a->count;
+    for (int64_t n = first; sound && n < end; n++)
+        sound = a->ids[n] > (n > first ? a->ids[n - 1] : -1) && a->ids[n] <= a->greatest;
+    if (!sound) nf_atomic_add(a->faults, 1);
 }
 
 #endif

@@ -1,0 +1,314 @@
+/* An index as a container of kind "index", which docs/file-format.md specifies. */
+#include "search/store.h"
+
+#include "core/container.h"
+#include "steps/steps.h"
+
+#include <stdio.h>
+
+static const char KIND[] = "index";
+
+enum { METRIC, TYPE, WIDTH, DEGREE, SHARDS, SEED, GREATEST_ID, CHANGES, SETTINGS };
+enum { TUNING_COLUMNS = 7, SHARD_FIELDS = 11, INDEX_FIELDS = 6, NAME_BYTES = 28 };
+
+/* An array in the file, and the index's pointer to it. */
+typedef struct field {
+    const char *name;
+    void *pointer;
+    nf_type type;
+    int64_t rows, columns;
+    bool present;
+} field;
+
+typedef struct shard_fields {
+    field items[SHARD_FIELDS];
+} shard_fields;
+
+static shard_fields fields_of(const nf_index *index, nf_shard *shard, bool has_signs) {
+    nf_ghosts *ghosts = &shard->ghosts;
+    int64_t nodes = shard->rows.count, bytes = nf_code_bytes(index->width);
+    return (shard_fields){
+        {{"rows", (void *)&shard->rows.data, index->type, nodes, index->width, true},
+         {"inverse_norms", (void *)&shard->inverse_norms, NF_FLOAT64, nodes, 1, index->metric == NF_COSINE},
+         {"codes", (void *)&shard->codes, NF_UINT8, nodes, bytes, true},
+         {"edges", (void *)&shard->edges, NF_INT32, nodes, index->degree, true},
+         {"signs", (void *)&shard->signs, NF_INT32, nodes, bytes / 32 * index->degree, has_signs},
+         {"links", (void *)&shard->links, NF_INT32, nodes, 1, index->shard_count > 1},
+         {"ghost_nodes", (void *)&ghosts->nodes, NF_INT32, ghosts->count, 1, true},
+         {"ghost_codes", (void *)&ghosts->codes, NF_UINT8, ghosts->count, bytes, true},
+         {"ghost_edges", (void *)&ghosts->edges, NF_INT32, ghosts->count, ghosts->degree, true},
+         {"id_starts", (void *)&shard->id_starts, NF_INT64, nodes + 1, 1, true},
+         {"ids", (void *)&shard->ids, NF_INT64, shard->id_count, 1, true}}};
+}
+
+static const char *in_shard(char *room, int64_t number, const char *name) {
+    (void)snprintf(room, NAME_BYTES, "shard%d.%s", (int)number, name);
+    return room;
+}
+
+/* ---- Saving ---- */
+
+typedef struct listing {
+    nf_named_matrix arrays[INDEX_FIELDS + NF_MAX_SHARDS * SHARD_FIELDS];
+    char names[INDEX_FIELDS + NF_MAX_SHARDS * SHARD_FIELDS][NAME_BYTES];
+    int64_t count, settings[SETTINGS];
+    double tuning[NF_MAX_SETTINGS][TUNING_COLUMNS];
+} listing;
+
+static nf_matrix *list(listing *self, const char *name, const void *data, nf_type type, int64_t rows,
+                       int64_t columns) {
+    self->arrays[self->count] = (nf_named_matrix){name, {(void *)data, type, NF_HOST, rows, columns, 0}};
+    return &self->arrays[self->count++].matrix;
+}
+
+static void list_shard(listing *self, nf_index *index, int64_t number) {
+    nf_shard *shard = &index->store->contents.shards[number];
+    shard_fields fields = fields_of(index, shard, shard->signs != NULL);
+    for (const field *f = fields.items; f < fields.items + SHARD_FIELDS; f++) {
+        if (!f->present) continue;
+        const char *name = in_shard(self->names[self->count], number, f->name);
+        nf_locate(index, f->pointer, list(self, name, NULL, f->type, f->rows, f->columns));
+    }
+}
+
+static void list_index(listing *self, nf_index *index) {
+    const nf_contents *contents = &index->store->contents;
+    const nf_rows *queries = &contents->tune_queries;
+    const int64_t settings[SETTINGS] = {index->metric,         index->type,        index->width,
+                                        index->degree,         index->shard_count, (int64_t)index->seed,
+                                        contents->greatest_id, contents->changes};
+    memcpy(self->settings, settings, sizeof settings);
+    for (int64_t i = 0; i < index->tuning.count; i++) {
+        const nf_setting *s = &index->tuning.settings[i];
+        const double row[TUNING_COLUMNS] = {(double)s->k,    (double)s->effort, (double)s->rescored,
+                                            (double)s->keep, (double)s->steps,  s->recall,
+                                            s->cost};
+        memcpy(self->tuning[i], row, sizeof row);
+    }
+    self->count = 0;
+    list(self, "settings", self->settings, NF_INT64, 1, SETTINGS);
+    list(self, "extent", index->extent.low, NF_FLOAT64, NF_EXTENT_ARRAYS, index->width);
+    list(self, "origin", index->origin, NF_FLOAT64, 1, index->width);
+    list(self, "scale", &index->scale, NF_FLOAT64, 1, 1);
+    list(self, "tuning", self->tuning, NF_FLOAT64, index->tuning.count, TUNING_COLUMNS);
+    if (queries->count)
+        list(self, "tune_queries", queries->data, queries->type, queries->count, index->width);
+    for (int64_t s = 0; s < index->shard_count; s++)
+        list_shard(self, index, s);
+}
+
+static nf_status save(nf_call *call, nf_index *index, const char *path) {
+    NF_REQUIRE(call, index, "index is NULL");
+    listing *all;
+    nf_error error;
+    NF_NEW(call->host, all, 1);
+    pthread_rwlock_rdlock(&index->lock);
+    list_index(all, index);
+    nf_status status = nf_file_save(&call->context, path, KIND, all->arrays, all->count, &error);
+    pthread_rwlock_unlock(&index->lock);
+    return status == NF_OK ? NF_OK : NF_FAIL(call, status, "%s", error.message);
+}
+
+nf_status nf_index_save(const nf_context *context, nf_index *index, const char *path, nf_error *error) {
+    nf_call call;
+    nf_status status = nf_begin_on_host(&call, context);
+    if (status == NF_OK) status = save(&call, index, path);
+    return nf_end(&call, status, error);
+}
+
+/* ---- Loading. Checksums catch damage; these checks keep wrong contents from indexing out of bounds. ---- */
+
+typedef struct reader {
+    nf_call *call;
+    nf_index *index;
+    const char *path;
+} reader;
+
+static nf_status insist(const reader *self, bool sound, const char *name) {
+    if (sound) return NF_OK;
+    return NF_FAIL(self->call, NF_IO_ERROR,
+                   "%.400s is damaged: its array %s is missing or does not fit the rest", self->path, name);
+}
+
+/* A missing array has no data, and the shape (0, 0). */
+static nf_matrix find(const reader *self, const char *name) {
+    int64_t count;
+    const nf_named_matrix *arrays = nf_file_arrays(self->index->store->file, &count);
+    for (int64_t i = 0; i < count; i++)
+        if (strcmp(arrays[i].name, name) == 0) return arrays[i].matrix;
+    return (nf_matrix){0};
+}
+
+static nf_status take(const reader *self, const char *name, nf_type type, int64_t rows, int64_t columns,
+                      void *pointer) {
+    nf_matrix array = find(self, name);
+    NF_TRY(insist(self, array.data && array.type == type && array.rows == rows && array.columns == columns,
+                  name));
+    return nf_hold_mapped(self->call, self->index, &array, pointer);
+}
+
+static bool within(double value, double least, double most) {
+    return value >= least && value <= most;
+}
+
+static bool is_row_type(int64_t type) {
+    return type >= NF_FLOAT32 && type <= NF_INT64;
+}
+
+static nf_status read_settings(const reader *self) {
+    nf_index *index = self->index;
+    const int64_t *s;
+    NF_TRY(take(self, "settings", NF_INT64, 1, SETTINGS, (void *)&s));
+    bool sound = s[METRIC] >= 0 && s[METRIC] <= NF_DOT && is_row_type(s[TYPE]) && s[WIDTH] >= 1 &&
+                 s[WIDTH] <= NF_MAX_CODE_WIDTH && s[DEGREE] >= 2 && s[DEGREE] <= NF_MAX_DEGREE &&
+                 s[SHARDS] >= 1 && s[SHARDS] <= NF_MAX_SHARDS && s[GREATEST_ID] >= -1 && s[CHANGES] >= 0 &&
+                 s[CHANGES] <= NF_MAX_ROWS;
+    NF_TRY(insist(self, sound, "settings"));
+    index->metric = (nf_metric)s[METRIC];
+    index->type = (nf_type)s[TYPE];
+    index->width = s[WIDTH];
+    index->degree = s[DEGREE];
+    index->shard_count = s[SHARDS];
+    index->seed = (uint64_t)s[SEED];
+    index->store->contents.greatest_id = s[GREATEST_ID];
+    index->store->contents.changes = s[CHANGES];
+    return NF_OK;
+}
+
+static nf_status read_coding(const reader *self) {
+    nf_index *index = self->index;
+    double *extent, *scale;
+    NF_TRY(take(self, "extent", NF_FLOAT64, NF_EXTENT_ARRAYS, index->width, (void *)&extent));
+    NF_TRY(take(self, "origin", NF_FLOAT64, 1, index->width, (void *)&index->origin));
+    NF_TRY(take(self, "scale", NF_FLOAT64, 1, 1, (void *)&scale));
+    index->extent = nf_extent_over(extent, index->width);
+    index->scale = *scale;
+    const nf_extent *e = &index->extent;
+    for (int64_t j = 0; j < index->width; j++) {
+        NF_TRY(insist(self, isfinite(e->low[j] - e->high[j]) && isfinite(e->middle[j] + e->spread[j]),
+                      "extent"));
+        NF_TRY(insist(self, isfinite(index->origin[j]), "origin"));
+    }
+    return insist(self, isfinite(*scale) && *scale > 0, "scale");
+}
+
+static nf_status read_tuning(const reader *self) {
+    nf_tuning *tuning = &self->index->tuning;
+    int64_t count = nf_min(find(self, "tuning").rows, NF_MAX_SETTINGS);
+    const double *row;
+    NF_TRY(take(self, "tuning", NF_FLOAT64, count, TUNING_COLUMNS, (void *)&row));
+    for (; tuning->count < count; row += TUNING_COLUMNS) {
+        bool sound = within(row[0], 1, NF_MAX_SEARCH_K) && within(row[1], row[0], NF_MAX_EFFORT) &&
+                     within(row[2], row[0], NF_MAX_EFFORT) && within(row[3], 0, 32) &&
+                     within(row[4], 0, INT32_MAX) && within(row[5], -1, 1) && within(row[6], 0, INFINITY);
+        NF_TRY(insist(self, sound, "tuning"));
+        tuning->settings[tuning->count++] =
+            (nf_setting){(int64_t)row[0], (int64_t)row[1], (int64_t)row[2], (int64_t)row[3],
+                         (int64_t)row[4], row[5],          row[6]};
+    }
+    return NF_OK;
+}
+
+static nf_status read_queries(const reader *self) {
+    nf_matrix array = find(self, "tune_queries");
+    nf_rows *queries = &self->index->store->contents.tune_queries;
+    if (!array.data) return NF_OK;
+    NF_TRY(insist(self, is_row_type(array.type) && array.rows <= NF_MAX_ROWS, "tune_queries"));
+    *queries = nf_dense_rows(NULL, array.type, array.rows, self->index->width);
+    return take(self, "tune_queries", array.type, array.rows, queries->width, (void *)&queries->data);
+}
+
+static nf_status read_shard(const reader *self, int64_t number) {
+    nf_index *index = self->index;
+    nf_shard *shard = &index->store->contents.shards[number];
+    char name[NAME_BYTES];
+    int64_t nodes = find(self, in_shard(name, number, "rows")).rows;
+    NF_TRY(insist(self, nodes <= NF_MAX_ROWS - nf_index_nodes(index), name));
+    shard->rows = nf_dense_rows(NULL, index->type, nodes, index->width);
+    int64_t ids = find(self, in_shard(name, number, "ids")).rows;
+    NF_TRY(insist(self, ids <= NF_MAX_ROWS - nf_index_rows(index), name));
+    shard->id_count = ids;
+    nf_matrix ghosts = find(self, in_shard(name, number, "ghost_edges"));
+    bool leads_in = ghosts.rows >= 1 && ghosts.columns >= 1 && ghosts.columns <= NF_MAX_DEGREE;
+    NF_TRY(insist(self, ghosts.rows <= nodes && (leads_in || !nodes), name));
+    shard->ghosts = (nf_ghosts){ghosts.rows, .degree = ghosts.columns};
+
+    shard_fields fields = fields_of(index, shard, find(self, "shard0.signs").data != NULL);
+    for (const field *f = fields.items; f < fields.items + SHARD_FIELDS; f++)
+        if (f->present)
+            NF_TRY(take(self, in_shard(name, number, f->name), f->type, f->rows, f->columns, f->pointer));
+    return NF_OK;
+}
+
+static nf_status check_nodes(const reader *self, const char *name, const int32_t *nodes, int64_t rows,
+                             int64_t columns, int32_t least, int64_t end) {
+    int64_t faults = 0;
+    NF_EACH(self->call->device, check_node_lists, rows, .faults = &faults, .lists = nodes, .length = columns,
+            .least = least, .end = (int32_t)end);
+    return insist(self, !faults, name);
+}
+
+static nf_status check_rows(const reader *self, const nf_shard *shard, const char *name) {
+    const nf_extent *claimed = &self->index->extent;
+    nf_source source = {name, shard->rows, self->call->device};
+    nf_extent found;
+    nf_status status = nf_survey(self->call, &source, NULL, &found);
+    NF_TRY(status == NF_INVALID ? NF_IO_ERROR : status);
+    bool sound = true;
+    for (int64_t j = 0; j < found.width; j++)
+        sound &= found.low[j] >= claimed->low[j] && found.high[j] <= claimed->high[j];
+    for (int64_t i = 0; shard->inverse_norms && i < shard->rows.count; i++)
+        sound &= shard->inverse_norms[i] >= 0 && isfinite(shard->inverse_norms[i]);
+    return insist(self, sound, name);
+}
+
+static nf_status check_shard(const reader *self, int64_t s) {
+    nf_index *index = self->index;
+    nf_contents *contents = &index->store->contents;
+    nf_shard *shard = &contents->shards[s];
+    const nf_ghosts *ghosts = &shard->ghosts;
+    int64_t nodes = shard->rows.count, next = contents->shards[(s + 1) % index->shard_count].rows.count;
+    char name[NAME_BYTES];
+    NF_TRY(check_nodes(self, in_shard(name, s, "edges"), shard->edges, nodes, index->degree, -1, nodes));
+    NF_TRY(
+        check_nodes(self, in_shard(name, s, "links"), shard->links, shard->links ? nodes : 0, 1, -1, next));
+    NF_TRY(check_nodes(self, in_shard(name, s, "ghost_nodes"), ghosts->nodes, ghosts->count, 1, 0, nodes));
+    NF_TRY(check_nodes(self, in_shard(name, s, "ghost_edges"), ghosts->edges, ghosts->count, ghosts->degree,
+                       -1, ghosts->count));
+    int64_t faults = shard->id_starts[0] != 0 || shard->id_starts[nodes] != shard->id_count;
+    NF_EACH(self->call->device, check_node_ids, nodes, .faults = &faults, .starts = shard->id_starts,
+            .ids = shard->ids, .count = shard->id_count, .greatest = contents->greatest_id);
+    NF_TRY(insist(self, !faults, in_shard(name, s, "ids or id_starts")));
+    if (nodes) NF_TRY(check_rows(self, shard, in_shard(name, s, "rows")));
+    return nf_mark_live(self->call->device, index, shard);
+}
+
+static nf_status load(nf_call *call, const char *path, nf_index **made) {
+    nf_error error;
+    NF_TRY(nf_new_index(call, made));
+    reader self = {call, *made, path};
+    nf_file **file = &self.index->store->file;
+    nf_status status = nf_file_open(&call->context, path, file, &error);
+    if (status != NF_OK) return NF_FAIL(call, status, "%s", error.message);
+    NF_REQUIRE(call, strcmp(nf_file_kind(*file), KIND) == 0, "%.400s holds a saved %s, not an index", path,
+               nf_file_kind(*file));
+    NF_TRY(nf_stage(call, "loading"));
+    NF_TRY(read_settings(&self));
+    NF_TRY(read_coding(&self));
+    NF_TRY(read_tuning(&self));
+    NF_TRY(read_queries(&self));
+    for (int64_t s = 0; s < self.index->shard_count; s++)
+        NF_TRY(read_shard(&self, s));
+    for (int64_t s = 0; s < self.index->shard_count; s++)
+        NF_TRY(check_shard(&self, s));
+    return NF_OK;
+}
+
+nf_status nf_index_load(const nf_context *context, const char *path, nf_index **index, nf_error *error) {
+    nf_call call;
+    nf_index *made = NULL;
+    nf_status status = nf_begin_on_host(&call, context);
+    if (status == NF_OK && !index) status = NF_FAIL(&call, NF_INVALID, "index is NULL");
+    if (status == NF_OK) status = load(&call, path, &made);
+    return nf_hand_over(made, nf_end(&call, status, error), index);
+}
