@@ -248,15 +248,18 @@ static nf_status check_nodes(const reader *self, const char *name, const int32_t
     return insist(self, !faults, name);
 }
 
+/* The extent must hold the rows, which rules out NaN too. */
 static nf_status check_rows(const reader *self, const nf_shard *shard, const char *name) {
-    const nf_extent *claimed = &self->index->extent;
-    nf_source source = {name, shard->rows, self->call->device};
-    nf_extent found;
-    nf_status status = nf_survey(self->call, &source, NULL, &found);
-    NF_TRY(status == NF_INVALID ? NF_IO_ERROR : status);
-    bool sound = true;
-    for (int64_t j = 0; j < found.width; j++)
-        sound &= found.low[j] >= claimed->low[j] && found.high[j] <= claimed->high[j];
+    nf_device *device = self->call->device;
+    const nf_extent *extent = &self->index->extent;
+    int64_t width = extent->width, bad_row = INT64_MAX, *low, *high;
+    NF_NEW_FILLED(device, low, width, 0x7f);
+    NF_NEW_FILLED(device, high, width, 0x80);
+    if (!shard->rows.count) return NF_OK;
+    NF_DO(device, survey, &(nf_survey_job){shard->rows, .low = low, .high = high, .bad_row = &bad_row});
+    bool sound = bad_row == INT64_MAX;
+    for (int64_t j = 0; j < width; j++)
+        sound &= nf_key_double(low[j]) >= extent->low[j] && nf_key_double(high[j]) <= extent->high[j];
     for (int64_t i = 0; shard->inverse_norms && i < shard->rows.count; i++)
         sound &= shard->inverse_norms[i] >= 0 && isfinite(shard->inverse_norms[i]);
     return insist(self, sound, name);
@@ -279,7 +282,7 @@ static nf_status check_shard(const reader *self, int64_t s) {
     NF_EACH(self->call->device, check_node_ids, nodes, .faults = &faults, .starts = shard->id_starts,
             .ids = shard->ids, .count = shard->id_count, .greatest = contents->greatest_id);
     NF_TRY(insist(self, !faults, in_shard(name, s, "ids or id_starts")));
-    if (nodes) NF_TRY(check_rows(self, shard, in_shard(name, s, "rows")));
+    NF_TRY(check_rows(self, shard, in_shard(name, s, "rows")));
     return nf_mark_live(self->call->device, index, shard);
 }
 

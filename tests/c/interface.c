@@ -2,6 +2,8 @@
 #include "harness.h"
 
 #include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
 
 enum { ROWS = 600, WIDTH = 64, CLUSTERS = 16, K = 6, MOST_ALLOCATIONS = 100000 };
 
@@ -86,6 +88,96 @@ static nf_status umap_model(const nf_context *context, nf_error *error) {
     nf_arrays_free(model);
     nf_arrays_free(graph);
     return status;
+}
+
+/* ---- Indexes, of the first INDEXED rows, in two shards ---- */
+
+enum { INDEXED = 200, PROBES = 20 };
+
+static char index_path[] = "/tmp/nearfield-index-XXXXXX";
+
+static nf_status search(const nf_context *context, nf_index *index, results *into, nf_error *error) {
+    nf_search_options options = NF_SEARCH_OPTIONS_INIT;
+    options.effort = K;
+    nf_matrix queries = floats(values[INDEXED - PROBES / 2], PROBES, WIDTH);
+    nf_matrix distances = floats(into->distances, PROBES, K), indices = ids(into->indices, K);
+    indices.rows = PROBES;
+    return nf_index_search(context, index, &queries, &options, &distances, &indices, error);
+}
+
+static void search_plainly(nf_index *index, results *into) {
+    nf_internal_options internal;
+    nf_context context = test_context(&internal);
+    EXPECT(search(&context, index, into, NULL) == NF_OK, "the index cannot be searched");
+}
+
+static nf_status build_index(const nf_context *context, nf_index **index, nf_error *error) {
+    nf_matrix data = floats(values, INDEXED, WIDTH);
+    nf_index_options options = NF_INDEX_OPTIONS_INIT;
+    options.metric = NF_COSINE;
+    options.degree = 8;
+    options.shards = 2;
+    return nf_index_build(context, &data, &options, index, error);
+}
+
+static void save_index(void) {
+    nf_internal_options internal;
+    nf_context context = test_context(&internal);
+    nf_index *index = NULL;
+    EXPECT(close(mkstemp(index_path)) == 0 && build_index(&context, &index, NULL) == NF_OK &&
+               nf_index_save(&context, index, index_path, NULL) == NF_OK,
+           "cannot save an index in %s", index_path);
+    nf_index_free(index);
+}
+
+static nf_status index_build(const nf_context *context, nf_error *error) {
+    nf_index *index;
+    nf_status status = build_index(context, &index, error);
+    EXPECT((status == NF_OK) == (index != NULL), "an index must come of success alone");
+    if (index) search_plainly(index, &got);
+    nf_index_free(index);
+    return status;
+}
+
+static nf_status index_file(const nf_context *context, nf_error *error) {
+    nf_index *index;
+    nf_status status = nf_index_load(context, index_path, &index, error);
+    EXPECT((status == NF_OK) == (index != NULL), "an index must come of success alone");
+    if (status == NF_OK) status = search(context, index, &got, error);
+    if (status == NF_OK) status = nf_index_save(context, index, index_path, error);
+    nf_index_free(index);
+    return status;
+}
+
+/* Adds rows, some of which it has already, or removes enough to be linked afresh. */
+static nf_status change_index(const nf_context *context, bool adding, nf_error *error) {
+    static results before, after;
+    int64_t numbers[INDEXED / 4];
+    for (int64_t i = 0; i < COUNT(numbers); i++)
+        numbers[i] = adding ? ROWS - i : INDEXED - 1 - 2 * i;
+    nf_matrix data = floats(values[INDEXED - 5], PROBES, WIDTH), named = ids(numbers, 1);
+    named.rows = adding ? PROBES : COUNT(numbers);
+    nf_index *index;
+    NF_TRY(nf_index_load(NULL, index_path, &index, error));
+    search_plainly(index, &before);
+    nf_status status = adding ? nf_index_add(context, index, &data, &named, error)
+                              : nf_index_remove(context, index, &named, error);
+    search_plainly(index, status == NF_OK ? &got : &after);
+    nf_index_info info = NF_INDEX_INFO_INIT;
+    nf_index_describe(index, &info);
+    EXPECT(status == NF_OK ||
+               (info.rows == INDEXED && !memcmp((char *)&before, (char *)&after, sizeof after)),
+           "a failure changed the index");
+    nf_index_free(index);
+    return status;
+}
+
+static nf_status index_add(const nf_context *context, nf_error *error) {
+    return change_index(context, true, error);
+}
+
+static nf_status index_remove(const nf_context *context, nf_error *error) {
+    return change_index(context, false, error);
 }
 
 typedef nf_status (*entry_point)(const nf_context *context, nf_error *error);
@@ -268,15 +360,16 @@ int main(int argc, char **argv) {
     for (uint64_t i = 0; i < ROWS; i++)
         for (uint64_t j = 0; j < WIDTH; j++)
             values[i][j] = (float)(nf_uniform(i, j) + nf_uniform(ROWS + i % 9, j) / 2);
+    save_index();
 
     const struct {
         const char *name;
         entry_point call;
-    } entries[] = {{"kmeans", kmeans},
-                   {"knn", knn},
-                   {"knn_graph", knn_graph},
-                   {"umap", umap},
-                   {"umap_model", umap_model}};
+    } entries[] = {{"kmeans", kmeans},         {"knn", knn},
+                   {"knn_graph", knn_graph},   {"umap", umap},
+                   {"umap_model", umap_model}, {"index_build", index_build},
+                   {"index_add", index_add},   {"index_remove", index_remove},
+                   {"index_file", index_file}};
     const struct {
         const char *name;
         void (*run)(entry_point call);
@@ -298,5 +391,6 @@ int main(int argc, char **argv) {
     if (begin_case("newer-structs")) newer_structs(&context);
     if (begin_case("bad-matrices")) bad_matrices(&context);
     if (begin_case("bad-contexts")) bad_contexts(&context);
+    (void)unlink(index_path);
     return finish_tests();
 }
