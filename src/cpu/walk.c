@@ -1,11 +1,14 @@
 /* The walk over a search graph: one query at a time on each thread. */
 #include "cpu/direct.h"
-#include "cpu/walk_kernels.h"
+#include "cpu/walk_order.h"
 
-enum { GUIDED_RUN = 32, LEAST_SEEN_BITS = 10, MOST_SEEN_BITS = 16 };
+enum { LEAST_SEEN_BITS = 10, MOST_SEEN_BITS = 16 };
 
 /* A task reads about this many bytes of codes, which takes longer than starting a thread. */
 enum { TASK_BYTES = 2 << 20 };
+
+/* Ordered queries run in longer tasks, so that neighbours share a core's cache. */
+enum { LEAST_ORDERED = 256, CACHE_BYTES = 1 << 20, MOST_MERGED_TASKS = 16 };
 
 /* A place in the queue sorts by (code distance, node). Its lowest bit is set once the node is expanded. */
 typedef uint64_t place;
@@ -28,6 +31,7 @@ typedef struct walking {
     const nf_walk_kernels *code_kernels;
     int64_t task_queries;
     int seen_bits;
+    uint64_t *order; /* NULL takes the queries as they come */
 } walking;
 
 typedef struct walker {
@@ -42,7 +46,6 @@ typedef struct walker {
     int32_t *seen;
     int seen_bits;
 
-    int32_t fresh[NF_MAX_DEGREE]; /* nodes that await their scores */
     int64_t scored, expanded;
     nf_ruler ruler;
 } walker;
@@ -62,7 +65,7 @@ static int64_t rank_of(const uint64_t *keys, int64_t count, uint64_t key) {
     if (count == 0) return 0;
     int64_t low = 0;
     for (; count > 1; count -= count / 2)
-        low = keys[low + count / 2] < key ? low + count / 2 : low;
+        low += count / 2 & -(int64_t)(keys[low + count / 2] < key);
     return low + (keys[low] < key);
 }
 
@@ -77,9 +80,8 @@ static int64_t insert(uint64_t *keys, int64_t count, int64_t capacity, int64_t a
 
 static void offer(walker *w, place p) {
     const nf_walk_job *job = w->job;
-    if (w->size == job->effort && p >= w->queue[w->size - 1]) return;
     int64_t at = rank_of(w->queue, w->size, p);
-    if (at < w->size && node_at(w->queue[at]) == node_at(p)) return;
+    if (at == job->effort || (at < w->size && node_at(w->queue[at]) == node_at(p))) return;
     w->size = insert(w->queue, w->size, job->effort, at, p);
     w->open = nf_min(w->open, at);
     nf_prefetch(job->edges + node_at(p) * job->degree, job->degree * (int64_t)sizeof *job->edges);
@@ -87,19 +89,28 @@ static void offer(walker *w, place p) {
 
 /* Scores those of at most NF_MAX_DEGREE nodes that are new, and offers them to the queue. */
 static void visit(walker *w, const int32_t *nodes, int64_t count) {
-    int32_t distances[NF_MAX_DEGREE], *seen = w->seen;
+    int32_t unseen[NF_MAX_DEGREE], distances[NF_MAX_DEGREE], *seen = w->seen;
     int64_t fresh = 0;
     int shift = 32 - w->seen_bits;
     for (int64_t i = 0; i < count; i++) {
         int32_t node = nodes[i], *slot = &seen[(uint32_t)node * 0x9e3779b1u >> shift];
-        w->fresh[fresh] = node;
+        unseen[fresh] = node;
         fresh += (*slot != node) & (node >= 0);
         *slot = node;
     }
-    w->kernels->score(w->job, w->query, w->fresh, fresh, distances);
+    if (fresh == 0) return;
+    w->kernels->score(w->job, w->query, unseen, fresh, distances);
     w->scored += fresh;
-    for (int64_t i = 0; i < fresh; i++)
-        offer(w, place_of(distances[i], w->fresh[i]));
+
+    /* Most fall short of a full queue, unpredictably, so they are sifted out without a branch. */
+    place hopeful[NF_MAX_DEGREE], bar = w->size == w->job->effort ? w->queue[w->size - 1] : UINT64_MAX;
+    int64_t kept = 0;
+    for (int64_t i = 0; i < fresh; i++) {
+        hopeful[kept] = place_of(distances[i], unseen[i]);
+        kept += hopeful[kept] < bar;
+    }
+    for (int64_t i = 0; i < kept; i++)
+        offer(w, hopeful[i]);
 }
 
 /* ---- One query ---- */
@@ -121,24 +132,6 @@ static void enter(walker *w, int64_t query) {
     }
 }
 
-/* Copies the node's edges, with -1 for those that guidance leaves out. */
-static void choose_edges(const walker *w, int32_t node, const int32_t *edges, int32_t *chosen) {
-    const nf_walk_job *job = w->job;
-    int32_t keys[NF_MAX_DEGREE];
-    if (!job->guidance.at_random) w->kernels->disagree(job, w->query, node, keys);
-    for (int32_t e = 0; e < job->degree; e++) {
-        int32_t bits = job->guidance.at_random ? (int32_t)(nf_random(node, e) % 1024) : keys[e];
-        keys[e] = edges[e] < 0 ? INT32_MAX : bits * NF_MAX_DEGREE + e;
-    }
-    for (int64_t e = 0; e < job->degree; e++) {
-        int64_t first = e - e % GUIDED_RUN, end = nf_min(first + GUIDED_RUN, job->degree);
-        int32_t better = 0;
-        for (int64_t other = first; other < end; other++)
-            better += keys[other] < keys[e];
-        chosen[e] = better < job->guidance.keep ? edges[e] : -1;
-    }
-}
-
 static void explore(walker *w) {
     const nf_walk_job *job = w->job;
     for (int64_t step = 0; w->open < w->size; step++) {
@@ -146,7 +139,7 @@ static void explore(walker *w) {
         const int32_t *edges = job->edges + node * job->degree;
         bool guided = job->guidance.signs && step < job->guidance.steps;
         w->queue[w->open] |= 1;
-        if (guided) choose_edges(w, node, edges, chosen);
+        if (guided) w->kernels->guide(job, w->query, node, chosen);
         visit(w, guided ? chosen : edges, job->degree);
         w->expanded++;
         while (w->open < w->size && w->queue[w->open] & 1)
@@ -181,17 +174,23 @@ static void write_list(walker *w, int64_t query) {
         list[listed++] = NF_NO_NEIGHBOR;
 }
 
+static int64_t query_in_turn(const walking *all, int64_t turn) {
+    return all->order ? nf_ordered_query(all->order, turn) : turn;
+}
+
 static void walk_task(void *argument, int64_t task, nf_scratch scratch) {
     const walking *all = argument;
     const nf_walk_job *job = all->job;
     walker w;
     lay_out(all, &scratch, &w);
     int64_t first = task * all->task_queries, end = nf_min(first + all->task_queries, job->count);
-    for (int64_t query = first; query < end; query++) {
+    for (int64_t turn = first; turn < end; turn++) {
+        int64_t query = query_in_turn(all, turn), next = query_in_turn(all, nf_min(turn + 1, end - 1));
         enter(&w, query);
         explore(&w);
         if (job->allowed) drop_forbidden(&w);
-        w.ruler.upcoming = nf_min(query + 1, end - 1);
+        nf_prefetch(job->query_codes + next * job->code_bytes, job->code_bytes);
+        w.ruler.upcoming = next;
         write_list(&w, query);
     }
     if (!job->tally) return;
@@ -199,15 +198,31 @@ static void walk_task(void *argument, int64_t task, nf_scratch scratch) {
     nf_atomic_add(&job->tally[1], w.expanded);
 }
 
+/* It pays where the codes overflow the cache, and the batch is large enough to meet nodes again and again. */
+static bool worth_ordering(const nf_device *device, const nf_walk_job *job) {
+    if (!job->rescored || job->count * (int64_t)sizeof(uint64_t) > nf_spare(device) / 2) return false;
+    int64_t nodes = job->nodes->rows.count;
+    return nodes * job->code_bytes > CACHE_BYTES && job->count >= LEAST_ORDERED &&
+           job->count * job->effort * job->degree > 4 * nodes;
+}
+
 nf_status nf_cpu_walk(nf_device *device, const nf_walk_job *job) {
     int64_t mark = nf_mark(device), met = job->effort * job->degree + job->entry_count;
-    walking all = {job, nf_cpu_kernels(device), nf_cpu_walk_kernels(device),
+    walking all = {job,
+                   nf_cpu_kernels(device),
+                   nf_cpu_walk_kernels(device),
                    nf_div_up(TASK_BYTES, met * (job->code_bytes + NF_CACHE_LINE)),
-                   (int)nf_clamp(nf_bits_for(4 * met), LEAST_SEEN_BITS, MOST_SEEN_BITS)};
+                   (int)nf_clamp(nf_bits_for(4 * met), LEAST_SEEN_BITS, MOST_SEEN_BITS),
+                   NULL};
     nf_scratch measured = {0};
     lay_out(&all, &measured, &(walker){0});
     nf_team team;
     NF_TRY(nf_form_team(device, measured.used, &team));
+    if (worth_ordering(device, job)) {
+        NF_NEW(device, all.order, job->count);
+        NF_TRY(nf_order_queries(device, job, all.order));
+        all.task_queries *= nf_clamp(job->count / (all.task_queries * team.size * 8), 1, MOST_MERGED_TASKS);
+    }
     NF_TRY(nf_team_run(&team, nf_div_up(job->count, all.task_queries), walk_task, &all));
     nf_release(device, mark);
     return NF_OK;

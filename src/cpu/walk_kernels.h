@@ -14,8 +14,8 @@ typedef struct nf_walk_kernels {
     /* The code distance from the query to each of the nodes. */
     void (*score)(const nf_walk_job *job, const uint8_t *query, const int32_t *nodes, int64_t count,
                   int32_t *distances);
-    /* For each edge of the node, the bits in which its direction differs from the query's. */
-    void (*disagree)(const nf_walk_job *job, const uint8_t *query, int64_t node, int32_t *bits);
+    /* Copies the node's edges, with -1 for those that the guidance leaves out. */
+    void (*guide)(const nf_walk_job *job, const uint8_t *query, int64_t node, int32_t *chosen);
 } nf_walk_kernels;
 
 extern const nf_walk_kernels nf_scalar_walk_kernels, nf_avx2_walk_kernels, nf_avx512_walk_kernels,

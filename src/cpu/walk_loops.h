@@ -3,9 +3,13 @@
  *   add_line, add_half   add the squared differences, or the products under dot, of 64 or 32 codes
  *   above                a bit for each of 32 codes that is above its counterpart
  * then includes this file, and fills its table with WALK_KERNELS. */
+#include "cpu/lanes.h"
 
-/* Rows are fetched this far ahead of the one being scored. */
-enum { BYTES_AHEAD = 1536 };
+/* Rows are fetched this far ahead of the one being scored: on Zen 3, neither half nor twice as far was
+ * faster. */
+enum { BYTES_AHEAD = 3072 };
+
+enum { GUIDED_RUN = 32 };
 
 /* As integers, magnitudes keep their order, with infinity and NaN above the rest. */
 static double peak(const double *values, int64_t width) {
@@ -53,26 +57,55 @@ static void score(const nf_walk_job *job, const uint8_t *query, const int32_t *n
         score_as(false, job, query, nodes, count, distances);
 }
 
-/* Unlike the builtin, this becomes vector code on every instruction set. */
-NF_INLINE int32_t count_bits(uint32_t word) {
-    word -= word >> 1 & 0x55555555u;
-    word = (word & 0x33333333u) + (word >> 2 & 0x33333333u);
-    word = (word + (word >> 4)) & 0x0f0f0f0fu;
-    word += word >> 8;
-    return (int32_t)((word + (word >> 16)) & 63);
+NF_INLINE nf_bit_lanes count_bits(nf_bit_lanes words) {
+    words -= words >> 1 & 0x55555555u;
+    words = (words & 0x33333333u) + (words >> 2 & 0x33333333u);
+    return ((words + (words >> 4)) & 0x0f0f0f0fu) * 0x01010101u >> 24;
 }
 
-static void disagree(const nf_walk_job *job, const uint8_t *query, int64_t node, int32_t *restrict bits) {
+/* For a run of edges, the bits in which each one's direction differs from the query's. */
+NF_INLINE void disagree(const nf_walk_job *job, const uint8_t *query, int64_t node, int64_t first,
+                        int64_t count, int32_t *restrict bits) {
     int64_t degree = job->degree, words = job->code_bytes / 32;
     const uint8_t *row = job->codes + node * job->code_bytes;
-    const uint32_t *signs = job->guidance.signs + node * words * degree;
-    memset(bits, 0, (size_t)degree * sizeof *bits);
+    const uint32_t *signs = job->guidance.signs + node * words * degree + first;
     for (int64_t w = 0; w < words; w++, signs += degree) {
         uint32_t wanted = above(query + 32 * w, row + 32 * w);
-        for (int64_t e = 0; e < degree; e++)
-            bits[e] += count_bits(signs[e] ^ wanted);
+        int64_t e = 0;
+        for (; e + NF_LANES <= count; e += NF_LANES) {
+            nf_bit_lanes sum = (nf_bit_lanes)nf_load_lanes(bits + e) +
+                               count_bits((nf_bit_lanes)nf_load_lanes(signs + e) ^ wanted);
+            memcpy(bits + e, &sum, sizeof sum);
+        }
+        for (; e < count; e++)
+            bits[e] += __builtin_popcount(signs[e] ^ wanted);
+    }
+}
+
+static void guide(const nf_walk_job *job, const uint8_t *query, int64_t node, int32_t *chosen) {
+    const int32_t *edges = job->edges + node * job->degree;
+    int64_t sign_words = job->code_bytes / 32 * job->degree;
+    nf_prefetch(job->guidance.signs + node * sign_words, sign_words * (int64_t)sizeof(uint32_t));
+    for (int64_t first = 0; first < job->degree; first += GUIDED_RUN) {
+        int64_t count = nf_min(GUIDED_RUN, job->degree - first);
+        int32_t keys[GUIDED_RUN] = {0}, ranks[GUIDED_RUN] = {0};
+        if (job->guidance.at_random)
+            for (int64_t e = 0; e < count; e++)
+                keys[e] = (int32_t)(nf_random(node, first + e) % 1024);
+        else
+            disagree(job, query, node, first, count, keys);
+        for (int32_t e = 0; e < count; e++)
+            keys[e] = edges[first + e] < 0 ? INT32_MAX : keys[e] * GUIDED_RUN + e;
+        for (int64_t e = 0; e < count; e += NF_LANES) {
+            nf_int_lanes own = (nf_int_lanes)nf_load_lanes(keys + e), rank = {0};
+            for (int64_t other = 0; other < count; other++)
+                rank -= keys[other] < own;
+            memcpy(ranks + e, &rank, sizeof rank);
+        }
+        for (int64_t e = 0; e < count; e++)
+            chosen[first + e] = edges[first + e] | -(ranks[e] >= job->guidance.keep);
     }
 }
 
 #define WALK_KERNELS                                                                                         \
-    { peak, quantise, score, disagree }
+    { peak, quantise, score, guide }

@@ -546,6 +546,19 @@ static void sweep_sizes(void) {
     run_walk("batch", (walk_case){.queries = 9001, .stride = 9, .spare = ENOUGH_SPARE});
 }
 
+/* Large batches over many nodes, which the CPU takes in an order of its own. */
+static void sweep_orders(void) {
+    static const data_kind kinds[] = {BLOBS, ALL_EQUAL, NORMAL};
+    for (nf_metric metric = NF_EUCLIDEAN; metric <= NF_DOT; metric++)
+        run_walk("reordered", (walk_case){.metric = metric,
+                                          .kind = kinds[metric],
+                                          .queries = 1777,
+                                          .nodes = 33000,
+                                          .width = 9,
+                                          .effort = 8,
+                                          .own = true});
+}
+
 static void sweep_entries(void) {
     static const int64_t counts[] = {1, 33, 150};
     for (int64_t i = 0; i < COUNT(counts); i++) {
@@ -566,5 +579,6 @@ void conform_walk(void) {
              (spec){.rows = 20001, .width = 9, .layout = PICKED, .metric = NF_COSINE});
     sweep_rows();
     sweep_sizes();
+    sweep_orders();
     sweep_entries();
 }
