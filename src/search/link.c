@@ -4,7 +4,8 @@
 #include "neighbors/graph.h"
 #include "steps/steps.h"
 
-static const double NEIGHBOR_RECALL = 0.9;
+/* Searches reach 0.99 with a fifth fewer distances than from 0.8, and no fewer from 0.98. */
+static const double NEIGHBOR_RECALL = 0.95;
 
 /* New nodes are searched for exactly. Beyond this share of the shard, or this many, linking afresh costs no
  * more. */
@@ -12,20 +13,22 @@ enum { NODES_PER_NEW_NODE = 8, MOST_NEW_NODES = 1 << 15 };
 
 enum { RING_GHOST_EFFORT = 4, RING_EFFORT = 8 };
 
-/* With a column appended that makes all rows equally long, the greater dot product is the lesser distance. */
-static nf_status lift(nf_call *call, nf_source *source, nf_extent *extent) {
+/* Inverted in the unit sphere, rows have the neighbours that a walk by dot products needs (Zhou et al.,
+ * "Möbius transformation for fast inner product search on graph"). With log-normal lengths, recall 0.95 then
+ * takes a fifth of the distances that it does after appending a column to make all rows equally long. */
+static nf_status invert(nf_call *call, nf_source *source, nf_extent *extent) {
     nf_device *device = call->device;
     nf_rows rows = source->rows;
     double *squares;
     int64_t *greatest;
-    float *lifted;
+    float *inverted;
     NF_NEW(device, squares, rows.count);
     NF_NEW_FILLED(device, greatest, 1, 0);
-    NF_NEW(device, lifted, rows.count * (rows.width + 1));
+    NF_NEW(device, inverted, rows.count * rows.width);
     NF_EACH(device, measure_lengths, rows.count, .squares = squares, .greatest = greatest, .rows = rows);
-    NF_EACH(device, lift_rows, rows.count * (rows.width + 1), .lifted = lifted, .squares = squares,
+    NF_EACH(device, invert_rows, rows.count * rows.width, .inverted = inverted, .squares = squares,
             .greatest = greatest, .rows = rows);
-    source->rows = nf_dense_rows(lifted, NF_FLOAT32, rows.count, rows.width + 1);
+    source->rows = nf_dense_rows(inverted, NF_FLOAT32, rows.count, rows.width);
     return nf_survey(call, source, NULL, extent);
 }
 
@@ -34,7 +37,7 @@ static nf_status begin_linking(nf_call *call, const nf_index *index, const nf_sh
     *self = (nf_linking){
         call, {"data", shard->rows, call->device}, .edges = shard->edges, .degree = index->degree};
     *extent = index->extent;
-    if (index->metric == NF_DOT) NF_TRY(lift(call, &self->nodes, extent));
+    if (index->metric == NF_DOT) NF_TRY(invert(call, &self->nodes, extent));
     return nf_choose_frame(call, extent, index->metric == NF_DOT ? NF_EUCLIDEAN : index->metric,
                            &self->frame);
 }
@@ -56,19 +59,23 @@ static nf_status find_neighbors(const nf_linking *self, const nf_extent *extent,
     return NF_OK;
 }
 
+/* Too few given neighbours are made up from the nearest of theirs. */
 static nf_status adopt_given(const nf_linking *self, const int32_t *given, int64_t given_k, int32_t *lists) {
     nf_device *device = self->call->device;
-    int64_t count = self->nodes.rows.count, k = nf_candidates_for(self->degree), tidy_k = nf_min(given_k, k);
-    int32_t *tidy;
+    int64_t count = self->nodes.rows.count, k = nf_candidates_for(self->degree);
+    int64_t tidy_k = nf_min(given_k, k), wide_k = given_k < k ? 2 * k : k;
+    int32_t *tidy, *wide;
     float *distances;
     nf_points points;
     NF_NEW(device, tidy, count * tidy_k);
-    NF_NEW(device, distances, count * k);
+    NF_NEW(device, wide, count * wide_k);
+    NF_NEW(device, distances, count * wide_k);
     NF_EACH(device, tidy_given, count, .lists = tidy, .given = given, .k = tidy_k, .given_k = given_k);
-    NF_EACH(device, widen_lists, count, .lists = lists, .given = tidy, .k = k, .given_k = tidy_k);
+    NF_EACH(device, widen_lists, count, .lists = wide, .given = tidy, .k = wide_k, .given_k = tidy_k);
     NF_TRY(nf_measure(self->call, &self->nodes.rows, &self->frame, &points));
-    NF_DO(device, distances, &(nf_distances_job){&points, &points, lists, k, NF_FLOAT32, distances});
-    NF_EACH(device, order_lists, count, .lists = lists, .distances = distances, .k = k);
+    NF_DO(device, distances, &(nf_distances_job){&points, &points, wide, wide_k, NF_FLOAT32, distances});
+    NF_EACH(device, order_lists, count, .lists = wide, .distances = distances, .k = wide_k);
+    NF_EACH(device, resize_lists, count * k, .lists = lists, .from = wide, .k = k, .from_k = wide_k);
     return NF_OK;
 }
 

@@ -1,4 +1,4 @@
-/* From neighbours to edges: prune by rank, then give the later half of each node's edges to reverse ones. */
+/* From neighbours to edges: prune by rank, keep the better half, and reverse that into the other half. */
 #include "core/prune.h"
 #include "search/link.h"
 #include "steps/steps.h"
@@ -7,7 +7,7 @@ nf_status nf_link_lists(const nf_linking *self, const int32_t *lists, int64_t fi
                         int64_t wish_count) {
     nf_device *device = self->call->device;
     int64_t nodes = self->nodes.rows.count, degree = self->degree, mark = nf_mark(device);
-    int64_t reversed = (nodes - first) * degree, key_count = wish_count + reversed, *starts;
+    int64_t reversed = (nodes - first) * (degree / 2), key_count = wish_count + reversed, *starts;
     nf_prune_job job = {lists, nodes, nf_candidates_for(degree), first, .degree = degree};
     uint64_t *keys;
     NF_NEW(device, job.edges, nodes * degree);
@@ -35,8 +35,8 @@ nf_status nf_link_exactly(const nf_linking *self, int64_t first, const uint64_t 
     int32_t *lists;
     NF_NEW(device, lists, nodes * k);
     /* The edges of the earlier nodes stand in for their lists. */
-    NF_EACH(device, pad_edges, first * k, .lists = lists, .edges = self->edges, .k = k,
-            .degree = self->degree);
+    NF_EACH(device, resize_lists, first * k, .lists = lists, .from = self->edges, .k = k,
+            .from_k = self->degree);
 
     int64_t mark = nf_mark(device);
     nf_source later = nf_source_slice(&self->nodes, first, nodes - first);

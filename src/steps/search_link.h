@@ -6,12 +6,12 @@
 
 #define NF_LINK_STEPS(X)                                                                                     \
     X(measure_lengths, 256)                                                                                  \
-    X(lift_rows, 16384)                                                                                      \
+    X(invert_rows, 16384)                                                                                    \
     X(list_others, 1024)                                                                                     \
     X(tidy_given, 256)                                                                                       \
     X(widen_lists, 64)                                                                                       \
     X(order_lists, 256)                                                                                      \
-    X(pad_edges, 65536)                                                                                      \
+    X(resize_lists, 65536)                                                                                   \
     X(reverse_keys, 16384)                                                                                   \
     X(parent_keys, 16384)                                                                                    \
     X(blend_edges, 256)                                                                                      \
@@ -64,20 +64,23 @@ NF_SCALAR void nf_measure_lengths(const nf_measure_lengths_args *a, int64_t i) {
     nf_atomic_max(a->greatest, nf_double_key(sum));
 }
 
-/* (x, sqrt(M^2 - |x|^2)) / M, for the greatest length M; i counts values. */
-typedef struct nf_lift_rows_args {
-    float *lifted;
+/* M x / |x|^2, for the greatest length M, but no longer than NF_INVERSION_REACH; i counts values. */
+typedef struct nf_invert_rows_args {
+    float *inverted;
     const double *squares;
     const int64_t *greatest;
     nf_rows rows;
-} nf_lift_rows_args;
+} nf_invert_rows_args;
 
-NF_SCALAR void nf_lift_rows(const nf_lift_rows_args *a, int64_t i) {
-    int64_t row = i / (a->rows.width + 1), column = i - row * (a->rows.width + 1);
-    double greatest = nf_key_double(*a->greatest);
-    double value = column < a->rows.width ? nf_value(nf_row(&a->rows, row), a->rows.type, column)
-                                          : sqrt(greatest - a->squares[row]);
-    a->lifted[i] = greatest > 0 ? (float)(value / sqrt(greatest)) : 0;
+enum { NF_INVERSION_REACH = 4096 };
+
+NF_SCALAR void nf_invert_rows(const nf_invert_rows_args *a, int64_t i) {
+    int64_t row = i / a->rows.width, column = i - row * a->rows.width;
+    double length = sqrt(a->squares[row]), greatest = sqrt(nf_key_double(*a->greatest));
+    double direction =
+        length > 0 ? nf_value(nf_row(&a->rows, row), a->rows.type, column) / length : column == 0;
+    double reach = length * NF_INVERSION_REACH > greatest ? greatest / length : (double)NF_INVERSION_REACH;
+    a->inverted[i] = (float)(direction * reach);
 }
 
 /* ---- Neighbour lists ---- */
@@ -152,16 +155,16 @@ NF_SCALAR void nf_order_lists(const nf_order_lists_args *a, int64_t i) {
     }
 }
 
-/* Edges as lists of k; i counts entries. */
-typedef struct nf_pad_edges_args {
+/* Cuts or pads lists to k; i counts entries. */
+typedef struct nf_resize_lists_args {
     int32_t *lists;
-    const int32_t *edges;
-    int64_t k, degree;
-} nf_pad_edges_args;
+    const int32_t *from;
+    int64_t k, from_k;
+} nf_resize_lists_args;
 
-NF_SCALAR void nf_pad_edges(const nf_pad_edges_args *a, int64_t i) {
+NF_SCALAR void nf_resize_lists(const nf_resize_lists_args *a, int64_t i) {
     int64_t node = i / a->k, j = i - node * a->k;
-    a->lists[i] = j < a->degree ? a->edges[node * a->degree + j] : -1;
+    a->lists[i] = j < a->from_k ? a->from[node * a->from_k + j] : -1;
 }
 
 /* ---- Reverse edges, as (near end, far end) keys. A stable sort by near end keeps the order of preference.

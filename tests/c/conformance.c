@@ -10,6 +10,7 @@ int main(int argc, char **argv) {
     conform_nearest();
     conform_merge();
     conform_descent();
+    conform_link();
     conform_spmm();
     conform_umap_graph();
     conform_umap_layout();

@@ -102,6 +102,7 @@ void conform_nearest(void);
 void conform_merge(void);
 void conform_descent(void);
 void conform_sums(void);
+void conform_link(void);
 void conform_spmm(void);
 void conform_umap_graph(void);
 void conform_umap_layout(void);
