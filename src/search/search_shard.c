@@ -92,7 +92,7 @@ nf_status nf_open_batch(const nf_station *station, int64_t first, int64_t count,
 
     char *room;
     NF_NEW(device, room, copied + count * room_bytes(request) + (int64_t)sizeof(nf_alarms));
-    *batch = (nf_batch){first, count, .points = {queries.rows, {.metric = index->metric}}};
+    *batch = (nf_batch){first, count, .points = {.rows = queries.rows, .frame.metric = index->metric}};
     if (copied) {
         batch->points.rows = nf_dense_rows(room, queries.rows.type, count, index->width);
         NF_DO(device, copy, carve(&room, copied), row_bytes, &queries.rows);

@@ -23,12 +23,13 @@ static nf_setting climb(const nf_tuning *tuning, int64_t k, double recall) {
     const nf_setting *below = NULL;
     for (const nf_setting *rung = tuning->settings; rung < tuning->settings + tuning->count; rung++) {
         if (rung->k != k) continue;
-        if (rung->recall >= recall && !below) return *rung;
-        if (rung->recall >= recall)
-            return blend(below, rung,
-                         log((1 - recall) / (1 - below->recall)) /
-                             log((1 - rung->recall) / (1 - below->recall)));
-        below = rung;
+        if (rung->recall < recall) {
+            below = rung;
+            continue;
+        }
+        if (!below) return *rung;
+        double missed = 1 - below->recall;
+        return blend(below, rung, log((1 - recall) / missed) / log((1 - rung->recall) / missed));
     }
     return (nf_setting){0};
 }
