@@ -15,7 +15,7 @@ typedef struct ordering {
 /* Quickselect: moves the `wanted` least of the distinct keys to the front. */
 static void bring_forward(uint64_t *keys, int64_t count, int64_t wanted) {
     while (wanted > 0 && wanted < count) {
-        int64_t chosen = (int64_t)(nf_random(keys[0], count) % count), below = 0;
+        int64_t chosen = (int64_t)(nf_uniform(keys[0], count) * (double)count), below = 0;
         uint64_t pivot = keys[chosen];
         keys[chosen] = keys[count - 1];
         for (int64_t i = 0; i < count - 1; i++) {
