@@ -219,7 +219,7 @@ nf_status nf_describe_device(const char *device, nf_device_info *info, nf_error 
     nf_call call;
     nf_context context = NF_CONTEXT_INIT;
     context.device = device;
-    nf_status status = nf_begin(&call, &context, NULL);
+    nf_status status = nf_begin_listed(&call, &context, NULL);
     if (status == NF_OK) status = describe(&call, info);
     return nf_end(&call, status, error);
 }
