@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import nearfield as nf
-from nearfield._internal import options
+from nearfield._internal import options, walking
 
 from bench import gpu_search
 from bench.harness import Line, Row, Table, clock, number, settings, timed
@@ -81,8 +80,7 @@ def _costs(problem: Problem, search: Callable[[int], Any]) -> list[Cost]:
 
     @cache
     def tallied(effort: int) -> tuple[float, float]:
-        tally = (ctypes.c_int64 * 2)()
-        with options(walk_tally=ctypes.addressof(tally)):
+        with walking() as tally:
             found = search(effort)
         return problem.recall(found), tally[0] / len(found)
 

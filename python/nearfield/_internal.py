@@ -50,3 +50,11 @@ def peak_bytes() -> Iterator[ctypes.c_int64]:
     peak = ctypes.c_int64()
     with options(peak_bytes=ctypes.addressof(peak)):
         yield peak
+
+
+@contextmanager
+def walking() -> Iterator["ctypes.Array[ctypes.c_int64]"]:
+    """Searches in the block walk even where a scan is cheaper. Counts their distances and their steps."""
+    tally = (ctypes.c_int64 * 2)()
+    with options(walk_tally=ctypes.addressof(tally)):
+        yield tally

@@ -29,6 +29,11 @@ def umap(x, **common):
     return (nf.UMAP(n_epochs=5, **common).fit_transform(x),)
 
 
+def index(x, **common):
+    built = nf.Index(x, degree=8, **common)
+    return (*built.search(x, 5), *built.search(x, 5, effort=12))
+
+
 every_entry = pytest.mark.parametrize(
-    "entry", [kmeans, predict, knn, knn_graph, umap], ids=lambda f: f.__name__
+    "entry", [kmeans, predict, knn, knn_graph, umap, index], ids=lambda f: f.__name__
 )

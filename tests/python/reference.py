@@ -77,9 +77,17 @@ def graph_recall(data, indices, metric="euclidean", rows=None):
     rows = np.arange(0, len(data), max(1, len(data) // 1000)) if rows is None else rows
     every = distances(data, data[rows], metric)
     every[np.arange(len(rows)), rows] = np.inf
+    return _recall(every, indices[rows])
+
+
+def search_recall(data, queries, indices, metric="euclidean"):
+    return _recall(distances(data, queries, metric), indices)
+
+
+def _recall(every, indices):
     k = indices.shape[1]
     limit = np.partition(every, k - 1)[:, k - 1 : k]
-    found = np.sort(indices[rows])
+    found = np.sort(indices)
     near = np.take_along_axis(every, found, 1) <= limit + 1e-6 * np.abs(limit)
     return (near & (np.diff(found, axis=1, prepend=-1) > 0)).mean()
 

@@ -130,6 +130,7 @@ LONG_CALLS = {
     "kmeans": lambda x, **common: nf.kmeans(x, 2000, n_init=1000, **common),
     "knn": lambda x, **common: nf.knn(x, x, 10, **common),
     "knn_graph": lambda x, **common: nf.knn_graph(x, 10, recall=0.999, **common),
+    "index": lambda x, **common: nf.Index(x, degree=128, **common),
     "umap": lambda x, **common: nf.UMAP(n_epochs=10**6, **common).fit(x[:3000]),
 }
 
