@@ -1,5 +1,6 @@
 """The command line's arguments, and its way of failing."""
 
+import os
 import signal
 import sys
 from argparse import ArgumentParser, ArgumentTypeError
@@ -48,6 +49,12 @@ def _add_job_arguments(
     add("-o", "--output", type=Path, required=True, metavar=output[0], help=output[1])
     add = parser.add_argument_group("how to compute").add_argument
     add("--metric", type=str.lower, choices=metrics, default="euclidean", help="(euclidean)")
+    add("--seed", type=_seed, default=0, metavar="N", help="the same seed gives the same results (0)")
+    _add_device_arguments(parser)
+
+
+def _add_device_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("where to compute").add_argument
     add(
         "--device",
         type=str.lower,
@@ -56,7 +63,6 @@ def _add_job_arguments(
     )
     add("--memory-limit", type=_memory, metavar="SIZE", help="working memory, such as 8GB (what is free)")
     add("--threads", type=_count, metavar="N", help="(every core)")
-    add("--seed", type=_seed, default=0, metavar="N", help="the same seed gives the same results (0)")
 
 
 def _add_graph_arguments(parser: ArgumentParser) -> None:
@@ -68,7 +74,9 @@ def _add_graph_arguments(parser: ArgumentParser) -> None:
 
 
 def _parser() -> ArgumentParser:
-    parser = ArgumentParser(prog="nearfield", description="Cluster, link and map large sets of vectors.")
+    parser = ArgumentParser(
+        prog="nearfield", description="Cluster, link, map and search large sets of vectors."
+    )
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, job: str) -> ArgumentParser:
@@ -82,6 +90,7 @@ def _parser() -> ArgumentParser:
     add = mapper.add_argument
     add("--labels", type=Path, metavar="FILE", help="colour by these: .npy, IDX, or .txt with one a line")
     add("--clusters", type=_count, metavar="K", help=f"the number of clusters ({_commands.DEFAULT_CLUSTERS})")
+    add("--index", action="store_true", help="also write index.nf, for the search command")
     _add_graph_arguments(mapper)
 
     clusterer = command("cluster", "group vectors by k-means")
@@ -101,7 +110,28 @@ def _parser() -> ArgumentParser:
     )
     _add_graph_arguments(linker)
 
-    describer = command("info", "describe this machine's devices, a file of vectors or a saved model")
+    indexer = command("index", "build an index for the search command")
+    indexer.set_defaults(run=_commands.index_file)
+    _add_job_arguments(indexer, ("NAME.nf", "the file for the index"), ("euclidean", "cosine", "dot"))
+    add = indexer.add_argument
+    add("--degree", type=_count, default=32, metavar="N", help="edges a row, from 2 to 128 (32)")
+    add("--shards", type=_count, default=1, metavar="N", help="parts, which several GPUs can share out (1)")
+    add("--tune-queries", type=Path, metavar="FILE", help="typical queries, if they are unlike the rows")
+
+    searcher = command("search", "find each query's nearest rows in an index")
+    searcher.set_defaults(run=_commands.search_file)
+    add = searcher.add_argument
+    add("index", type=Path, metavar="NAME.nf", help="from the index command, or map --index")
+    add("file", type=Path, metavar="QUERIES", help="a file of vectors, as for the other commands")
+    add("-k", type=_count, required=True, metavar="K", help="neighbours a query, up to 1024")
+    add("-o", "--output", type=Path, metavar="FILE", help=".npz or .parquet (a table on standard output)")
+    add(
+        "--recall", type=_recall, default=0.95, help="the share of true neighbours to find; 1 is exact (0.95)"
+    )
+    add("--effort", type=_count, metavar="N", help="the length of the walk's queue; overrides --recall")
+    _add_device_arguments(searcher)
+
+    describer = command("info", "describe this machine's devices, a file of vectors, a model or an index")
     describer.set_defaults(run=_commands.info)
     describer.add_argument("file", type=Path, nargs="?", metavar="FILE")
     return parser
@@ -119,6 +149,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     outer_handler = signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     try:
         arguments.run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as head, has had enough; Python would flush again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
     except (ValueError, OSError, MemoryError, RuntimeError) as error:
         print(f"nearfield: error: {_cause(error)}", file=sys.stderr)
         return 1

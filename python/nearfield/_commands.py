@@ -4,8 +4,9 @@ import json
 import time
 import warnings
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,9 @@ from typing import Any
 import numpy as np
 
 import nearfield
-from nearfield import _container, _umap
+from nearfield import _container, _results, _umap
 from nearfield._call import Call, describe_device
+from nearfield._index import open_index
 from nearfield._output import staged
 from nearfield._progress import reporter
 from nearfield._read import read, read_labels
@@ -22,6 +24,7 @@ from nearfield._read import read, read_labels
 DEFAULT_CLUSTERS = 10
 _NEIGHBORS = 15
 _NEIGHBORS_FORMAT = 1
+_REPORTED = ("metric", "seed", "threads", "memory_limit")
 
 
 class _Job:
@@ -51,18 +54,21 @@ class _Job:
                 "type": self.vectors.dtype.name,
             },
             "device": device,
-            "settings": {
-                name: getattr(arguments, name) for name in ("metric", "seed", "threads", "memory_limit")
-            },
+            "settings": {name: value for name, value in vars(arguments).items() if name in _REPORTED},
         }
 
     @contextmanager
     def staging(self, destination: Path) -> Iterator[Path]:
         """Yields the folder to write in, and shows warnings as plain lines."""
-        with staged(destination) as folder, warnings.catch_warnings():
+        with staged(destination) as folder, self.plain_warnings():
+            yield folder
+
+    @contextmanager
+    def plain_warnings(self) -> Iterator[None]:
+        with warnings.catch_warnings():
             warnings.simplefilter("always", UserWarning)
             warnings.showwarning = self._show_warning
-            yield folder
+            yield
 
     @contextmanager
     def output(self) -> Iterator[Path]:
@@ -88,6 +94,13 @@ class _Job:
             self.vectors, k, random_state=self.arguments.seed, **settings, **self.common
         )
 
+    def build_index(self, path: Path, **settings: Any) -> nearfield.Index:
+        shared = {"metric": self.arguments.metric, "random_state": self.arguments.seed}
+        index = nearfield.Index(self.vectors, **shared, **settings, **self.common)
+        with self.reporter.stage("writing"):
+            index.save(path)
+        return index
+
     def summary(self, verb: str) -> str:
         rows, columns = self.vectors.shape
         device, seconds = self.report["device"], time.perf_counter() - self.started
@@ -110,6 +123,9 @@ def map_file(arguments: Namespace) -> None:
         call = Call(**job.common)
         settings = _umap.Settings(n_neighbors=n_neighbors, metric=arguments.metric, seed=arguments.seed)
         layout, fitted, _ = _umap.fit(call, call.view("data", vectors), settings, _umap.Evidence(graph))
+        if arguments.index:
+            index = job.build_index(folder / "index.nf", graph=graph)
+            job.report["index"] = {"degree": index.degree, "shards": index.shards}
         with job.reporter.stage("drawing"):
             from nearfield._picture import draw_map
 
@@ -159,10 +175,16 @@ def cluster_file(arguments: Namespace) -> None:
     print(f"The labels are {arguments.output / 'clusters.npy'}")
 
 
+def _output_file(path: Path, suffixes: Collection[str]) -> Path:
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        raise ValueError(
+            f"the output is {path}, but must be a file whose name ends in {' or '.join(suffixes)}"
+        )
+    return path
+
+
 def link_file(arguments: Namespace) -> None:
-    path = arguments.output
-    if path.suffix.lower() != ".npz" or path.is_dir():
-        raise ValueError(f"the output is {path}, but must be a file whose name ends in .npz")
+    path = _output_file(arguments.output, [".npz"])
     job = _Job(arguments)
     with job.staging(path.parent) as folder:
         graph = job.find_neighbors(arguments.k)
@@ -170,6 +192,38 @@ def link_file(arguments: Namespace) -> None:
             _save_graph(folder / path.name, graph)
     print(f"{job.summary('Linked')}, with neighbour recall {graph.recall:.3f}.")
     print(f"The graph is {path}")
+
+
+def index_file(arguments: Namespace) -> None:
+    path = _output_file(arguments.output, [".nf"])
+    job = _Job(arguments)
+    typical = read(arguments.tune_queries).vectors if arguments.tune_queries else None
+    with job.staging(path.parent) as folder:
+        job.build_index(
+            folder / path.name, degree=arguments.degree, shards=arguments.shards, tune_queries=typical
+        )
+    print(f"{job.summary('Indexed')}.")
+    print(f"The index is {path}")
+
+
+def search_file(arguments: Namespace) -> None:
+    path = arguments.output and _output_file(arguments.output, _results.WRITERS)
+    job = _Job(arguments)
+    with job.reporter.stage("loading"):
+        index = open_index(arguments.index)
+    search = partial(
+        index.search, job.vectors, arguments.k, recall=arguments.recall, effort=arguments.effort, **job.common
+    )
+    if not path:
+        with job.plain_warnings():
+            _results.print_table(search())
+        return
+    with job.staging(path.parent) as folder:
+        found = search()
+        with job.reporter.stage("writing"):
+            _results.WRITERS[path.suffix.lower()](folder / path.name, found, index.metric)
+    print(f"{job.summary('Searched for')}.")
+    print(f"The results are {path}")
 
 
 def _save_graph(path: Path, graph: nearfield.NeighborGraph) -> None:
@@ -199,7 +253,7 @@ def _size(n_bytes: float) -> str:
 
 def _describe_model(path: Path) -> None:
     contents = _container.open_file(path)
-    what = contents.kind if contents.kind == "checkpoint" else f"{contents.kind} model"
+    what = contents.kind if contents.kind in ("checkpoint", "index") else f"{contents.kind} model"
     print(f"{path}: {what}, {_size(path.stat().st_size)}, checksums correct")
     for name in contents.matrices:
         print(f"  {name}: {contents.describe(name)}")

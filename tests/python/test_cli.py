@@ -19,7 +19,7 @@ from sklearn.metrics import adjusted_rand_score
 import nearfield as nf
 from nearfield import _picture
 from nearfield._cli import main
-from reference import blobs, graph_recall, normal
+from reference import assert_same_bits, blobs, graph_recall, normal, search_recall, sheet
 
 COMMAND = [sys.executable, "-m", "nearfield"]
 
@@ -245,3 +245,93 @@ def test_map_within_a_memory_limit_and_from_a_checkpoint(plain_device, folder, c
         assert run(f"{common} -o {name} --memory-limit 3MB --checkpoint progress") == 0
         assert (folder / "progress").exists()
         assert (folder / name / "map.npy").read_bytes() == (folder / "free/map.npy").read_bytes()
+
+
+def table_of(found):
+    return [
+        (query, place + 1, found.indices[query, place], found.distances[query, place])
+        for query, place in np.argwhere(found.indices >= 0)
+    ]
+
+
+def test_index_and_search_are_the_packages(plain_device, capsys):
+    queries, common = normal(30, 8), f"--device {plain_device}"
+    np.save("queries.npy", queries)
+    settings = "--metric Dot --degree 8 --shards 2 --seed 3 --tune-queries queries.npy"
+    assert run(f"index rows.npy -o a/rows.nf {settings} {common}") == 0
+    assert run("info a/rows.nf") == 0
+    assert "index," in capsys.readouterr().out
+    index = nf.Index(
+        np.load("rows.npy"),
+        metric="dot",
+        degree=8,
+        shards=2,
+        random_state=3,
+        tune_queries=queries,
+        device=plain_device,
+    )
+
+    assert run(f"search a/rows.nf queries.npy -k 5 --effort 5 -o found.NPZ {common},{plain_device}") == 0
+    with np.load("found.NPZ") as found:
+        assert_same_bits((found["distances"], found["indices"]), index.search(queries, 5, effort=5))
+        assert (found["metric"], found["format_version"]) == ("dot", 1)
+    capsys.readouterr()
+    assert run(f"search a/rows.nf queries.npy -k 300 --recall 1 {common}") == 0
+    header, *lines = (line.split("\t") for line in capsys.readouterr().out.splitlines())
+    assert header == ["query", "rank", "id", "distance"]
+    printed = [(*map(int, line[:3]), np.float32(line[3])) for line in lines]
+    assert printed == table_of(index.search(queries, 300, recall=1))
+
+
+def test_search_writes_parquet():
+    import duckdb
+
+    assert run("index rows.npy -o rows.nf --device cpu") == 0
+    assert run("search rows.nf rows.npy -k 3 -o it's.parquet --device cpu") == 0
+    table = duckdb.read_parquet("it's.parquet")
+    assert table.columns == ["query", "rank", "id", "distance"]
+    assert table.fetchall() == table_of(nf.load("rows.nf").search(np.load("rows.npy"), 3, device="cpu"))
+
+
+def test_map_with_an_index_finds_neighbours_once(plain_device, folder, capsys):
+    x, queries = np.split(sheet(1700, 16), [1500])
+    np.save("sheet.npy", x)
+    assert run(f"map sheet.npy -o out --index --metric cosine --device {plain_device}") == 0
+    assert json.loads((folder / "out/report.json").read_text())["index"] == {"degree": 32, "shards": 1}
+    common = {"metric": "cosine", "device": plain_device}
+    expected = nf.Index(x, graph=nf.knn_graph(x, 15, **common), **common)
+    expected.save("expected.nf")
+    assert (folder / "out/index.nf").read_bytes() == (folder / "expected.nf").read_bytes()
+    assert search_recall(x, queries, expected.search(queries, 10).indices, "cosine") >= 0.94
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("index rows.npy -o rows.npy", "ends in .nf"),
+        ("index rows.npy -o rows.nf --degree 500", "degree is 500"),
+        ("search rows.nf rows.npy -k 3 -o found.csv", ".npz or .parquet"),
+        ("search rows.nf narrow.npy -k 3 -o new/found.npz", "(5, 7)"),
+        ("search rows.nf rows.npy -k 2000", "k is 2000"),
+        ("search absent.nf rows.npy -k 3", "absent.nf"),
+        ("search model.nf rows.npy -k 3", "kmeans"),
+    ],
+)
+def test_a_failed_index_or_search_leaves_nothing(line, message, folder, capsys):
+    assert run("index rows.npy -o rows.nf --device cpu") == 0
+    np.save("narrow.npy", normal(5, 7))
+    nf.KMeans(2, device="cpu").fit(normal(9, 8)).save("model.nf")
+    before = contents(folder)
+    assert run(f"{line} --device cpu") == 1
+    assert message in capsys.readouterr().err
+    assert contents(folder) == before
+
+
+def test_a_table_may_be_cut_short():
+    assert run("index rows.npy -o rows.nf --device cpu") == 0
+    command = [*COMMAND, "search", "rows.nf", "rows.npy", "-k", "200", "--device", "cpu"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as search:
+        assert search.stdout.readline().startswith("query")
+        search.stdout.close()
+        assert "rror" not in search.stderr.read()
+    assert search.returncode == 128 + signal.SIGPIPE
