@@ -47,10 +47,11 @@ void *nf_allocate(nf_device *device, int64_t bytes) {
     return memory;
 }
 
-/* A limit that is the free memory, and not the user's choice, follows what is taken outside the arena. */
+/* A limit that is the free memory, and not the user's choice or a brief call's allowance, follows what is
+ * taken outside the arena. */
 static void shift_limit(nf_device *device, int64_t bytes) {
     int64_t chosen = device->call->context.memory_limit;
-    if (chosen && device->limit == chosen) return;
+    if (device->call->brief || (chosen && device->limit == chosen)) return;
     device->limit = nf_clamp(device->limit + bytes, device->used, chosen ? chosen : INT64_MAX);
 }
 

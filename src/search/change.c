@@ -11,9 +11,9 @@ enum { NODES_PER_DEAD = 10 };
 static nf_status add(nf_call *call, nf_index *index, const nf_matrix *data, const nf_matrix *ids) {
     nf_source source;
     NF_TRY(nf_open_source(call, "data", data, &source));
-    NF_REQUIRE(call, data->columns == index->width, "data has %lld columns, but the index has %lld",
-               (long long)data->columns, (long long)index->width);
-    NF_TRY(nf_check_result(call, "data", data, index->type, data->rows, data->columns));
+    NF_REQUIRE(call, source.rows.width == index->width, "data has %lld columns, but the index has %lld",
+               (long long)source.rows.width, (long long)index->width);
+    NF_TRY(nf_check_result(call, "data", data, index->type, source.rows.count, index->width));
     return nf_add_rows(call, index, &source, ids, NULL);
 }
 
@@ -55,8 +55,9 @@ static nf_status remove_ids(nf_call *call, nf_index *index, const nf_matrix *dat
     NF_REQUIRE(call, ids, "ids is NULL");
     if (ids->rows == 0) return NF_OK;
     NF_TRY(nf_stage(call, "removing"));
+    int64_t mark = nf_mark(call->device);
     NF_TRY(nf_detach_ids(call, index, ids));
-    nf_release(call->device, 0);
+    nf_release(call->device, mark);
     uint64_t relinked = 0;
     for (int64_t s = 0; s < index->shard_count; s++) {
         const nf_shard *shard = &index->store->contents.shards[s];
