@@ -49,7 +49,8 @@ static nf_status hide(tuner *self, const nf_shard *shard, const int32_t *nodes, 
     NF_NEW(device, veil->edges, edges);
     NF_NEW(device, veil->ghost_nodes, shard->ghosts.count);
     NF_EACH(device, hide_nodes, count, .hidden = veil->hidden, .nodes = nodes);
-    NF_EACH(device, hide_edges, edges, .to = veil->edges, .from = shard->edges, .hidden = veil->hidden);
+    NF_EACH(device, hide_edges, shard->rows.count, .to = veil->edges, .from = shard->edges,
+            .hidden = veil->hidden, .degree = index->degree);
     NF_EACH(device, hide_entries, shard->ghosts.count, veil->ghost_nodes, shard->ghosts.nodes, veil->edges,
             veil->hidden, index->degree);
     if (shards == 1) return NF_OK;

@@ -15,7 +15,7 @@
     X(follow_links, 16384)                                                                                   \
     X(merge_shards, 4096)                                                                                    \
     X(hide_nodes, 16384)                                                                                     \
-    X(hide_edges, 65536)                                                                                     \
+    X(hide_edges, 2048)                                                                                      \
     X(hide_entries, 16384)                                                                                   \
     X(count_hits, 1024)
 
@@ -241,9 +241,22 @@ typedef struct nf_hiding {
 
 typedef nf_hiding nf_hide_edges_args, nf_hide_entries_args;
 
+/* Every other edge of node i to a hidden node goes on along that node's edge of the same rank, if that leads
+ * somewhere new. Against unseen queries, leaving all as holes understated a recall of 0.9 by 0.04 on Gaussian
+ * rows, and mending all overstated it by 0.005. */
 NF_SCALAR void nf_hide_edges(const nf_hiding *a, int64_t i) {
-    int32_t node = a->from[i];
-    a->to[i] = node >= 0 && nf_has_node(a->hidden, node) ? -1 : node;
+    const int32_t *from = a->from + i * a->degree;
+    int32_t *to = a->to + i * a->degree;
+    for (int64_t rank = 0; rank < a->degree; rank++) {
+        int32_t node = from[rank];
+        if (node >= 0 && nf_has_node(a->hidden, node)) {
+            node = (i + rank) % 2 ? a->from[node * a->degree + rank] : -1;
+            if (node < 0 || node == i || nf_has_node(a->hidden, node)) node = -1;
+            for (int64_t other = 0; other < a->degree; other++)
+                if (other < rank ? to[other] == node : from[other] == node) node = -1;
+        }
+        to[rank] = node;
+    }
 }
 
 /* An entry at a hidden node moves along the last of its `edges`, which lead to no hidden one. */
