@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from bench.harness import OURS
 from bench.search import K, Point, frontier
@@ -40,6 +40,8 @@ def main() -> None:
         axes.set_xticks(RECALL_TICKS, map(str, RECALL_TICKS))
         axes.xaxis.set_minor_formatter(NullFormatter())
         axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_locator(LogLocator(subs=(2, 5)))
+        axes.yaxis.set_minor_formatter("{x:g}")
         axes.grid(alpha=0.3, which="both")
         axes.legend()
     figure.suptitle(report["machine"], fontsize="medium")
