@@ -51,7 +51,7 @@ typedef struct nf_guidance {
  *
  * The code distance is the sum of (q - c)^2, or under dot of -(q - NF_CODE_ZERO)(c - NF_CODE_ZERO).
  * Remembering which nodes were scored only saves work, so the result is the same on every back end. The
- * exception is a batch of a few queries, for which a back end may expand several of the best at once, in a
+ * exception is a `hurried` job, for which a back end may expand several of the best at once, unguided, in a
  * way that repeats. */
 typedef struct nf_walk_job {
     nf_metric metric;
@@ -75,6 +75,7 @@ typedef struct nf_walk_job {
     const nf_points *queries, *nodes; /* for rescoring: unpacked, with inverse norms under cosine */
     nf_neighbor *lists;               /* [count][k] */
     int64_t *tally; /* may be NULL: [0] gains the code distances computed, [1] the nodes expanded */
+    bool hurried;   /* the queries are so few that the time of one matters more than the work of all */
 } nf_walk_job;
 
 #endif

@@ -116,10 +116,14 @@ NF_DEVICE void load_span(const void *row, nf_type type, int span, int width, T (
     load_fours(&at, type, width, values);
 }
 
+NF_DEVICE void prefetch(const void *address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 NF_DEVICE void prefetch_span(const char *row, nf_type type, int span, int width) {
     int64_t size = nf_type_size(type);
     for (int64_t byte = span * size; byte < min(span + SPAN, width) * size; byte += 64)
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(row + byte));
+        prefetch(row + byte);
 }
 
 template <nf_metric METRIC, typename T>

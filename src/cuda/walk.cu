@@ -1,10 +1,10 @@
-/* The walk. A crew of one warp takes each query of a large batch; with few queries, a crew of eight expands
+/* The walk. A crew of one warp takes each query of a large batch; in a hurried job, a crew of eight expands
  * that many nodes at once. The queue lives in shared memory, and each round's finds are merged into it by
  * rank. */
 #include "core/walk.h"
 #include "cuda/teams.cuh"
 
-enum { WIDE_CREW = 8, NARROW_CREWS_PER_BLOCK = 2, FEW_QUERIES = 256 };
+enum { WIDE_CREW = 8, NARROW_CREWS_PER_BLOCK = 2 };
 
 /* (code distance, node, expanded), which sort as integers. Dot's distances are offset to be positive. */
 typedef uint64_t place;
@@ -157,8 +157,7 @@ NF_DEVICE void merge_finds(const walk *w, crew *c, place find) {
     if (WARPS > 1) slot += __shfl_sync(ALL_LANES, lane() == 0 ? atomicAdd(c->find_count, count) : 0, 0);
     if (enters) c->finds[slot] = find;
     /* A find near the front is soon expanded. */
-    if (enters && position < 2 * WARPS)
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(w->job.edges + (int64_t)node_in(find) * w->job.degree));
+    if (enters && position < 2 * WARPS) prefetch(w->job.edges + (int64_t)node_in(find) * w->job.degree);
     crew_sync<WARPS>();
     if (WARPS > 1) {
         count = *c->find_count;
@@ -188,6 +187,10 @@ NF_DEVICE void visit(const walk *w, crew *c, int32_t node) {
         node >= 0 && atomicExch(&c->seen[(uint32_t)node * 0x9e3779b1u >> (32 - w->seen_bits)], node) != node;
     unsigned fresh = __ballot_sync(ALL_LANES, unseen);
     if (unseen) c->batch[lanes_before(fresh)] = node;
+    /* Scoring takes a row 128 bytes at a time, and a wide crew has nothing else to hide those waits behind.
+     */
+    for (int byte = 128; WARPS > 1 && unseen && byte < w->job.code_bytes; byte += 128)
+        prefetch(w->job.codes + node * w->job.code_bytes + byte);
     __syncwarp();
     c->scored += __popc(fresh);
     merge_finds<WARPS>(w, c, fresh ? score_batch<DOT>(w, c, __popc(fresh)) : NO_PLACE);
@@ -370,9 +373,11 @@ static nf_status launch(nf_device *device, const walk *w, int64_t first, int64_t
 }
 
 nf_status nf_cuda_walk(nf_device *device, const nf_walk_job *job) {
-    walk w = {*job, {}, {}, 0, (int)nf_clamp(nf_bits_for(16 * job->effort), 10, 12), 0};
+    /* A larger table of seen nodes saves fewer distances than the warps that it displaces would have
+     * computed. */
+    walk w = {*job, {}, {}, 0, job->effort <= 64 ? 10 : job->effort <= 512 ? 11 : 12, 0};
     if (job->rescored) w.queries = *job->queries, w.nodes = *job->nodes;
-    if (job->count <= FEW_QUERIES) {
+    if (job->hurried) {
         w.seen_bits = 12;
         w.crew_bytes = (int)crew_bytes(job, WIDE_CREW, w.seen_bits);
         return launch<WIDE_CREW>(device, &w, 0, job->count);

@@ -4,6 +4,9 @@
 /* A walk enters the shard at this many of the best ghosts. */
 enum { WINNERS = 8 };
 
+/* Up to this many queries leave most of a GPU idle. */
+enum { FEW_QUERIES = 256 };
+
 /* Up to this size, a plain copy beats setting up an upload, and one copy back beats three. */
 enum { SMALL_BYTES = 256 << 10 };
 
@@ -143,6 +146,9 @@ static nf_status walk(const nf_station *self, const nf_batch *batch, const nf_ne
     const nf_shard *shard = &self->shard;
     nf_points nodes = {shard->rows, {.metric = index->metric}, shard->inverse_norms, NULL};
     nf_walk_job job = {index->metric, batch->count, nf_code_bytes(index->width), .query_codes = batch->codes};
+    /* This goes by the whole request, so that blocks and devices change no bit. The tuner measures the other
+     * way. */
+    job.hurried = !self->request->trial && self->request->queries.rows.count <= FEW_QUERIES;
     if (entries) {
         job.entries = entries;
         job.entry_count = job.entry_stride = 1;

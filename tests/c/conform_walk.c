@@ -421,6 +421,7 @@ static nf_status check_walk(trial *t, const void *argument) {
     int64_t listed = c->queries * c->k, start[] = {TALLY_START, TALLY_START}, *tally;
     nf_neighbor *lists, *again;
     POISONED(t, job.lists, listed);
+    job.hurried = c->queries < MANY;
     TO_DEVICE(t, job.tally, start, 2);
     OPERATE(t, c->spare, walk, &job);
     TO_HOST(t, lists, job.lists, listed);
@@ -451,7 +452,7 @@ static void run_walk(const char *topic, walk_case c) {
     c.k = or_else(c.k, nf_min(c.effort, 5));
     c.rescored = or_else(c.rescored, nf_min(c.effort, c.k + 3));
     c.entries = or_else(c.entries, 6);
-    int64_t batches[] = {or_else(c.queries, MANY + 1), 19}, runs = c.queries ? 1 : 2;
+    int64_t batches[] = {or_else(c.queries, MANY + 1), 97}, runs = c.queries ? 1 : 2;
     for (int64_t i = 0; i < runs; i++) {
         c.queries = batches[i];
         c.stride = c.queries < MANY ? 1 : or_else(c.stride, 1);
