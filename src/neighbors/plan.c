@@ -9,6 +9,12 @@ enum { ROWS_PER_SAMPLED_ROW = 128, LEAST_HALF = 384, GREATEST_HALF = 1024 };
 
 enum { WIDEST_OVERLAP = 24, BISECTIONS = 16 };
 
+/* Rows this close to a border join both cells even where the recall is met without them. Otherwise a cluster
+ * that a border cuts has no edge between its halves, and a walk that enters the wrong one stays there.
+ * Of 20,000 rows in 50 tight clusters, up to 23 missed themselves at a margin of 0.01, and none at 0.03. */
+enum { LEAST_OVERLAP = 2 };
+static const float LEAST_MARGIN = 0.03F;
+
 /* The share of the allowed misses that capping the overlap may cause; the margin causes the rest. */
 static const double CAP_MISSES = 0.5;
 
@@ -148,12 +154,12 @@ nf_status nf_plan_spill(nf_call *call, const nf_source *rows, const nf_corpus *c
     NF_NEW(call->host, self.needs, truth->half * truth->k);
 
     find_needs(&self, self.depth, false);
-    int64_t overlap = 1;
+    int64_t overlap = nf_min(LEAST_OVERLAP, self.depth);
     while (overlap < self.depth && assured_recall(&self, (float)overlap) < 1 - CAP_MISSES * (1 - recall))
         overlap++;
     plan->reachable = assured_recall(&self, (float)overlap) >= recall;
     find_needs(&self, overlap, true);
-    plan->rule = (nf_spill_rule){overlap, least_margin(&self, recall)};
+    plan->rule = (nf_spill_rule){overlap, fmaxf(least_margin(&self, recall), LEAST_MARGIN)};
     plan->pairs = share_of_pairs(&self, plan->rule);
     nf_release(call->host, mark);
     return NF_OK;

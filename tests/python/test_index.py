@@ -188,8 +188,10 @@ def test_blobs_far_apart(plain_device):
     assert_meets(nf.Index(both[:6000], device=plain_device), both[:6000], both[6000:])
 
 
-def test_rows_of_tight_clusters_find_themselves(plain_device):
-    x = unit(blobs(100_000 if plain_device == "cuda" else 20_000, 32, 50, apart=20)[0]).astype(np.float32)
+@pytest.mark.parametrize("seed", [0, 1])
+def test_rows_of_tight_clusters_find_themselves(seed, plain_device):
+    rows = 100_000 if plain_device == "cuda" else 20_000
+    x = unit(blobs(rows, 32, 50, apart=20, seed=seed)[0]).astype(np.float32)
     found = nf.Index(x, device=plain_device).search(x, 10)
     np.testing.assert_array_equal(found.indices[:, 0], np.arange(len(x)))
 
