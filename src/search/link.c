@@ -4,8 +4,10 @@
 #include "neighbors/graph.h"
 #include "steps/steps.h"
 
-/* Searches reach 0.99 with a fifth fewer distances than from 0.8, and no fewer from 0.98. */
-static const double NEIGHBOR_RECALL = 0.95;
+/* The neighbours that a graph misses are mostly those of a few rows, which searches then lose altogether.
+ * Among a million rows, a graph of recall 0.99 rather than 0.95 lets searches reach 0.99 with a third fewer
+ * distances. */
+static const double NEIGHBOR_RECALL = 0.99;
 
 /* New nodes are searched for exactly. Beyond this share of the shard, or this many, linking afresh costs no
  * more. */

@@ -16,9 +16,9 @@ typedef struct nf_linking {
 
 /* ---- link_edges.c ---- */
 
-/* How many neighbours the edges are chosen from. Two or three times the degree gave no better graph. */
+/* How many neighbours the edges are chosen from. Three times the degree gave little better a graph. */
 static inline int64_t nf_candidates_for(int64_t degree) {
-    return nf_max(degree + degree / 2, 16);
+    return nf_max(2 * degree, 16);
 }
 
 /* Links the nodes from `first` on to their exact neighbours, and those back to them. `wishes` are
