@@ -19,8 +19,10 @@
 
 #define NF_STEPS(X)                                                                                          \
     NF_BASIC_STEPS(X)                                                                                        \
-    NF_SEARCH_STEPS(X) NF_LINK_STEPS(X) NF_STORE_STEPS(X) NF_KMEANS_STEPS(X) NF_NEIGHBORS_STEPS(X)           \
-        NF_DESCENT_STEPS(X) NF_UMAP_STEPS(X) NF_UMAP_TRANSFORM_STEPS(X)
+    NF_SEARCH_STEPS(X)                                                                                       \
+    NF_LINK_STEPS(X)                                                                                         \
+    NF_STORE_STEPS(X)                                                                                        \
+    NF_KMEANS_STEPS(X) NF_NEIGHBORS_STEPS(X) NF_DESCENT_STEPS(X) NF_UMAP_STEPS(X) NF_UMAP_TRANSFORM_STEPS(X)
 
 #define NF_STEP_NUMBER(name, grain) NF_STEP_##name,
 enum { NF_STEPS(NF_STEP_NUMBER) NF_STEP_COUNT };
