@@ -179,6 +179,22 @@ static int64_t nodes_due(const nf_station *self) {
     return self->request->trial ? 0 : nf_min(self->request->setting.k, self->allowed_count);
 }
 
+/* Does nothing unless some of the index's rows were clipped by more than a step. */
+static nf_status doubt_clipped(const nf_station *self, const nf_batch *batch) {
+    const nf_index *index = self->request->index;
+    if (index->metric != NF_EUCLIDEAN || nodes_due(self) == 0) return NF_OK;
+    double reach = NF_CODE_ZERO / index->scale;
+    bool clipped = false;
+    for (int64_t j = 0; j < index->width; j++)
+        clipped |= index->extent.high[j] - index->origin[j] > reach ||
+                   index->origin[j] - index->extent.low[j] > reach;
+    if (clipped)
+        NF_EACH(self->call->device, doubt_clipped, batch->count, .lists = batch->lists,
+                .queries = batch->points.rows, .origin = self->origin, .reach = reach,
+                .k = self->request->setting.k, .due = nodes_due(self));
+    return NF_OK;
+}
+
 static nf_status name(const nf_station *self, const nf_batch *batch, nf_answers answers) {
     nf_device *device = self->call->device;
     int64_t k = self->request->setting.k;
@@ -202,6 +218,7 @@ static nf_status serve(const nf_station *self, const nf_batch *batch, const nf_n
                        nf_answers answers, nf_alarms *alarms, int64_t bytes) {
     if (self->effort) {
         NF_TRY(walk(self, batch, entries));
+        NF_TRY(doubt_clipped(self, batch));
         NF_TRY(name(self, batch, answers));
         NF_TRY(read_alarms(self, batch, alarms, bytes));
         if (alarms->unfilled != 0) return NF_OK;

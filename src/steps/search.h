@@ -9,6 +9,7 @@
     X(count_allowed, 16384)                                                                                  \
     X(least_id_keys, 8192)                                                                                   \
     X(place_scanned, 16384)                                                                                  \
+    X(doubt_clipped, 256)                                                                                    \
     X(flag_unfilled, 16384)                                                                                  \
     X(name_nodes, 16384)                                                                                     \
     X(name_copies, 512)                                                                                      \
@@ -106,6 +107,27 @@ NF_SCALAR void nf_place_scanned(const nf_place_scanned_args *a, int64_t i) {
     if (found != NF_NO_NEIGHBOR)
         found = nf_pair((uint32_t)(found >> 32), (uint32_t)a->nodes[nf_neighbor_id(found)]);
     a->lists[(a->queries ? a->queries[list] : list) * a->k + entry] = found;
+}
+
+/* Rows beyond the codes' range look alike to a walk. So if clipping moved query i by over half the distance
+ * to the last node that is due, that node is struck out, which leaves the list to a scan. */
+typedef struct nf_doubt_clipped_args {
+    nf_neighbor *lists;
+    nf_rows queries;
+    const double *origin;
+    double reach; /* of the codes, from the origin */
+    int64_t k, due;
+} nf_doubt_clipped_args;
+
+NF_SCALAR void nf_doubt_clipped(const nf_doubt_clipped_args *a, int64_t i) {
+    const void *query = nf_row(&a->queries, i);
+    nf_neighbor *last = a->lists + i * a->k + a->due - 1;
+    double squares = 0;
+    for (int64_t j = 0; j < a->queries.width; j++) {
+        double beyond = fabs(nf_value(query, a->queries.type, j) - a->origin[j]) - a->reach;
+        if (beyond > 0) squares += beyond * beyond;
+    }
+    if (2 * sqrt(squares) > (double)nf_neighbor_distance(*last)) *last = NF_NO_NEIGHBOR;
 }
 
 typedef struct nf_flag_unfilled_args {

@@ -183,6 +183,19 @@ def test_one_huge_entry_does_no_harm(plain_device):
         assert search_recall(x, queries, found.indices) >= 0.95 - SHORTFALL
 
 
+@pytest.mark.parametrize("shards", [1, 3])
+@pytest.mark.parametrize("added", [False, True])
+def test_a_few_rows_beyond_the_codes_are_told_apart(added, shards, plain_device):
+    """They are too few to widen the codes, or to weigh in the tuner's measurements."""
+    (near, usual), (far, beside) = split(10_000), np.split(sheet(110, 24, seed=3) + 100, [60])
+    x = np.vstack([near, far])
+    index = nf.Index(near if added else x, shards=shards, device=plain_device)
+    if added:
+        index.add(far)
+    assert_meets(index, x, beside)
+    assert_meets(index, x, np.vstack([usual[:50], beside]))
+
+
 def test_blobs_far_apart(plain_device):
     both = blobs(6400, 16, 8, apart=1e4)[0]
     assert_meets(nf.Index(both[:6000], device=plain_device), both[:6000], both[6000:])
