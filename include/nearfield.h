@@ -293,7 +293,7 @@ NF_API NF_CHECKED nf_status nf_umap_graph(const nf_context *context, const nf_ma
  *
  * An index holds its own copy of the rows. Any device searches it, whichever built it; it is copied to a
  * device at its first use there, and does not count against `memory_limit`. Searches may run at once; a
- * change waits for them. */
+ * change waits for them. A callback must not use the index that its call is working on. */
 
 typedef struct nf_index nf_index;
 
