@@ -2,6 +2,7 @@
 #ifndef NF_UMAP_MODEL_H
 #define NF_UMAP_MODEL_H
 
+#include "ops/arrays.h"
 #include "umap/umap.h"
 
 /* Checks the caller's options, and chooses a, b and n_epochs for a fit of `rows` rows. */
@@ -12,14 +13,6 @@ NF_CHECKED nf_status nf_read_umap_options(nf_call *call, const nf_umap_options *
  * matrix. */
 NF_CHECKED nf_status nf_agree_on_umap_options(nf_call *call, const nf_umap_options *options);
 NF_CHECKED nf_status nf_agree_on_shape(nf_call *call, const char *name, const nf_matrix *matrix);
-
-/* One allocation that holds dense host arrays with these names, types and shapes, uninitialised. */
-NF_CHECKED nf_status nf_new_arrays(nf_call *call, const nf_named_matrix *shapes, int64_t count,
-                                   nf_arrays **arrays);
-
-/* Returns the status of a call that has ended. Its `arrays` go to `*receiver` on success, or else are
- * freed. */
-NF_CHECKED nf_status nf_return_arrays(nf_status status, nf_arrays *arrays, nf_arrays **receiver);
 
 /* What a transform needs of a fit, besides its rows and its map. docs/file-format.md lists the arrays. */
 NF_CHECKED nf_status nf_export_model(nf_call *call, const nf_dedup *dedup, const nf_cells *cells,
