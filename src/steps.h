@@ -23,6 +23,7 @@
 #include "neighbors/steps/dedup.h"
 #include "neighbors/steps/descent.h"
 #include "neighbors/steps/lists.h"
+#include "neighbors/steps/refine.h"
 #include "ops/steps/basic.h"
 #include "ops/steps/lists.h"
 #include "propagate/steps/propagate.h"
@@ -41,7 +42,7 @@
     NF_SPARSE_ENTRY_STEPS(X) NF_SPARSE_GATHER_STEPS(X) NF_SPARSE_OPERAND_STEPS(X) \
     NF_SPARSE_ORDER_STEPS(X) NF_SPARSE_TILE_STEPS(X) \
     NF_PART_STEPS(X) NF_LLOYD_STEPS(X) NF_IMPORTANCE_STEPS(X) NF_SEEDING_STEPS(X) NF_BALANCED_STEPS(X) \
-    NF_NEIGHBOR_LIST_STEPS(X) NF_DEDUP_STEPS(X) NF_CELL_STEPS(X) NF_DESCENT_STEPS(X) \
+    NF_NEIGHBOR_LIST_STEPS(X) NF_DEDUP_STEPS(X) NF_CELL_STEPS(X) NF_DESCENT_STEPS(X) NF_REFINE_STEPS(X) \
     NF_PRECOMPUTED_STEPS(X) NF_FUZZY_STEPS(X) NF_SYMMETRISE_STEPS(X) \
     NF_COMPONENT_STEPS(X) NF_UNION_FIND_STEPS(X) \
     NF_INIT_STEPS(X) NF_LAYOUT_STEPS(X) NF_UMAP_TRANSFORM_STEPS(X) \
@@ -52,7 +53,8 @@
 
 /* These only ever run on the host, so a GPU has no kernels for them. */
 #define NF_HOST_STEPS(X)                                                                                     \
-    NF_NEIGHBOR_LIST_HOST_STEPS(X) NF_CELL_HOST_STEPS(X) NF_SEARCH_HOST_STEPS(X) NF_STORE_HOST_STEPS(X)
+    NF_NEIGHBOR_LIST_HOST_STEPS(X)                                                                           \
+    NF_CELL_HOST_STEPS(X) NF_REFINE_HOST_STEPS(X) NF_SEARCH_HOST_STEPS(X) NF_STORE_HOST_STEPS(X)
 
 #define NF_STEPS(X) NF_DEVICE_STEPS(X) NF_HOST_STEPS(X)
 

@@ -106,6 +106,13 @@ def plain_device(request):
 
 
 @pytest.fixture
+def by_cells():
+    """Graphs of 8,192 distinct rows or more are found in cells, as far larger ones would be on any device."""
+    with internal.options(graph_rounds=-1):
+        yield
+
+
+@pytest.fixture
 def folder(tmp_path, monkeypatch):
     """Runs the test in an empty folder, from which the processes that it starts still find the package."""
     for name in {"PYTHONPATH", "NEARFIELD_LIBRARY"} & os.environ.keys():

@@ -71,6 +71,7 @@ nf_status nf_cuda_sddmm(nf_device *device, const struct nf_sddmm_job *job);
 nf_status nf_cuda_gram(nf_device *device, const struct nf_gram_job *job);
 nf_status nf_cuda_layout_epoch(nf_device *device, const struct nf_layout_job *job);
 nf_status nf_cuda_descent_round(nf_device *device, const struct nf_descent_job *job);
+nf_status nf_cuda_local_join(nf_device *device, const struct nf_join_job *job);
 nf_status nf_cuda_prune(nf_device *device, const struct nf_prune_job *job);
 
 #endif

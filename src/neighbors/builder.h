@@ -11,14 +11,15 @@ enum { NF_CHECKPOINT_PARTS = 8 };
 typedef struct nf_saved_plan {
     nf_rows centres; /* on the host; none for an exact graph */
     nf_spill_rule rule;
+    int64_t length; /* of the lists while they are built */
 } nf_saved_plan;
 
 typedef struct nf_checkpoint {
     const char *path;     /* of this process's file; NULL for none */
     uint64_t fingerprint; /* of the rows and the settings */
     double saved_at, seconds_to_save;
-    int64_t done; /* as of the file */
-    bool resumed; /* `plan` and the builder's `descends` are from an earlier run */
+    int64_t done, rounds; /* as of the file */
+    bool resumed;         /* `plan` and the builder's `descends` are from an earlier run */
     nf_saved_plan plan;
     int32_t *places; /* [cells] across processes, each one's place in the order that `done` counts in */
 } nf_checkpoint;
@@ -28,13 +29,18 @@ typedef struct nf_builder {
     const nf_dedup *dedup;
     const nf_graph_options *options;
     nf_graph *graph;
-    int64_t count, k; /* nodes, and entries in a list */
+    int64_t count, k; /* nodes, and entries in a list: more than the graph keeps, if it is to be refined */
     bool descends;    /* within cells, rather than searching them exactly */
     nf_corpus corpus; /* packed only where the graph is built in core */
     int64_t done;     /* cells, or held rows of an exact graph, whose neighbours are in the lists */
+    int64_t rounds;   /* of refinement, likewise */
     int64_t first_cell, cell_count; /* that the probes count from and up to: all, but in a process's run */
     nf_checkpoint checkpoint;
 } nf_builder;
+
+static inline bool nf_refines(const nf_builder *self) {
+    return self->k > self->graph->k + 1;
+}
 
 /* The ranks in this process, which share the graph's lists. */
 static inline int64_t nf_local_ranks(const nf_call *call) {
@@ -52,9 +58,10 @@ NF_CHECKED static inline nf_status nf_local_barrier(nf_call *call) {
 NF_CHECKED nf_status nf_spill_rows(nf_call *call, const nf_corpus *rows, const nf_corpus *centres,
                                    nf_spill_rule rule, double share, nf_device *home, int32_t *probes);
 
-/* Searches the whole corpus for each query whose list, at `home`, is short of k. */
+/* Searches the whole corpus for each query whose list, at `home`, is short of k or ends at `reach` or
+ * farther. */
 NF_CHECKED nf_status nf_complete_lists(nf_call *call, const nf_corpus *corpus, const nf_source *queries,
-                                       int64_t k, nf_device *home, nf_neighbor *lists);
+                                       int64_t k, float reach, nf_device *home, nf_neighbor *lists);
 
 /* ---- batches.c ---- */
 
@@ -95,7 +102,7 @@ NF_CHECKED nf_status nf_check_checkpoint_path(nf_call *call, const char *path);
  * is. */
 NF_CHECKED nf_status nf_open_checkpoint(nf_builder *self);
 
-/* Restores the lists, the probes and `done` of an earlier run, if it left a file. All ranks call it
+/* Restores the lists, the probes, `done` and `rounds` of an earlier run, if it left a file. All ranks call it
  * together. */
 NF_CHECKED nf_status nf_resume(nf_builder *self);
 

@@ -55,13 +55,13 @@ nf_status nf_spill_rows(nf_call *call, const nf_corpus *rows, const nf_corpus *c
                      spill_chunk, &self);
 }
 
-/* ---- Rows whose cells hold too few others ---- */
+/* ---- Rows that the cells did not serve ---- */
 
 nf_status nf_complete_lists(nf_call *call, const nf_corpus *corpus, const nf_source *queries, int64_t k,
-                            nf_device *home, nf_neighbor *lists) {
+                            float reach, nf_device *home, nf_neighbor *lists) {
     int64_t total = queries->rows.count, mark = nf_mark(home), *places, count;
     NF_NEW(home, places, total + 1);
-    NF_EACH(home, flag_short_lists, total, .flags = places, .lists = lists, .k = k);
+    NF_EACH(home, flag_far_lists, total, .flags = places, .lists = lists, .k = k, .reach = reach);
     NF_DO(home, scan, places, total);
     NF_COPY(home, &count, places + total, 1);
     if (count > 0) {
@@ -178,7 +178,7 @@ static nf_status probe_block(const prober *self, nf_source block, double share, 
     bool few = device->number == NF_HOST && block.rows.count * rule.overlap < job.buckets &&
                self->rows.source.rows.count <= nf_rows_at_a_time(call, 8 + 4 * rule.overlap);
     NF_TRY(few ? probe_members(*self, job) : probe_slices(self, job));
-    return nf_complete_lists(call, &self->rows, &queries.source, self->k, device, lists);
+    return nf_complete_lists(call, &self->rows, &queries.source, self->k, INFINITY, device, lists);
 }
 
 nf_status nf_probe_cells(nf_call *call, const nf_source *rows, const nf_scaling *scaling,

@@ -3,10 +3,13 @@
  * It holds its plan too, so that any release and device can carry on from it.
  *
  * Each process saves its own nodes' lists in a file of its own, whenever that is due. Lists that are ahead of
- * the others do no harm, so all resume from the least progress that any file records. */
+ * the others do no harm, so all resume from the least progress that any file records. That does not hold of
+ * rounds of refinement, which read other nodes' lists: all save after each, and resume only if all got as
+ * far. */
 #include "io/container.h"
 #include "kmeans/kmeans.h"
-#include "neighbors/builder.h"
+#include "neighbors/refine.h"
+#include "ops/steps/lists.h"
 
 #include <errno.h>
 #include <float.h>
@@ -23,9 +26,9 @@ static const double WORK_PER_SAVE = 10;
 static const double BYTES_PER_SECOND = 1e9;
 
 enum { FINGERPRINT, DONE, RANKS, RANK, DESCENDS, STATE_WORDS };
-enum { STATE, LISTS, CELLS, CENTERS, MARGIN, PLACES, ARRAYS };
+enum { STATE, LISTS, CELLS, CENTERS, MARGIN, PLACES, ROUNDS, ARRAYS };
 
-static const char *const NAMES[ARRAYS] = {"state", "lists", "cells", "centers", "margin", "places"};
+static const char *const NAMES[ARRAYS] = {"state", "lists", "cells", "centers", "margin", "places", "rounds"};
 
 static int64_t process_count(const nf_call *call) {
     return nf_across_processes(call) ? call->ranks : 1;
@@ -44,9 +47,14 @@ static uint64_t fingerprint_of(const nf_builder *self) {
     return fingerprint;
 }
 
-/* Returns how many there are: an exact graph has only its state and its lists, and only processes have
- * places. */
-static int describe_arrays(nf_builder *self, int64_t *state, nf_named_matrix *arrays) {
+/* An exact graph has only its state and its lists. */
+static bool has_array(const nf_builder *self, int part) {
+    if (part == PLACES) return self->checkpoint.places;
+    if (part == ROUNDS) return nf_refines(self);
+    return part < CELLS || self->checkpoint.plan.centres.count;
+}
+
+static void describe_arrays(nf_builder *self, int64_t *state, nf_named_matrix *arrays) {
     nf_saved_plan *plan = &self->checkpoint.plan;
     const nf_rows *centres = &plan->centres;
     const nf_graph *graph = self->graph;
@@ -56,10 +64,10 @@ static int describe_arrays(nf_builder *self, int64_t *state, nf_named_matrix *ar
         [CELLS] = {graph->cells.probes, NF_INT32, NF_HOST, graph->held.count, plan->rule.overlap, 0},
         [CENTERS] = {(void *)centres->data, centres->type, NF_HOST, centres->count, centres->width, 0},
         [MARGIN] = {&plan->rule.margin, NF_FLOAT32, NF_HOST, 1, 1, 0},
-        [PLACES] = {self->checkpoint.places, NF_INT32, NF_HOST, centres->count, 1, 0}};
+        [PLACES] = {self->checkpoint.places, NF_INT32, NF_HOST, centres->count, 1, 0},
+        [ROUNDS] = {&self->rounds, NF_INT64, NF_HOST, 1, 1, 0}};
     for (int i = 0; i < ARRAYS; i++)
         arrays[i] = (nf_named_matrix){NAMES[i], matrices[i]};
-    return !centres->count ? CELLS : self->checkpoint.places ? ARRAYS : PLACES;
 }
 
 static nf_matrix find(const nf_file *file, int part) {
@@ -115,6 +123,9 @@ static nf_status check_contents(const nf_builder *self) {
     int64_t held = self->graph->held.count, mark = nf_mark(call->host), fault = -1;
     if (self->done < 0 || self->done > (cells->probes ? cells->centres.rows.count : held))
         return damaged(self, STATE, "counts work that does not exist");
+    if (self->rounds < 0 || self->rounds > INT16_MAX ||
+        (self->rounds && self->done < cells->centres.rows.count))
+        return damaged(self, ROUNDS, "counts work that does not exist");
     int32_t *seen_by;
     NF_NEW_FILLED(call->host, seen_by, self->count, 0xff);
     for (int64_t i = 0; i < held; i++) {
@@ -193,6 +204,10 @@ static nf_status read_plan(nf_builder *self, const nf_file *file) {
         return damaged(self, CENTERS, MISSHAPEN);
     if (cells.columns < 1 || cells.columns > centres.rows) return damaged(self, CELLS, MISSHAPEN);
     if (!is_shaped(margin, NF_FLOAT32, 1, 1)) return damaged(self, MARGIN, MISSHAPEN);
+    bool refined = find(file, ROUNDS).data;
+    plan->length = refined ? find(file, LISTS).columns : self->k;
+    if (refined && (plan->length < nf_max(self->k + 1, NF_FORWARD) || plan->length > NF_LONGEST_REFINED))
+        return damaged(self, LISTS, MISSHAPEN);
     plan->rule = (nf_spill_rule){cells.columns, *(const float *)margin.data};
     if (!(plan->rule.margin >= 0)) return damaged(self, MARGIN, "is negative or NaN");
     if (!could_be_centres(self, &centres))
@@ -218,7 +233,7 @@ static nf_status broadcast_plan(nf_builder *self) {
     nf_call *call = self->call;
     nf_saved_plan *plan = &self->checkpoint.plan;
     struct {
-        int64_t resumed, descends, cells, overlap;
+        int64_t resumed, descends, cells, overlap, length;
         double margin;
     } * header;
     NF_NEW(call->host, header, 1);
@@ -226,11 +241,13 @@ static nf_status broadcast_plan(nf_builder *self) {
     header->descends = self->descends;
     header->cells = plan->centres.count;
     header->overlap = plan->rule.overlap;
+    header->length = plan->length;
     header->margin = plan->rule.margin;
     NF_TRY(nf_all_reduce(call, call->host, NF_SUM, (int64_t *)header, sizeof *header / sizeof(int64_t)));
     self->checkpoint.resumed = header->resumed;
     self->descends = header->descends;
     plan->rule = (nf_spill_rule){header->overlap, (float)header->margin};
+    plan->length = header->length;
     if (!header->cells) return NF_OK;
     int64_t *words = (int64_t *)plan->centres.data;
     if (call->rank > 0) NF_TRY(new_centres(self, header->cells, &words));
@@ -248,9 +265,10 @@ static nf_status record_plan(nf_builder *self) {
     return NF_OK;
 }
 
-static bool is_of_this_plan(const nf_file *file, const nf_named_matrix *wanted, int count) {
-    if (count == CELLS) return !find(file, CELLS).data;
-    bool same = find(file, CELLS).columns == wanted[CELLS].matrix.columns;
+static bool is_of_this_plan(const nf_builder *self, const nf_file *file, const nf_named_matrix *wanted) {
+    if (!has_array(self, CELLS)) return !find(file, CELLS).data;
+    bool same = find(file, CELLS).columns == wanted[CELLS].matrix.columns &&
+                (find(file, ROUNDS).data != NULL) == nf_refines(self);
     for (int i = CENTERS; i <= MARGIN; i++) {
         nf_matrix saved = find(file, i), own = wanted[i].matrix;
         same = same && is_shaped(saved, own.type, own.rows, own.columns) &&
@@ -264,18 +282,19 @@ static bool is_of_this_plan(const nf_file *file, const nf_named_matrix *wanted, 
 static nf_status restore_progress(nf_builder *self, const nf_file *file) {
     int64_t state[STATE_WORDS] = {0};
     nf_named_matrix wanted[ARRAYS];
-    int count = describe_arrays(self, state, wanted);
+    describe_arrays(self, state, wanted);
     bool stale;
     NF_TRY(check_identity(self, file, state, &stale));
-    if (stale || (state[DESCENDS] != 0) != self->descends || !is_of_this_plan(file, wanted, count))
+    if (stale || (state[DESCENDS] != 0) != self->descends || !is_of_this_plan(self, file, wanted))
         return NF_OK;
-    for (int i = LISTS; i < count; i++) {
-        if (i == CENTERS || i == MARGIN) continue;
+    for (int i = LISTS; i < ARRAYS; i++) {
+        if (i == CENTERS || i == MARGIN || !has_array(self, i)) continue;
         nf_matrix saved = find(file, i), own = wanted[i].matrix;
         if (!is_shaped(saved, own.type, own.rows, own.columns)) return damaged(self, i, MISSHAPEN);
         NF_TRY(nf_copy_bytes(self->call->host, own.data, saved.data, bytes_of(&own)));
     }
     self->done = self->checkpoint.done = state[DONE];
+    self->checkpoint.rounds = self->rounds;
     return check_contents(self);
 }
 
@@ -322,6 +341,20 @@ nf_status nf_open_checkpoint(nf_builder *self) {
     return broadcast_plan(self);
 }
 
+/* Where a kill came between two processes' saves of a round, the lists from before it are gone. Those of an
+ * earlier run cannot stand in for them and give the same bits, so all start again. */
+static nf_status agree_on_rounds(nf_builder *self) {
+    nf_call *call = self->call;
+    int64_t least = self->rounds;
+    NF_TRY(nf_all_reduce_one(call, NF_MAX, &self->rounds));
+    if (!nf_across_processes(call)) return NF_OK;
+    NF_TRY(nf_all_reduce_one(call, NF_MIN, &least));
+    if (least == self->rounds) return NF_OK;
+    self->done = self->rounds = self->checkpoint.done = self->checkpoint.rounds = 0;
+    NF_EACH(call->host, clear_lists, self->graph->held.count * self->k, .lists = self->graph->lists);
+    return NF_OK;
+}
+
 nf_status nf_resume(nf_builder *self) {
     nf_call *call = self->call;
     bool by_cells = self->graph->cells.probes;
@@ -330,6 +363,7 @@ nf_status nf_resume(nf_builder *self) {
     if (nf_across_processes(call) && by_cells)
         NF_NEW_FILLED(call->host, self->checkpoint.places, self->cell_count, 0);
     NF_TRY(read_if_there(self, restore_progress));
+    if (nf_refines(self)) NF_TRY(agree_on_rounds(self));
     if (!nf_across_processes(call))
         NF_TRY(nf_all_reduce_one(call, NF_MAX, &self->done));
     else if (by_cells)
@@ -355,8 +389,8 @@ nf_status nf_save_progress(nf_builder *self, bool complete) {
     nf_checkpoint *checkpoint = &self->checkpoint;
     double start = nf_seconds();
     bool due = complete || start - checkpoint->saved_at >= WORK_PER_SAVE * checkpoint->seconds_to_save;
-    if (!self->checkpoint.path || !nf_is_first(self->call) || !due || self->done <= checkpoint->done)
-        return NF_OK;
+    bool advanced = self->done > checkpoint->done || self->rounds > checkpoint->rounds;
+    if (!self->checkpoint.path || !nf_is_first(self->call) || !due || !advanced) return NF_OK;
     int64_t state[STATE_WORDS] = {[FINGERPRINT] = (int64_t)checkpoint->fingerprint,
                                   [DONE] = self->done,
                                   [RANKS] = process_count(self->call),
@@ -365,10 +399,14 @@ nf_status nf_save_progress(nf_builder *self, bool complete) {
     nf_named_matrix arrays[ARRAYS];
     nf_context context = file_context(self->call);
     nf_error error;
-    int count = describe_arrays(self, state, arrays);
+    int count = 0;
+    describe_arrays(self, state, arrays);
+    for (int i = 0; i < ARRAYS; i++)
+        if (has_array(self, i)) arrays[count++] = arrays[i];
     nf_status status = nf_file_save(&context, self->checkpoint.path, KIND, arrays, count, &error);
     if (status != NF_OK) return NF_FAIL(self->call, status, "%s", error.message);
     checkpoint->done = self->done;
+    checkpoint->rounds = self->rounds;
     checkpoint->saved_at = nf_seconds();
     checkpoint->seconds_to_save = checkpoint->saved_at - start;
     return NF_OK;

@@ -1,25 +1,16 @@
 /* The neighbour graph: partition the rows into cells, spill each row into its nearest few, search every cell
- * exactly, and merge. A row's list is thus the exact k nearest among the rows that share a cell with it. */
+ * exactly, and merge. Where the recall would take a wide spill, a thin one is refined by NN-descent instead.
+ */
 #include "neighbors/graph.h"
 
 #include "kmeans/kmeans.h"
-#include "neighbors/builder.h"
+#include "neighbors/method.h"
+#include "neighbors/refine.h"
 #include "ops/steps/lists.h"
 
 #include <stdio.h>
 
-/* A cell holds this many rows before the spill, and more where N is so large that finding a row's cells would
- * cost more than searching them. */
-enum { CELL_ROWS = 256, CELL_ROWS_PER_NEIGHBOR = 8, SAMPLE_PER_CELL = 32 };
-static const double CELLS_PER_ROOT_ROW = 4;
-
-/* Below this many cells, or above this share of all pairs, exact search costs no more. */
-enum { FEWEST_CELLS = 32 };
-static const double MOST_PAIRS = 0.4;
-
-/* NN-descent likes few, large cells, and is the quicker once a cell has about this many rows. On a CPU it
- * overtakes exact search at about 25,000 rows of 784 columns, and 80,000 of 128. */
-enum { DESCENT_CELLS = 24, DESCENT_CELL_ROWS = 4096, CPU_DESCENT_ROWS = 1 << 16, GPU_DESCENT_ROWS = 1 << 21 };
+enum { SAMPLE_PER_CELL = 32 };
 
 /* For sizing memory before the overlap is chosen. */
 enum { TYPICAL_OVERLAP = 12 };
@@ -47,39 +38,7 @@ nf_status nf_check_graph_options(nf_call *call, const nf_graph_options *options)
     return options->checkpoint ? nf_check_checkpoint_path(call, options->checkpoint) : NF_OK;
 }
 
-/* ---- Settings. They depend on the rows, the options and the kind of device, never on the memory. ---- */
-
-static bool settings_given(const nf_graph_options *options) {
-    return options->n_cells || options->overlap;
-}
-
-static int64_t count_cells(const nf_builder *self) {
-    if (self->options->n_cells) return nf_min(self->options->n_cells, self->count);
-    if (self->options->local == NF_LOCAL_NN_DESCENT)
-        return nf_clamp(self->count / DESCENT_CELL_ROWS, 1, DESCENT_CELLS);
-    return nf_min(self->count / nf_max(CELL_ROWS, CELL_ROWS_PER_NEIGHBOR * self->k),
-                  (int64_t)(CELLS_PER_ROOT_ROW * sqrt((double)self->count)));
-}
-
-typedef struct method {
-    int64_t cells; /* 0 for exact search, which choose_spill may yet prefer once it has seen the rows */
-    bool descends;
-} method;
-
-static method choose_method(const nf_builder *self) {
-    const nf_graph_options *options = self->options;
-    const method exact = {0, false};
-    int64_t resumed = self->checkpoint.plan.centres.count, cells = count_cells(self);
-    if (self->checkpoint.resumed) return resumed ? (method){resumed, self->descends} : exact;
-    if (self->k == 1 || self->count <= self->k || (options->recall == 1 && !settings_given(options)))
-        return exact;
-    if (options->local == NF_LOCAL_NN_DESCENT) return (method){cells, true};
-    if (settings_given(options) ? cells <= nf_max(options->overlap, 1) : cells < FEWEST_CELLS) return exact;
-
-    int64_t crossover = self->call->device->number == NF_HOST ? CPU_DESCENT_ROWS : GPU_DESCENT_ROWS;
-    bool large = self->count / cells * nf_max(options->overlap, 2) >= crossover;
-    return (method){cells, large && options->local == NF_LOCAL_AUTO};
-}
+/* ---- Building ---- */
 
 /* Dot products have no cells of their own: rows are clustered by direction. */
 static nf_status partition(const nf_builder *self, int64_t count, nf_corpus *centres) {
@@ -98,23 +57,6 @@ static nf_status partition(const nf_builder *self, int64_t count, nf_corpus *cen
     return NF_OK;
 }
 
-/* Leaves the plan's overlap 0 where exact search is the better. */
-static nf_status choose_spill(const nf_builder *self, const nf_corpus *centres, const nf_exact_sample *truth,
-                              nf_spill_plan *plan) {
-    const nf_graph_options *options = self->options;
-    int64_t cells = centres->source.rows.count, overlap = nf_min(options->overlap, cells);
-    *plan = (nf_spill_plan){{overlap, INFINITY}, true, (double)(overlap * overlap) / (double)cells};
-    if (overlap) return NF_OK;
-    /* Half of the misses allowed are left to NN-descent. */
-    double recall = self->descends ? (1 + options->recall) / 2 : options->recall;
-    NF_TRY(nf_plan_spill(self->call, &self->corpus.source, centres, truth, recall, plan));
-    if (!options->n_cells && !self->descends && (!plan->reachable || plan->pairs > MOST_PAIRS))
-        plan->rule.overlap = 0;
-    return NF_OK;
-}
-
-/* ---- Building ---- */
-
 static nf_status report_plan(const nf_builder *self, int64_t cells, const nf_spill_plan *plan) {
     nf_call *call = self->call;
     const nf_device *device = call->device;
@@ -124,7 +66,9 @@ static nf_status report_plan(const nf_builder *self, int64_t cells, const nf_spi
     if (overlap)
         (void)snprintf(how, sizeof how, "%lld cells, up to %lld a row, holding about %.2g%% of all pairs%s",
                        (long long)cells, (long long)overlap, 100 * plan->pairs,
-                       self->descends ? ", by NN-descent" : "");
+                       self->descends     ? ", by NN-descent"
+                       : nf_refines(self) ? ", then NN-descent"
+                                          : "");
     if (self->graph->home != device) {
         wanted += self->count * (NF_UPLOAD_SLOTS * nf_fetched_bytes(call, &self->corpus.source) +
                                  nf_packed_bytes(call, &self->corpus.source));
@@ -169,10 +113,71 @@ static nf_status report_recall(const nf_builder *self, const nf_exact_sample *tr
     report->n_cells = self->graph->cells.centres.rows.count;
     report->overlap = self->graph->cells.rule.overlap;
     NF_TRY(nf_measure_recall(self->call, truth, self->graph, self->count, &report->recall, &error));
-    if (settings_given(self->options) || report->recall + 2 * error >= self->options->recall) return NF_OK;
+    if (nf_settings_given(self->options) || report->recall + 2 * error >= self->options->recall) return NF_OK;
     return nf_tell(self->call, NF_WARNING,
                    "the neighbour graph reached a recall of %.4f, short of the %g asked for", report->recall,
                    self->options->recall);
+}
+
+/* Gives the graph lists of the builder's length. */
+static nf_status new_lists(const nf_builder *self) {
+    nf_graph *graph = self->graph;
+    int64_t entries = graph->held.count * self->k;
+    if (nf_is_first(self->call)) {
+        NF_NEW(graph->home, graph->lists, entries);
+        if (graph->home != self->call->device)
+            NF_EACH(graph->home, clear_lists, entries, .lists = graph->lists);
+    }
+    return nf_broadcast_pointer(self->call, (void *)&graph->lists);
+}
+
+static nf_status search_cells(nf_builder *self, const nf_corpus *centres, nf_spill_rule rule, double share) {
+    nf_call *call = self->call;
+    nf_graph *graph = self->graph;
+    nf_cells *cells = &graph->cells;
+    NF_TRY(nf_resume(self));
+    nf_share own = nf_own_share(call, self->count, 1);
+    nf_corpus rows = self->corpus; /* packed only where the share is all of them */
+    rows.source = nf_source_slice(&rows.source, own.first, own.count);
+    if (!self->done && own.count)
+        NF_TRY(nf_spill_rows(call, &rows, centres, rule, 0.2, graph->home,
+                             cells->probes + (own.first - graph->held.first) * rule.overlap));
+    NF_TRY(nf_local_barrier(call));
+    NF_TRY(nf_across_processes(call) ? nf_search_in_rounds(self, share) : nf_search_cells(self, share));
+    NF_TRY(nf_save_progress(self, true));
+    return nf_local_barrier(call);
+}
+
+static nf_status search_and_refine(nf_builder *self, const nf_corpus *centres, nf_spill_rule rule,
+                                   const nf_exact_sample *truth, float *reach) {
+    nf_call *call = self->call;
+    nf_graph *graph = self->graph;
+    nf_neighbor *kept = graph->lists;
+    int64_t mark = nf_mark(graph->home);
+    NF_TRY(new_lists(self));
+    NF_TRY(search_cells(self, centres, rule, 0.4));
+    NF_TRY(nf_refine(self, truth, 0.3, reach));
+
+    nf_rows heads = nf_dense_rows(graph->lists, NF_INT64, graph->held.count, self->k);
+    heads.width = self->k = graph->k + 1;
+    if (nf_is_first(call) && heads.count) NF_DO(graph->home, copy, kept, nf_row_bytes(&heads), &heads);
+    graph->lists = kept;
+    NF_TRY(nf_local_barrier(call));
+    nf_release(graph->home, mark);
+    return NF_OK;
+}
+
+/* Searches exactly for the nodes whose lists are short, or end at `reach` or farther. */
+static nf_status complete_lists(const nf_builder *self, float reach) {
+    nf_call *call = self->call;
+    const nf_graph *graph = self->graph;
+    if (reach == -INFINITY && graph->home == call->device)
+        return nf_search_exactly(call, &self->corpus, NULL, self->k, 0, graph->lists);
+    nf_share own = nf_own_share(call, self->count, 1);
+    nf_source rows = nf_source_slice(&self->corpus.source, own.first, own.count);
+    NF_TRY(nf_complete_lists(call, &self->corpus, &rows, self->k, reach, graph->home,
+                             graph->lists + (own.first - graph->held.first) * self->k));
+    return nf_local_barrier(call);
 }
 
 static nf_status build_by_cells(nf_builder *self, int64_t count) {
@@ -185,32 +190,22 @@ static nf_status build_by_cells(nf_builder *self, int64_t count) {
     NF_TRY(partition(self, count, &centres));
     NF_TRY(
         nf_sample_exact_lists(call, &self->corpus, self->k, nf_random(self->options->seed, 1), 0.1, &truth));
-    if (!self->checkpoint.resumed) {
-        NF_TRY(choose_spill(self, &centres, &truth, &plan));
+    if (self->checkpoint.resumed) {
+        self->k = self->checkpoint.plan.length;
+    } else {
+        NF_TRY(nf_choose_spill(self, &centres, &truth, &plan, &self->k));
         if (!plan.rule.overlap) return build_exactly(self);
         NF_TRY(report_plan(self, count, &plan));
     }
 
+    float reach = INFINITY;
     *cells = (nf_cells){centres.source, plan.rule, graph->home, NULL};
     self->cell_count = count;
     if (nf_is_first(call)) NF_NEW(graph->home, cells->probes, graph->held.count * plan.rule.overlap);
     NF_TRY(nf_broadcast_pointer(call, (void *)&cells->probes));
-    NF_TRY(nf_resume(self));
-
-    nf_share own = nf_own_share(call, self->count, 1);
-    int64_t place = own.first - graph->held.first;
-    nf_corpus rows = self->corpus; /* packed only where the share is all of them */
-    rows.source = nf_source_slice(&rows.source, own.first, own.count);
-    if (!self->done && own.count)
-        NF_TRY(nf_spill_rows(call, &rows, &centres, plan.rule, 0.2, graph->home,
-                             cells->probes + place * plan.rule.overlap));
-    NF_TRY(nf_local_barrier(call));
-    NF_TRY(nf_across_processes(call) ? nf_search_in_rounds(self, 0.7) : nf_search_cells(self, 0.7));
-    NF_TRY(nf_save_progress(self, true));
-    NF_TRY(nf_local_barrier(call));
-    NF_TRY(nf_complete_lists(call, &self->corpus, &rows.source, self->k, graph->home,
-                             graph->lists + place * self->k));
-    NF_TRY(nf_local_barrier(call));
+    NF_TRY(nf_refines(self) ? search_and_refine(self, &centres, plan.rule, &truth, &reach)
+                            : search_cells(self, &centres, plan.rule, 0.7));
+    NF_TRY(complete_lists(self, reach));
     return report_recall(self, &truth);
 }
 
@@ -225,7 +220,7 @@ nf_status nf_build_graph(nf_call *call, const nf_dedup *dedup, int64_t k, const 
                        k + 1,
                        .corpus = {.source = dedup->source, .scaling = dedup->scaling}};
     NF_TRY(nf_open_checkpoint(&self));
-    method chosen = choose_method(&self);
+    nf_method chosen = nf_choose_method(&self);
     int64_t cells = chosen.cells,
             overlap = options->overlap ? nf_min(options->overlap, cells) : TYPICAL_OVERLAP;
     self.descends = chosen.descends;
@@ -236,11 +231,7 @@ nf_status nf_build_graph(nf_call *call, const nf_dedup *dedup, int64_t k, const 
                                                           : (nf_share){0, self.count},
                         .home = in_core ? device : call->host,
                         .report = {sizeof(nf_graph_report), 1, 1, 1}};
-    if (nf_is_first(call)) {
-        NF_NEW(graph->home, graph->lists, graph->held.count * self.k);
-        if (!in_core) NF_EACH(graph->home, clear_lists, graph->held.count * self.k, .lists = graph->lists);
-    }
-    NF_TRY(nf_broadcast_pointer(call, (void *)&graph->lists));
+    NF_TRY(new_lists(&self));
 
     int64_t mark = nf_mark(device);
     if (in_core) NF_TRY(nf_open_corpus(call, &dedup->source, &dedup->scaling, &self.corpus));

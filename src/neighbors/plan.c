@@ -63,6 +63,11 @@ static double standard_error(const moments *self) {
     return sqrt(fmax(self->squares / self->count - pow(mean_of(self), 2), 0) / self->count);
 }
 
+/* Less two standard errors, and less a quarter of a row, for the misses that a sample cannot show. */
+static double lower_bound(const moments *self) {
+    return mean_of(self) - 2 * standard_error(self) - 0.25 / self->count;
+}
+
 /* ---- Planning ---- */
 
 typedef struct planner {
@@ -123,8 +128,6 @@ static void find_needs(const planner *self, int64_t overlap, bool by_margin) {
     }
 }
 
-/* The predicted recall less two standard errors, and less one row, for the misses that a sample cannot
- * show. */
 static double recall_lower_bound(const planner *self, float setting) {
     int64_t others = self->truth->k - 1;
     moments recall = {0};
@@ -134,7 +137,7 @@ static double recall_lower_bound(const planner *self, float setting) {
             hits += self->needs[i * others + n] <= setting;
         add_value(&recall, hits / (double)others);
     }
-    return mean_of(&recall) - 2 * standard_error(&recall) - 0.25 / recall.count;
+    return lower_bound(&recall);
 }
 
 static float least_margin(const planner *self, double recall) {
@@ -147,19 +150,24 @@ static float least_margin(const planner *self, double recall) {
     return high < 1 ? high / (1 - high) : INFINITY;
 }
 
-/* Two of the sampled rows share as many cells, on average, as any two rows do. Uses up `place_of`. */
-static double share_of_pairs(const planner *self, nf_spill_rule rule) {
-    double shared_cells = 0, half = (double)self->truth->half;
-    for (int64_t i = 0; i < self->truth->half; i++) {
-        const nf_neighbor *own = self->cells + i * self->depth;
-        for (int64_t nth = 0; nth < rule.overlap && nf_excess(own, nth) <= rule.margin; nth++)
+/* Two of the sampled rows share as many cells, on average, as any two rows do. */
+static void count_work(const planner *self, nf_spill_plan *plan) {
+    const nf_neighbor *end = self->cells + self->truth->half * self->depth;
+    double shared_cells = 0, members = 0, half = (double)self->truth->half;
+    for (const nf_neighbor *own = self->cells; own < end; own += self->depth)
+        for (int64_t nth = 0; nth < plan->rule.overlap && nf_excess(own, nth) <= plan->rule.margin; nth++) {
             shared_cells += ++self->place_of[nf_neighbor_id(own[nth])];
-    }
-    return shared_cells / fmax(half * (half - 1) / 2, 1);
+            members++;
+        }
+    for (const nf_neighbor *cell = self->cells; cell < end; cell++)
+        self->place_of[nf_neighbor_id(*cell)] = -1;
+    plan->pairs = shared_cells / fmax(half * (half - 1) / 2, 1);
+    plan->cells_per_row = members / half;
 }
 
-nf_status nf_plan_spill(nf_call *call, const nf_source *rows, const nf_corpus *cells,
-                        const nf_exact_sample *truth, double recall, nf_spill_plan *plan) {
+nf_status nf_plan_spills(nf_call *call, const nf_source *rows, const nf_corpus *cells,
+                         const nf_exact_sample *truth, int count, const double *recalls,
+                         nf_spill_plan *plans) {
     int64_t mark = nf_mark(call->host), cell_count = cells->source.rows.count;
     planner self = {.truth = truth, .depth = nf_min(WIDEST_OVERLAP, cell_count)};
     NF_TRY(find_cells(call, rows, cells, &self));
@@ -167,13 +175,21 @@ nf_status nf_plan_spill(nf_call *call, const nf_source *rows, const nf_corpus *c
     NF_NEW(call->host, self.needs, truth->half * truth->k);
 
     find_needs(&self, self.depth, false);
-    int64_t overlap = nf_min(LEAST_OVERLAP, self.depth);
-    while (overlap < self.depth && recall_lower_bound(&self, (float)overlap) < 1 - CAP_MISSES * (1 - recall))
-        overlap++;
-    plan->reachable = recall_lower_bound(&self, (float)overlap) >= recall;
-    find_needs(&self, overlap, true);
-    plan->rule = (nf_spill_rule){overlap, fmaxf(least_margin(&self, recall), LEAST_MARGIN)};
-    plan->pairs = share_of_pairs(&self, plan->rule);
+    for (int i = 0; i < count; i++) {
+        int64_t overlap = nf_min(LEAST_OVERLAP, self.depth);
+        while (overlap < self.depth &&
+               recall_lower_bound(&self, (float)overlap) < 1 - CAP_MISSES * (1 - recalls[i]))
+            overlap++;
+        plans[i] = (nf_spill_plan){{overlap, INFINITY},
+                                   .reachable = recall_lower_bound(&self, (float)overlap) >= recalls[i]};
+    }
+    for (int i = 0; i < count; i++) {
+        if (plans[i].reachable) {
+            find_needs(&self, plans[i].rule.overlap, true);
+            plans[i].rule.margin = fmaxf(least_margin(&self, recalls[i]), LEAST_MARGIN);
+        }
+        count_work(&self, &plans[i]);
+    }
     nf_release(call->host, mark);
     return NF_OK;
 }
@@ -191,25 +207,67 @@ static int64_t hits_of(const nf_neighbor *found, const nf_neighbor *exact, int64
     return nf_min(hits, k - 1);
 }
 
+/* The lists of the nodes in a half of the sample, on the host. */
+static nf_status gather_lists(nf_call *call, const int32_t *nodes, int64_t half, nf_device *home,
+                              const nf_neighbor *lists, int64_t length, nf_neighbor **found) {
+    NF_NEW(call->host, *found, half * length);
+    int64_t mark = nf_mark(home);
+    nf_neighbor *gathered;
+    NF_BRING(call, call->host, home, nodes, half, &nodes);
+    NF_NEW(home, gathered, half * length);
+    NF_EACH(home, copy_lists, half * length, .to = gathered, .from = lists, .from_rows = nodes, .k = length);
+    NF_COPY(home, *found, gathered, half * length);
+    nf_release(home, mark);
+    return NF_OK;
+}
+
+static double recall_of(const nf_exact_sample *truth, int64_t i, const nf_neighbor *list) {
+    int64_t k = truth->k;
+    return (double)hits_of(list, truth->lists + i * k, k, truth->rows[i]) / (double)(k - 1);
+}
+
+nf_status nf_measure_shortfall(nf_call *call, const nf_exact_sample *truth, nf_device *home,
+                               const nf_neighbor *lists, int64_t length, double recall,
+                               nf_shortfall *shortfall) {
+    int64_t half = truth->half, mark = nf_mark(call->host), searched = 0;
+    nf_neighbor *found, *order;
+    moments measured = {0};
+    NF_TRY(gather_lists(call, truth->rows, half, home, lists, length, &found));
+    NF_NEW(call->host, order, half);
+    for (int32_t i = 0; i < half; i++) {
+        order[i] = nf_neighbor_at(-nf_neighbor_distance(found[i * length + truth->k - 1]), i);
+        add_value(&measured, recall_of(truth, i, found + i * length));
+    }
+    NF_DO(call->host, sort, order, half, 32, 64);
+    for (; searched < half && lower_bound(&measured) < recall; searched++) {
+        int32_t i = nf_neighbor_id(order[searched]);
+        double before = recall_of(truth, i, found + i * length);
+        measured.sum += 1 - before;
+        measured.squares += 1 - before * before;
+    }
+    /* Searching for all the rows scores each pair once, and so costs no more than searching for half. */
+    if (2 * searched > half)
+        *shortfall = (nf_shortfall){-INFINITY, 1};
+    else
+        *shortfall = (nf_shortfall){searched ? -nf_neighbor_distance(order[searched]) : INFINITY,
+                                    (double)searched / (double)half};
+    nf_release(call->host, mark);
+    return NF_OK;
+}
+
 nf_status nf_measure_recall(nf_call *call, const nf_exact_sample *truth, const nf_graph *graph,
                             int64_t node_count, double *recall, double *error) {
-    nf_device *device = graph->home;
-    const int32_t *rows;
     int64_t half = truth->half, k = truth->k;
-    nf_neighbor *gathered, *found;
-    NF_BRING(call, call->host, device, truth->rows + half, half, &rows);
-    NF_NEW(device, gathered, half * k);
-    if (nf_across_processes(call))
-        NF_TRY(nf_request_lists(call, graph, node_count, rows, half, gathered));
-    else
-        NF_EACH(device, copy_lists, half * k, .to = gathered, .from = graph->lists, .from_rows = rows,
-                .k = k);
-    NF_BRING(call, device, call->host, gathered, half * k, &found);
-    moments measured = {0};
-    for (int64_t i = 0; i < half; i++) {
-        int64_t hits = hits_of(found + i * k, truth->lists + (half + i) * k, k, truth->rows[half + i]);
-        add_value(&measured, (double)hits / (double)(k - 1));
+    nf_neighbor *found;
+    if (nf_across_processes(call)) {
+        NF_NEW(call->host, found, half * k);
+        NF_TRY(nf_request_lists(call, graph, node_count, truth->rows + half, half, found));
+    } else {
+        NF_TRY(gather_lists(call, truth->rows + half, half, graph->home, graph->lists, k, &found));
     }
+    moments measured = {0};
+    for (int64_t i = 0; i < half; i++)
+        add_value(&measured, recall_of(truth, half + i, found + i * k));
     *recall = mean_of(&measured);
     *error = standard_error(&measured);
     return NF_OK;

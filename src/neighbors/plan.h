@@ -17,15 +17,30 @@ typedef struct nf_spill_plan {
     nf_spill_rule rule;
     bool reachable; /* otherwise the rule is the widest one tried */
     double pairs;   /* the share of all pairs that will be scored */
+    double cells_per_row;
 } nf_spill_plan;
 
 NF_CHECKED nf_status nf_sample_exact_lists(nf_call *call, const nf_corpus *corpus, int64_t k, uint64_t seed,
                                            double share, nf_exact_sample *truth);
 
-/* Predicts recall from the true pairs that would share a cell, and takes the narrowest spill that is
- * enough. */
-NF_CHECKED nf_status nf_plan_spill(nf_call *call, const nf_source *rows, const nf_corpus *cells,
-                                   const nf_exact_sample *truth, double recall, nf_spill_plan *plan);
+/* Predicts recall from the true pairs that would share a cell, and takes the narrowest spill that is enough,
+ * for each of `count` recalls. */
+NF_CHECKED nf_status nf_plan_spills(nf_call *call, const nf_source *rows, const nf_corpus *cells,
+                                    const nf_exact_sample *truth, int count, const double *recalls,
+                                    nf_spill_plan *plans);
+
+/* What would bring a graph up to a recall: searching exactly for the nodes whose last neighbour is at `reach`
+ * or farther, which are about this share of all. Those that are far from everything miss the most. */
+typedef struct nf_shortfall {
+    float reach;
+    double share;
+} nf_shortfall;
+
+/* From the half of the sample that chooses. `lists` are of all the nodes, and may be longer than the
+ * sample's. */
+NF_CHECKED nf_status nf_measure_shortfall(nf_call *call, const nf_exact_sample *truth, nf_device *home,
+                                          const nf_neighbor *lists, int64_t length, double recall,
+                                          nf_shortfall *shortfall);
 
 /* `error` is the standard error of `recall`. */
 NF_CHECKED nf_status nf_measure_recall(nf_call *call, const nf_exact_sample *truth, const nf_graph *graph,

@@ -23,6 +23,7 @@ struct nf_beam_search_job;
 struct nf_entry_scan_job;
 struct nf_prune_job;
 struct nf_descent_job;
+struct nf_join_job;
 
 /* An upload runs beside the computation, into one of this many buffers that take turns. */
 enum { NF_UPLOAD_SLOTS = 2 };
@@ -80,6 +81,7 @@ typedef struct nf_device_table {
     int64_t (*elkan_bytes)(int64_t rows, int64_t centres, int64_t problems, int64_t width);
 
     nf_status (*descent_round)(nf_device *device, const struct nf_descent_job *job);
+    nf_status (*local_join)(nf_device *device, const struct nf_join_job *job);
     nf_status (*encode)(nf_device *device, const struct nf_encode_job *job);
     nf_status (*beam_search)(nf_device *device, const struct nf_beam_search_job *job);
     /* NULL where a beam search always finds the nearest of a few thousand nodes sooner. */

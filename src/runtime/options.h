@@ -16,6 +16,10 @@ typedef struct nf_internal_options {
     int64_t direct; /* no shortlist: direct differences for every pair */
     int64_t resum;  /* every row is sorted and summed in every iteration */
 
+    /* The neighbour graph */
+    int64_t graph_rounds; /* cells even where exact search is cheaper, then at least so many rounds; -1 for
+                             none */
+
     /* PathWeaver */
     int64_t ghosts;          /* a shard gets this many; -1 enters at random rows instead */
     int64_t guidance;        /* edges followed of each 32, with signs always built; -1 for none */

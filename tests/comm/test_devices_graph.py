@@ -10,6 +10,8 @@ from containers import arrays_of, save_arrays
 from instruments import instrumented
 from reference import assert_same_bits, parts, sheet
 
+pytestmark = pytest.mark.usefixtures("by_cells")
+
 
 def with_copies(x):
     x[::7] = x[3]

@@ -13,6 +13,7 @@ typedef struct variant {
     nf_graph_options options;
     bool copies; /* some rows repeat others */
     int64_t memory_limit;
+    int64_t rounds; /* of refinement */
 } variant;
 
 typedef struct outcome {
@@ -55,6 +56,7 @@ static void find_graph(const build *b, nf_context *context, nf_internal_options 
     listener events = {b, out};
     context->callback = on_event;
     context->user = &events;
+    internal->graph_rounds = b->variant.rounds ? b->variant.rounds : -1;
     internal->group_tally = *out->tally;
     out->status =
         nf_knn_graph(context, &(nf_matrix){b->data, NF_FLOAT32, NF_HOST, rows, WIDTH, 0}, &b->variant.options,
@@ -232,23 +234,52 @@ static void check_checkpoints(variant v) {
     close_build(&b);
 }
 
+/* Ranks go on from a round that all have saved, and start again if one has missed it. */
+static void check_checkpoints_of_rounds(variant v) {
+    char folder[] = "graph-XXXXXX", path[64], last[80], behind[80];
+    build b = open_build(v);
+    EXPECT(mkdtemp(folder), "cannot make a folder");
+    (void)snprintf(path, sizeof path, "%s/kept", folder);
+    (void)snprintf(last, sizeof last, "%s.rank%d", path, CHECKPOINT_RANKS - 1);
+    (void)snprintf(behind, sizeof behind, "%s/behind", folder);
+    b.variant.options.checkpoint = path;
+    b.variant.rounds = v.rounds - 1;
+    run_ranks(CHECKPOINT_RANKS, as_rank, &b);
+    EXPECT(link(last, behind) == 0, "the last rank saved nothing");
+    b.variant.rounds = v.rounds;
+    run_ranks(CHECKPOINT_RANKS, as_rank, &b);
+    expect_same(&b, CHECKPOINT_RANKS);
+    EXPECT(b.ranks[0].resumed, "the ranks started again");
+    EXPECT(rename(behind, last) == 0, "cannot put the earlier file back");
+    run_ranks(CHECKPOINT_RANKS, as_rank, &b);
+    expect_same(&b, CHECKPOINT_RANKS);
+    for (int r = 0; r < CHECKPOINT_RANKS; r++)
+        remove_file(path, r);
+    EXPECT(rmdir(folder) == 0, "files were left in %s", folder);
+    close_build(&b);
+}
+
 #define OPTIONS(...)                                                                                         \
     { .size = sizeof(nf_graph_options), __VA_ARGS__ }
 
 int main(int argc, char **argv) {
     static const variant variants[] = {
-        {"exact", 1500, OPTIONS(.recall = 1), true, 0},
-        {"given cells", 3000, OPTIONS(.recall = 1, .n_cells = 40, .overlap = 3), true, 0},
-        {"planned", 12000, OPTIONS(.recall = 0.98), false, 0},
-        {"cosine with self", 12000, OPTIONS(.metric = NF_COSINE, .include_self = 1, .recall = 0.9), true, 0},
-        {"dot", 3000, OPTIONS(.metric = NF_DOT, .recall = 1, .n_cells = 20, .overlap = 2), false, 0},
+        {"exact", 1500, OPTIONS(.recall = 1), true, 0, 0},
+        {"given cells", 3000, OPTIONS(.recall = 1, .n_cells = 40, .overlap = 3), true, 0, 0},
+        {"planned", 12000, OPTIONS(.recall = 0.98), false, 0, 0},
+        {"cosine with self", 12000, OPTIONS(.metric = NF_COSINE, .include_self = 1, .recall = 0.9), true, 0,
+         0},
+        {"dot", 3000, OPTIONS(.metric = NF_DOT, .recall = 1, .n_cells = 20, .overlap = 2), false, 0, 0},
         {"descent", 3000, OPTIONS(.recall = 1, .n_cells = 5, .overlap = 2, .local = NF_LOCAL_NN_DESCENT),
-         true, 0},
-        {"cells too small for k", 1000, OPTIONS(.recall = 1, .n_cells = 300, .overlap = 1), false, 0},
-        {"little memory", 20000, OPTIONS(.recall = 0.98), true, 2000000},
-        {"cells beyond the memory", 10000, OPTIONS(.recall = 1, .n_cells = 3, .overlap = 1), false, 2000000},
-        {"fewer rows than ranks", 7, OPTIONS(.recall = 1), true, 0},
-        {"fewer cells than ranks", 9, OPTIONS(.recall = 1, .n_cells = 2, .overlap = 1), true, 0},
+         true, 0, 0},
+        {"cells too small for k", 1000, OPTIONS(.recall = 1, .n_cells = 300, .overlap = 1), false, 0, 0},
+        {"little memory", 20000, OPTIONS(.recall = 0.98), true, 2000000, 0},
+        {"cells beyond the memory", 10000, OPTIONS(.recall = 1, .n_cells = 3, .overlap = 1), false, 2000000,
+         0},
+        {"fewer rows than ranks", 7, OPTIONS(.recall = 1), true, 0, 0},
+        {"fewer cells than ranks", 9, OPTIONS(.recall = 1, .n_cells = 2, .overlap = 1), true, 0, 0},
+        {"refined", 8300, OPTIONS(.recall = 0.9), .rounds = 2},
+        {"refined in little memory", 11000, OPTIONS(.metric = NF_COSINE, .recall = 0.9), true, 2000000, 2},
     };
     start_tests(argc, argv);
     for (const variant *v = variants; v < variants + COUNT(variants); v++)
@@ -256,6 +287,7 @@ int main(int argc, char **argv) {
     if (begin_case("memory falls with the ranks")) check_memory();
     if (begin_case("checkpoints of an exact graph")) check_checkpoints(variants[0]);
     if (begin_case("checkpoints of cells")) check_checkpoints(variants[1]);
+    if (begin_case("checkpoints of rounds")) check_checkpoints_of_rounds(variants[COUNT(variants) - 2]);
     if (begin_case("options that differ")) {
         build b = open_build(variants[0]);
         run_ranks(2, differ, &b);

@@ -27,7 +27,7 @@ def test_recall_one_is_exact(width, metric, device):
 @pytest.mark.parametrize(
     ("metric", "recall"), [("euclidean", 0.8), ("euclidean", 0.98), ("cosine", 0.95), ("dot", 0.9)]
 )
-def test_the_recall_asked_is_reached_and_reported(metric, recall, device):
+def test_the_recall_asked_is_reached_and_reported(metric, recall, device, by_cells):
     x = sheet(30_000, 24)
     graph = nf.knn_graph(x, 10, metric=metric, recall=recall, device=device)
     measured = graph_recall(x, graph.indices, metric)

@@ -15,6 +15,8 @@ from containers import arrays_of, save_arrays
 from nearfield._binding import internal
 from reference import assert_distances_belong, assert_same_bits, graph_recall, parts, sheet
 
+pytestmark = pytest.mark.usefixtures("by_cells")
+
 
 def with_peak(*arguments, **options):
     with internal.peak_bytes() as peak:
@@ -81,7 +83,8 @@ def test_a_refusal_never_rounds_the_need_down_to_the_limit():
 BUILD = """
 import sys, numpy as np, nearfield as nf
 x = np.load(sys.argv[1])
-nf.knn_graph(x, 10, recall=float(sys.argv[2]), checkpoint=sys.argv[3], device=sys.argv[4], n_jobs=1)
+with nf._binding.internal.options(graph_rounds=-1):
+    nf.knn_graph(x, 10, recall=float(sys.argv[2]), checkpoint=sys.argv[3], device=sys.argv[4], n_jobs=1)
 """
 
 

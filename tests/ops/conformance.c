@@ -12,6 +12,7 @@ int main(int argc, char **argv) {
     conform_nearest();
     conform_merge();
     conform_descent();
+    conform_join();
     conform_link();
     conform_spmm();
     conform_plan();

@@ -118,6 +118,11 @@ static nf_status descent(fixture *s) {
     return link_rows(s, 2, 1, NF_LOCAL_NN_DESCENT);
 }
 
+static nf_status refinement(fixture *s) {
+    s->internal.graph_rounds = 1;
+    return link_rows(s, 0, 0, NF_LOCAL_EXACT);
+}
+
 static nf_status streamed_corpus(fixture *s) {
     nf_matrix distances = rows_of(s->distances, 0, QUERIES), indices = rows_of(s->indices, 0, QUERIES);
     s->context.memory_limit = ENOUGH_SPARE;
@@ -304,7 +309,7 @@ static const struct tour_case {
     {"index/ring", ring_index, ROWS, false},           {"index/dot", dot_index, ROWS, true},
     {"index/tuned", tuned_index, 2500, true},          {"index/graph", index_of_a_graph, ROWS, false},
     {"index/compacted", compacted_index, ROWS, true},  {"index/retried", retried_search, ROWS, true},
-    {"umap/alone", placed_alone, 1200, true},
+    {"umap/alone", placed_alone, 1200, true},          {"graph/refined", refinement, 9200, false},
 };
 
 static nf_status run_case(trial *t, const void *argument) {

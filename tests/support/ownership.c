@@ -9,6 +9,7 @@
 #include "comm/group_state.h"
 #include "ops/beam_search.h"
 #include "ops/descent.h"
+#include "ops/join.h"
 #include "ops/layout.h"
 #include "ops/prune.h"
 #include "ops/sparse.h"
@@ -184,6 +185,7 @@ static nf_status scan(nf_device *device, int64_t *values, int64_t count) {
     X(gram, nf_gram_job, NULL, NULL)                                                                         \
     X(layout_epoch, nf_layout_job, NULL, NULL)                                                               \
     X(descent_round, nf_descent_job, job->points, NULL)                                                      \
+    X(local_join, nf_join_job, job->points, NULL)                                                            \
     X(encode, nf_encode_job, NULL, NULL)                                                                     \
     X(beam_search, nf_beam_search_job, job->queries, job->nodes)                                             \
     X(entry_scan, nf_entry_scan_job, NULL, NULL)                                                             \

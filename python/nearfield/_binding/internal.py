@@ -15,6 +15,7 @@ class Options(ctypes.Structure):
         ("no_peer_access", ctypes.c_int64),
         ("direct", ctypes.c_int64),
         ("resum", ctypes.c_int64),
+        ("graph_rounds", ctypes.c_int64),
         ("ghosts", ctypes.c_int64),
         ("guidance", ctypes.c_int64),
         ("random_guidance", ctypes.c_int64),

@@ -91,6 +91,11 @@ static inline int64_t items_per_launch(const nf_device *device, int64_t candidat
     return nf_gpu_of(device)->multiprocessors * (int64_t)ceil(PRODUCTS_PER_MULTIPROCESSOR / products);
 }
 
+/* About 0.1 s of local joins on an H100. */
+static inline int64_t sets_per_launch(int pitch) {
+    return (INT64_C(1) << 31) / nf_max(pitch, 128);
+}
+
 /* About 0.1 s of brute force on an H100. */
 static const double BRUTE_FORCE_VALUES = 0x1p37;
 

@@ -117,6 +117,7 @@ static constexpr nf_device_table make_table(void) {
     table.gram = nf_cuda_gram;
     table.layout_epoch = nf_cuda_layout_epoch;
     table.descent_round = nf_cuda_descent_round;
+    table.local_join = nf_cuda_local_join;
     table.encode = nf_cuda_encode;
     table.beam_search = nf_cuda_beam_search;
     table.entry_scan = nf_cuda_entry_scan;

@@ -10,7 +10,7 @@
     X(renumber_neighbors, 16384)                                                                             \
     X(copy_lists, 16384)                                                                                     \
     X(split_lists, 16384)                                                                                    \
-    X(flag_short_lists, 16384)                                                                               \
+    X(flag_far_lists, 16384)                                                                                 \
     X(keep_flagged, 16384)
 NF_NEIGHBOR_LIST_STEPS(NF_DECLARE_STEP)
 
@@ -86,15 +86,16 @@ NF_SCALAR void nf_split_lists(const nf_split_lists_args *a, int64_t i) {
     a->ids[i] = nf_neighbor_id(neighbor);
 }
 
-/* Flags the lists that have fewer than k entries. */
-typedef struct nf_flag_short_lists_args {
+/* Flags the lists whose last entry is at `reach` or farther, as a missing one always is. */
+typedef struct nf_flag_far_lists_args {
     int64_t *flags;
     const nf_neighbor *lists;
     int64_t k;
-} nf_flag_short_lists_args;
+    float reach;
+} nf_flag_far_lists_args;
 
-NF_SCALAR void nf_flag_short_lists(const nf_flag_short_lists_args *a, int64_t i) {
-    a->flags[i] = a->lists[i * a->k + a->k - 1] == NF_NO_NEIGHBOR;
+NF_SCALAR void nf_flag_far_lists(const nf_flag_far_lists_args *a, int64_t i) {
+    a->flags[i] = nf_neighbor_distance(a->lists[i * a->k + a->k - 1]) >= a->reach;
 }
 
 /* Lists the flagged rows, given the flags' prefix sums. */

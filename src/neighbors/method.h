@@ -1,0 +1,25 @@
+/* The planner: exact search, cells, or thin cells and then refinement. A plan depends on the rows, the
+ * options and the kind of device, never on the memory. */
+#ifndef NF_NEIGHBORS_METHOD_H
+#define NF_NEIGHBORS_METHOD_H
+
+#include "neighbors/builder.h"
+
+/* Then they stand, whatever recall they reach. */
+static inline bool nf_settings_given(const nf_graph_options *options) {
+    return options->n_cells || options->overlap;
+}
+
+typedef struct nf_method {
+    int64_t cells; /* 0 for exact search, which nf_choose_spill may yet prefer once it has seen the rows */
+    bool descends; /* within each cell */
+} nf_method;
+
+nf_method nf_choose_method(const nf_builder *builder);
+
+/* Leaves the plan's overlap 0 where exact search is the cheapest. `length` is that of the lists, which is
+ * more than the builder's where they are to be refined. */
+NF_CHECKED nf_status nf_choose_spill(const nf_builder *builder, const nf_corpus *centres,
+                                     const nf_exact_sample *truth, nf_spill_plan *plan, int64_t *length);
+
+#endif
