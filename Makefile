@@ -15,7 +15,7 @@
 #   make sanitize-threads                  every kind of thread, and callers that share, under ThreadSanitizer
 #   make sanitize-uploads                  the same for the threads that feed a GPU; needs nvcc, but no GPU
 #   make sanitize-gpu                      every kernel under memcheck and racecheck, set up like test-gpu
-#   make lint                              the include rules, clang-format, clang-tidy, ruff and mypy
+#   make lint                              the include rules, clang-format, clang-tidy, ruff, mypy and deno
 #   make record-release                    this version's interface and saved files, for later ones to be tested against
 
 PYTHON ?= python3
@@ -134,11 +134,15 @@ sanitize-gpu: gpu-library
 
 # Huge pages take about a fifth off the static analyser's time.
 lint: export GLIBC_TUNABLES = glibc.malloc.hugetlb=1
+lint: export DENO_NO_UPDATE_CHECK = 1
 lint: .venv/has-build .venv/has-lint
 	$(IN_VENV) python tests/lint/includes.py
 	$(IN_VENV) ruff check
 	$(IN_VENV) ruff format --check
 	$(IN_VENV) mypy
+	$(IN_VENV) deno lint --quiet
+	$(IN_VENV) deno fmt --quiet --check
+	$(IN_VENV) deno check --quiet python/nearfield/_report/assets/main.js
 	@$(IN_VENV) clang-format --dry-run --Werror $(C_FILES)
 	$(IN_VENV) cmake -S . -B build-lint -G Ninja -DNF_TESTS=ON -DNF_CUDA=OFF
 	sed -n 's/^ *"file": "\(.*\)".*/\1/p' build-lint/compile_commands.json | sort -u | \

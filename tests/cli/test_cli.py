@@ -20,7 +20,7 @@ from sklearn.metrics import adjusted_rand_score
 
 import nearfield as nf
 from nearfield._cli import main
-from nearfield._report import colors
+from nearfield._report import palette
 from reference import assert_same_bits, blobs, graph_recall, normal, search_recall, sheet
 
 COMMAND = [sys.executable, "-m", "nearfield"]
@@ -54,10 +54,8 @@ def test_map_of_digits(plain_device, folder, capsys):
     out, err = capsys.readouterr()
     assert "a/b/map.png" in out
     assert "\x1b" not in err
-    written = {"clusters.npy", "map.npy", "map.png", "neighbors.npz", "report.json"}
-    written |= {
-        name for name, needs in (("map.html", "plotly"), ("map.parquet", "pyarrow")) if find_spec(needs)
-    }
+    written = {"clusters.npy", "map.html", "map.npy", "map.png", "neighbors.npz", "report.json"}
+    written |= {"map.parquet"} if find_spec("pyarrow") else set()
     assert set(os.listdir("a/b")) == written
 
     assert trustworthiness(x, np.load("a/b/map.npy"), n_neighbors=15) > 0.98
@@ -72,7 +70,7 @@ def test_map_of_digits(plain_device, folder, capsys):
         assert report["neighbors"]["recall"] == graph["recall"]
     assert report["device"]["device"].startswith(plain_device)
     assert report["seconds"]["total"] >= max(report["seconds"].values())
-    assert all(share_coloured("a/b/map.png", colour) > 2e-4 for colour in colors.PALETTE[:10])
+    assert all(share_coloured("a/b/map.png", colour) > 2e-4 for colour in palette.PALETTE[:10])
 
 
 def test_map_is_the_packages_and_repeats(folder):

@@ -144,7 +144,7 @@ def check_pip_install(shell, programs, package_files, has_nvcc):
         check_results(np.load(results / "map.npy"), np.load(results / "clusters.npy"), nearest)
         assert (results / "map.png").read_bytes().startswith(b"\x89PNG")
         assert (results / "map.parquet").read_bytes().startswith(b"PAR1")
-        assert "Plotly" in (results / "map.html").read_text()
+        assert "function startView()" in (results / "map.html").read_text()
         assert json.loads((results / "report.json").read_text())["neighbors"]["recall"] >= 0.98
 
         # With the GPUs hidden, a plug-in that loads gives CUDA's own reason.

@@ -1,4 +1,4 @@
-"""The map's picture and table, the columns that it shows, and the folder that it leaves."""
+"""The map's table, the columns that it shows, and the folder that it leaves."""
 
 import json
 import os
@@ -9,16 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from matplotlib.colors import to_rgb
-from matplotlib.image import imread
 
 from nearfield._binding.progress import Reporter
 from nearfield._cli import main
-from nearfield._report import colors
-from nearfield._report.colors import PALETTE, color_by
-from nearfield._report.density import Density, viewport_of
 from nearfield._report.outputs import MapOutputs
-from nearfield._report.picture import MAP_SIZE, _fonts_for, draw_map
 from reference import blobs, normal
 
 
@@ -30,83 +24,6 @@ def _folder(tmp_path, monkeypatch):
 
 def run(line):
     return main([*line.split(), "--device", "cpu"])
-
-
-def shaded(layout, coloring, size=MAP_SIZE):
-    density = Density(viewport_of(layout), *size, len(layout))
-    density.add(layout, coloring, lambda fraction: None)
-    return density
-
-
-@pytest.mark.parametrize(
-    "values",
-    [
-        np.array(["$x^$", "_hidden", "a" * 100, "кот", "two\nlines", None] * 34, object)[:200],
-        np.arange(200).astype(str),
-        np.append(np.linspace(0, 1, 198), [np.nan, np.inf]),
-        np.full(200, 0.5),
-        np.ma.masked_all(200, int),
-    ],
-    ids=["text", "many", "quantity", "constant", "missing"],
-)
-def test_any_column_is_drawn(values):
-    layout, coloring = normal(200, 2), color_by("$name^$", values)
-    draw_map(Path("map.png"), layout, shaded(layout, coloring), coloring, "$title^$")
-    assert 0.01 < (imread("map.png").min(axis=2) < 0.94).mean() < 0.5
-
-
-def test_characters_that_the_font_lacks_get_one_warning():
-    layout, coloring = normal(20, 2), color_by("name", np.array(["\u0378", "\u0379"] * 10))
-    with pytest.warns(UserWarning, match="no font here") as warned:
-        draw_map(Path("map.png"), layout, shaded(layout, coloring), coloring, "title")
-    assert len(warned) == 1
-
-
-def test_other_fonts_fill_the_gaps():
-    layout, coloring = normal(20, 2), color_by("name", np.array(["\u24b6", "a"] * 10))  # in Matplotlib's STIX
-    fonts, is_whole = _fonts_for("".join(coloring.classes))
-    assert (len(fonts), is_whole) == (2, True)
-    draw_map(Path("map.png"), layout, shaded(layout, coloring), coloring, "title")
-
-
-def test_classes_are_counted_over_every_run_of_rows():
-    values = np.ma.array(np.arange(1_100_000) % 3 - 1, mask=False)
-    values[-1], values[5] = 99, np.ma.masked
-    coloring = color_by("kind", values)
-    found = dict(zip(coloring.classes, coloring.counts().tolist(), strict=True))
-    kinds, counts = np.unique(values.compressed(), return_counts=True)
-    assert found == dict(zip(kinds.astype(str), counts, strict=True)) | {"0 more": 0, "no value": 1}
-
-
-def test_extremes_do_not_take_all_the_shades():
-    assert len(set(color_by("price", np.append(np.linspace(0, 1, 999), 1e9)).codes)) == 64
-
-
-def test_every_row_is_shaded_where_it_lies_and_outliers_do_not_squash():
-    layout = np.random.default_rng(0).random((1_200_000, 2), np.float32)
-    layout[:300_000] = 0.1 + 0.2 * layout[:300_000]
-    layout[-1] = 1e6, 0.5
-    density = shaded(layout, color_by("top", layout[:, 1] > 0.5), (210, 210))
-    image = density.in_color() / 255
-    assert density.viewport.n_outside == 1
-    assert (image.min(axis=2) < 1).mean() > 0.88
-    assert (image[:, -1].min(axis=1) < 1).sum() == 1, "the outlier is on the right edge"
-
-    def hue(color):
-        ink = np.subtract(color, np.min(color))
-        return ink / ink.max()
-
-    top, bottom, crowded = image[40, 100], image[170, 150], image[165, 45]
-    np.testing.assert_allclose(hue(top), hue(to_rgb(PALETTE[1])), atol=0.03)
-    np.testing.assert_allclose(hue(bottom), hue(to_rgb(PALETTE[0])), atol=0.03)
-    assert crowded.sum() < 0.8 * bottom.sum()
-
-
-@pytest.mark.parametrize("n_rows", [1, 5, 7, 1000])
-def test_a_sample_has_no_row_twice(n_rows):
-    rows = colors.sample(n_rows, 5)
-    assert len(rows) == min(n_rows, 5)
-    assert (np.diff([-1, *rows, n_rows]) > 0).all()
 
 
 COLUMNS = {
@@ -175,14 +92,13 @@ def test_no_stale_result_stays(monkeypatch, capsys):
     assert run("map rows.npy -o out --index") == 0
     Path("out/notes.txt").write_text("mine")
     capsys.readouterr()
-    for package in ("plotly", "pyarrow"):
-        monkeypatch.setitem(sys.modules, package, None)
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
     assert run("map rows.npy -o out --seed 1") == 0
-    kept = {"clusters.npy", "map.npy", "map.png", "neighbors.npz", "report.json", "notes.txt"}
+    kept = {"clusters.npy", "map.html", "map.npy", "map.png", "neighbors.npz", "report.json", "notes.txt"}
     assert set(os.listdir("out")) == kept
     said = capsys.readouterr().err
     assert (
-        said.index("plotly is not installed") < said.index("neighbors:") < said.index("removed out/index.nf")
+        said.index("pyarrow is not installed") < said.index("neighbors:") < said.index("removed out/index.nf")
     )
 
     assert run("index rows.npy -o out/index.nf") == 0
@@ -215,10 +131,10 @@ def test_the_users_files_are_neither_replaced_nor_removed(monkeypatch, capsys):
     assert contents() == before
 
     Path("mine.nf").replace("out/index.nf")
-    monkeypatch.setitem(sys.modules, "plotly", None)
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
     assert run("map rows.npy -o out") == 0
     assert Path("out/index.nf").read_text() == "older than the map"
-    assert not Path("out/map.html").exists()
+    assert not Path("out/map.parquet").exists()
 
 
 def test_a_log_gets_plain_lines_with_the_time_left(monkeypatch, capsys):

@@ -1,37 +1,29 @@
 """Turns a column into colours, for the picture and the page alike."""
 
 import re
+import zlib
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from nearfield._report.palette import MISSING, MOST_CLASS_COLORS, PALETTE, as_hex, class_colors
 from nearfield._report.rows import BLOCK_ROWS, row_blocks, sample
 from nearfield._report.text import as_text
 
-PALETTE = (
-    "#3b6fd4", "#f28e1c", "#2aa14a", "#dc3b3b", "#8e5bd0", "#8a5a3c", "#ec6fc0",
-    "#12b3c4", "#b5b81e", "#27365e", "#93b8f2", "#f7c56b", "#86d48f", "#f59a93",
-    "#c5aaec", "#c9a088", "#9c1f68", "#0b7470", "#66701a", "#6f7785",
-)  # fmt: skip
-_OTHERS, _MISSING = "#b4b9c2", "#d5d1c8"
 _SHADES = 64
 _MOST_TALLIED = 100_000  # beyond this many classes the rare ones are forgotten, which bounds the memory
 
 
 @dataclass(frozen=True)
 class Coloring:
-    """Row i has colors[codes[i]]. The last colour is for missing values."""
+    """Row i has colors[codes[i]]. A column's last colour is for missing values."""
 
-    name: str
     codes: np.ndarray
     colors: list[str]
-    classes: list[str]  # a name for each colour; none for a quantity
+    classes: tuple[str, ...] = ()  # the names of the first colours
     span: tuple[float, float] | None = None  # a quantity's values at its first and last shade
-
-    def of_rows(self, rows: np.ndarray) -> "Coloring":
-        return replace(self, codes=self.codes[rows])
 
     def counts(self) -> np.ndarray:
         parts = (
@@ -40,33 +32,51 @@ class Coloring:
         return sum(parts, np.zeros(len(self.colors), np.int64))
 
 
-def color_by(name: str, values: np.ndarray, as_classes: bool = False) -> Coloring:
-    """Numbers are a quantity if some are fractions or, unless `as_classes`, they outnumber the palette."""
-    if values.dtype.kind in "iuf":
-        numbers = _numbers(values[sample(len(values), 100_000)])
-        numbers = numbers[np.isfinite(numbers)]
-        if (numbers % 1).any() or (not as_classes and len(np.unique(numbers)) > len(PALETTE)):
-            return _quantity(name, values, numbers)
-    return _classes(name, values)
+def color_by(values: np.ndarray, as_classes: bool = False) -> Coloring:
+    span = span_of(values, as_classes)
+    return _quantity(values, span) if span else _classes(values)
 
 
-def _numbers(values: np.ndarray) -> np.ndarray:
-    return np.ma.filled(values.astype(np.float64), np.nan)
+def as_numbers(values: np.ndarray) -> np.ndarray:
+    """NaN where missing. Times become milliseconds since 1970."""
+    data, is_missing = np.ma.getdata(values), np.ma.getmaskarray(values)
+    if data.dtype.kind == "M":
+        data, is_missing = data.astype("M8[ms]"), is_missing | np.isnat(data)
+    return np.where(is_missing, np.nan, data.astype(np.float64))
 
 
-def _quantity(name: str, values: np.ndarray, typical: np.ndarray) -> Coloring:
-    from matplotlib import colormaps
-    from matplotlib.colors import to_hex
+def span_of(values: np.ndarray, as_classes: bool) -> tuple[float, float] | None:
+    """The ends of a quantity's colour bar, or None for classes.
 
-    low, high = np.quantile(typical, [0.01, 0.99])  # so that a few extremes do not take all the shades
+    Numbers are a quantity if some are fractions or, unless `as_classes`, they outnumber the palette.
+    """
+    if values.dtype.kind not in "iufM":
+        return None
+    numbers = as_numbers(values[sample(len(values), 100_000)])
+    numbers = numbers[np.isfinite(numbers)]
+    if not (numbers % 1).any() and (as_classes or len(np.unique(numbers)) <= len(PALETTE)):
+        return None
+    low, high = np.quantile(numbers, [0.01, 0.99])  # so that a few extremes do not take all the shades
     if low == high:
-        low, high = (typical.min(), typical.max()) if np.ptp(typical) else (low - 0.5, high + 0.5)
+        low, high = (numbers.min(), numbers.max()) if np.ptp(numbers) else (low - 0.5, high + 0.5)
+    return float(low), float(high)
+
+
+def shades() -> list[str]:
+    from matplotlib import colormaps
+
+    return as_hex(
+        colormaps["viridis"](np.linspace(0, 0.94, _SHADES), bytes=True)[:, :3]
+    )  # yellow is too pale
+
+
+def _quantity(values: np.ndarray, span: tuple[float, float]) -> Coloring:
+    low, high = span
     codes = np.empty(len(values), np.uint8)
     for rows in row_blocks(len(values)):
-        share = (_numbers(values[rows]).clip(low, high) - low) / (high - low)
+        share = (as_numbers(values[rows]).clip(low, high) - low) / (high - low)
         codes[rows] = np.nan_to_num(np.rint(share * (_SHADES - 1)), nan=_SHADES)
-    shades = colormaps["viridis"](np.linspace(0, 0.94, _SHADES))  # its last yellow is lost on white
-    return Coloring(name, codes, [*map(to_hex, shades), _MISSING], [], (float(low), float(high)))
+    return Coloring(codes, [*shades(), MISSING], span=span)
 
 
 def distinct(values: np.ndarray) -> tuple[list[str], np.ndarray]:
@@ -76,7 +86,8 @@ def distinct(values: np.ndarray) -> tuple[list[str], np.ndarray]:
         kinds, which = list(range(int(data.max()) + 1)), data.astype(np.intp)
     elif data.dtype.kind in "biufmM":
         unique, which = np.unique(data, return_inverse=True)
-        kinds = unique.tolist()
+        kinds = list(unique.astype(str)) if data.dtype.kind == "M" else unique.tolist()
+        kinds = [None if kind == "NaT" else kind for kind in kinds]  # type: ignore[misc]
     else:
         texts = [value if type(value) is str else as_text(value) for value in data.tolist()]
         places = {text: place for place, text in enumerate(dict.fromkeys(texts))}
@@ -91,23 +102,35 @@ def _natural_order(name: str) -> list[Any]:
     return [int(part) if i % 2 else part.casefold() for i, part in enumerate(parts)]
 
 
-def _classes(name: str, values: np.ndarray) -> Coloring:
-    """The largest classes get a colour each, and the others share one."""
+def tally_of(names: list[str], which: np.ndarray) -> Counter[str]:
+    counts = np.bincount(which).tolist()
+    return Counter({name: count for name, count in zip(names, counts, strict=False) if name and count})
+
+
+def largest_classes(tally: Counter[str]) -> list[str]:
+    """Those that have the first of `class_colors` to themselves, in that order."""
+    return sorted((name for name, _ in tally.most_common(MOST_CLASS_COLORS)), key=_natural_order)
+
+
+def borrowed_color(name: str) -> int:
+    """Which of `class_colors` a class gets that is not among the largest."""
+    return zlib.crc32(name.encode(errors="replace")) % MOST_CLASS_COLORS
+
+
+def _classes(values: np.ndarray) -> Coloring:
     tally: Counter[str] = Counter()
-    is_whole = True
     for rows in row_blocks(len(values)):
         if len(tally) > _MOST_TALLIED:
-            tally, is_whole = Counter(dict(tally.most_common(_MOST_TALLIED // 2))), False
+            tally = Counter(dict(tally.most_common(_MOST_TALLIED // 2)))
         names, which = distinct(values[rows])
-        for kind, count in zip(names, np.bincount(which).tolist(), strict=False):
-            if kind and count:
-                tally[kind] += count
-    listed = sorted((kind for kind, _ in tally.most_common(len(PALETTE))), key=_natural_order)
-    code_of = {kind: code for code, kind in enumerate(listed)} | {"": len(listed) + 1}
+        tally.update(tally_of(names, which))
+    listed = largest_classes(tally)
+    colors = [*class_colors()[: len(listed)], *class_colors(), MISSING]
+    code_of = {name: code for code, name in enumerate(listed)} | {"": len(colors) - 1}
     codes = np.empty(len(values), np.uint8)
     for rows in row_blocks(len(values)):
         if len(values) > BLOCK_ROWS:  # with one block, those from above still hold
             names, which = distinct(values[rows])
-        codes[rows] = np.array([code_of.get(kind, len(listed)) for kind in names], np.uint8)[which]
-    others = f"{len(tally) - len(listed):,} more" if is_whole else "the rest"
-    return Coloring(name, codes, [*PALETTE[: len(listed)], _OTHERS, _MISSING], [*listed, others, "no value"])
+        known = [code_of[name] if name in code_of else len(listed) + borrowed_color(name) for name in names]
+        codes[rows] = np.array(known, np.uint8)[which]
+    return Coloring(codes, colors, tuple(listed))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nearfield._report.colors import Coloring
+from nearfield._report.palette import as_rgb
 from nearfield._report.rows import row_blocks, sample
 
 
@@ -41,12 +42,12 @@ class Density:
 
     def __init__(self, viewport: Viewport, width: int, height: int, n_rows: int) -> None:
         self.viewport = viewport
-        # A dot's radius in pixels: 10 for a hundred rows, 1.6 for 60,000, and one pixel from a million.
-        radius = min(10, 88 / n_rows**0.365)
+        # A dot's radius in pixels: 12 for a hundred rows, 1.9 for 60,000, and one pixel from a million.
+        radius = min(12, 190 / n_rows**0.42)
         self._border = int(radius + 0.45)
         size = viewport.high - viewport.low
-        self._scale = ((np.array([width, height]) - 2 * self._border - 1) / size).min()
-        self.width, self.height = (np.ceil(size * self._scale) + 2 * self._border).astype(int).tolist()
+        self.scale = ((np.array([width, height]) - 2 * self._border - 1) / size).min()
+        self.width, self.height = (np.ceil(size * self.scale) + 2 * self._border).astype(int).tolist()
         down, across = np.mgrid[-self._border : self._border + 1, -self._border : self._border + 1]
         cover = (max(radius, 0.5) + 0.5 - np.hypot(down, across)).clip(0, 1)
         self._dot = (down * self.width + across)[cover > 0], cover[cover > 0].astype(np.float32)
@@ -58,7 +59,7 @@ class Density:
     def pixels(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Columns from the left, and rows from the bottom."""
         x, y = (
-            ((points[:, axis] - np.float32(self.viewport.low[axis])) * np.float32(self._scale))
+            ((points[:, axis] - np.float32(self.viewport.low[axis])) * np.float32(self.scale))
             .clip(0, size - 2 * self._border - 1)
             .astype(np.intp)
             + self._border
@@ -68,11 +69,13 @@ class Density:
 
     def bounding_box(self) -> list[float]:
         """The image's left, bottom, width and height, in the map's units."""
-        corner = self.viewport.low - self._border / self._scale
-        return [*corner.tolist(), float(self.width / self._scale), float(self.height / self._scale)]
+        corner = self.viewport.low - self._border / self.scale
+        return [*corner.tolist(), float(self.width / self.scale), float(self.height / self.scale)]
 
-    def add(self, layout: np.ndarray, coloring: Coloring, progress: Callable[[float], None]) -> None:
-        rgb = np.array([list(bytes.fromhex(color[1:])) for color in coloring.colors], np.float64)
+    def add(
+        self, layout: np.ndarray, coloring: Coloring, progress: Callable[[float], None] | None = None
+    ) -> None:
+        rgb = as_rgb(coloring.colors).astype(np.float64)
         paints = rgb[:, 0] + 1j * rgb[:, 1], rgb[:, 2] + 1j
         offsets, cover = self._dot
         for rows in row_blocks(len(layout), (1 << 20) // len(offsets)):
@@ -80,7 +83,8 @@ class Density:
             places = ((y * self.width + x)[:, None] + offsets).ravel()
             for sums, paint in zip(self._sums, paints, strict=True):
                 np.add.at(sums, places, (paint[:, None] * cover)[coloring.codes[rows]].ravel())
-            progress(rows.stop / len(layout))
+            if progress:
+                progress(rows.stop / len(layout))
 
     def _ink(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The pixels that hold rows, their density from 0 to 1 on a logarithmic scale, and their opacity."""
@@ -102,8 +106,8 @@ class Density:
         return image.reshape(self.height, self.width, 3)[::-1]
 
     def in_grey(self) -> np.ndarray:
-        """Pale enough to lie under dots, and in few enough shades to compress well."""
+        """Grey and opacity, from the top: pale, to lie under dots, and in few shades, to compress well."""
         inked, _, opacity = self._ink()
-        image = np.full(self.height * self.width, 255, np.uint8)
-        image[inked] = 255 - 6 * np.rint(16 * opacity)
-        return image.reshape(self.height, self.width)[::-1]
+        image = np.full((self.height * self.width, 2), (128, 0), np.uint8)
+        image[inked, 1] = 8 * np.rint(16 * opacity)
+        return image.reshape(self.height, self.width, 2)[::-1]

@@ -16,15 +16,13 @@ import numpy as np
 from nearfield._binding.progress import Reporter
 from nearfield._io.readers import as_numpy
 from nearfield._neighbors.graph import NeighborGraph
-from nearfield._report.colors import color_by
-from nearfield._report.density import Density, viewport_of
+from nearfield._report.data import MapData
 from nearfield._report.statistics import column_stats, obvious_classes, obvious_text
 from nearfield._report.text import one_line
 
-_NEEDS = {"map.html": "plotly", "map.parquet": "pyarrow"}
+_NEEDS = {"map.parquet": "pyarrow"}
 _WRITERS = {"map.png": "picture", "map.html": "page", "map.parquet": "table"}
 _OWN_COLUMNS = ("x", "y", "cluster", "neighbors")
-_MOST_OFFERED = 12  # of the input's columns, as colourings on the page
 
 
 def _renamed(names: list[str], own: list[str]) -> dict[str, str]:
@@ -81,8 +79,7 @@ class MapOutputs:
             self.text: str | None = _column_named("--text", arguments.text, choices)
         else:
             self.text = obvious_text(stats)
-        useful = [name for name, found in stats.items() if found.can_color]
-        self.offered = list(dict.fromkeys([self.color, *self.own_classes, *useful[:_MOST_OFFERED]]))
+        self.shown = [name for name in self.columns if name in (*stats, self.color, self.text)]
         self.files = [name for name in _WRITERS if name not in _NEEDS or find_spec(_NEEDS[name])]
         self.n_dots: int | None = None
 
@@ -104,40 +101,31 @@ class MapOutputs:
         self, folder: Path, layout: np.ndarray, clusters: np.ndarray, graph: NeighborGraph, reporter: Reporter
     ) -> Iterator[None]:
         """Other threads write these files, while the block writes the other results."""
-        from nearfield._report.picture import MAP_SIZE, draw_map
+        from nearfield._report.page import write_page
+        from nearfield._report.picture import write_picture
 
-        stored = self.columns | {"cluster": clusters}
-        columns = {name: _shown(stored[name]) for name in [*self.offered, self.text] if name is not None}
+        data = MapData(
+            self.title,
+            layout,
+            graph,
+            columns={name: _shown(self.columns[name]) for name in self.shown},
+            text=self.text,
+            color=self.color,
+            classes=self.own_classes,
+            clusters=clusters,
+        )
         with ExitStack() as stack:
             if "map.parquet" in self.files:
                 from nearfield._report.table import TableWriter, row_groups
 
                 groups = row_groups(layout, clusters, graph, self.columns)
                 table = stack.enter_context(TableWriter(folder / "map.parquet", groups, len(layout)))
+            page = stack.enter_context(ThreadPoolExecutor(1)).submit(write_page, folder / "map.html", data)
             with reporter.stage("drawing") as progress:
-                coloring = color_by(self.color, columns[self.color], self.color in self.own_classes)
-                density = Density(viewport_of(layout), *MAP_SIZE, len(layout))
-                density.add(layout, coloring, progress)
-            with reporter.stage("writing"), ThreadPoolExecutor(2) as writers:
-                picture = writers.submit(draw_map, folder / "map.png", layout, density, coloring, self.title)
-                if "map.html" in self.files:
-                    from nearfield._report.page import write_page
-
-                    page = writers.submit(
-                        write_page,
-                        folder / "map.html",
-                        layout,
-                        graph,
-                        density,
-                        title=self.title,
-                        coloring=coloring,
-                        columns={name: columns[name] for name in self.offered},
-                        text=None if self.text is None else columns[self.text],
-                        classes=self.own_classes,
-                    )
+                write_picture(folder / "map.png", data, progress)
+            with reporter.stage("writing"):
                 yield
-                picture.result()
-                self.n_dots = page.result() if "map.html" in self.files else None
+                self.n_dots = page.result().n_rows
             if "map.parquet" in self.files:
                 with reporter.stage("table") as progress:
                     table.finish(progress)

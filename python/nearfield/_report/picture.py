@@ -1,143 +1,168 @@
-"""Writes map.png: the shaded rows, with a title and a legend or colour bar."""
+"""Writes map.png: the shaded rows, the topics' names, a title, and a key to the colours of a column."""
 
 import warnings
-from contextlib import suppress
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.colors import ListedColormap, Normalize, to_hex
 from matplotlib.figure import Figure
-from matplotlib.font_manager import fontManager, get_font
-from matplotlib.lines import Line2D
-from matplotlib.patheffects import withStroke
 from matplotlib.style import context
 from matplotlib.transforms import Bbox
-from PIL import Image
+from PIL import Image, ImageChops, ImageFilter
 
-from nearfield._report.colors import Coloring
+from nearfield._report.colors import Coloring, color_by
+from nearfield._report.data import MapData
 from nearfield._report.density import Density
-from nearfield._report.rows import sample
+from nearfield._report.fonts import fonts_for
+from nearfield._report.lettering import Name, write_names
+from nearfield._report.palette import as_hex
 from nearfield._report.text import one_line
 
 _INK, _FAINT_INK = "#1d2330", "#6b7280"
-_SIZE, _DOTS_PER_INCH = (2000, 1600), 200
-MAP_SIZE, _MAP_CORNER = (1460, 1400), (40, 30)  # pixels, from the bottom left
-_KEY_LEFT = 0.765
-_LONGEST_NAME, _LONGEST_TITLE = 20, 60
+_SIDE, _DOTS_PER_INCH = 2000, 200  # of the picture without a key, in pixels
+_KEY_WIDTH = 500
+_FRAME = Bbox.from_extents(40, 40, _SIDE - 40, _SIDE - 170)  # of the map, from the bottom left
+_LONGEST_CLASS, _LONGEST_TOPIC, _LONGEST_TITLE = 24, 44, 60
+_MOST_NAMES = 70
+_ROWS_A_NAME = 12  # at least, below the first layer, so that names do not bury a small map
 
 
-def draw_map(path: Path, layout: np.ndarray, density: Density, coloring: Coloring, title: str) -> None:
-    written = (one_line(name, _LONGEST_NAME) for name in (coloring.name, *coloring.classes))
-    fonts, is_whole = _fonts_for(one_line(title, _LONGEST_TITLE) + "".join(written))
+def write_picture(path: Path, data: MapData, progress: Callable[[float], None] | None = None) -> None:
+    density = Density(data.viewport, int(_FRAME.width), int(_FRAME.height), len(data.layout))
+    corner = (_FRAME.min + (np.array(_FRAME.size) - [density.width, density.height]) // 2).astype(int)
+    coloring = _coloring(data)
+    density.add(data.layout, coloring, progress)
+    names = _names(data, density, corner)
+
+    written = [one_line(data.title, _LONGEST_TITLE), *(name.text for name in names)]
+    written += [one_line(name, _LONGEST_CLASS) for name in (data.color or "", *coloring.classes)]
+    fonts, is_whole = fonts_for("".join(written))
     # Whatever the user's matplotlibrc says, and with $ as a plain character.
     with context(["default", {"text.parse_math": False, "font.family": fonts}]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a line for each
-        _draw(layout, density, coloring, title).save(path, "png", compress_level=1)
+        figure = _figure(data, coloring, names)
+        image = _rendered(figure, density, corner)
+    image.save(path, "png", compress_level=1, dpi=(_DOTS_PER_INCH, _DOTS_PER_INCH))
     if not is_whole:
         warnings.warn(f"no font here has all of {path.name}'s characters, which map.html shows", stacklevel=1)
 
 
-def _fonts_for(text: str) -> tuple[list[str], bool]:
-    """DejaVu Sans, then the installed fonts that fill its gaps, and whether they fill them all."""
-    usual = [
-        font for font in fontManager.ttflist if font.style == "normal" and "Last Resort" not in font.name
-    ]
-    fonts, missing = ["DejaVu Sans"], set(map(ord, text))
-    for font in sorted(usual, key=lambda font: (font.name != fonts[0], font.name, font.fname)):
-        with suppress(OSError, RuntimeError):  # Matplotlib's list may be out of date
-            if found := missing & get_font(font.fname).get_charmap().keys():
-                fonts, missing = list(dict.fromkeys([*fonts, font.name])), missing - found
-        if not missing:
-            break
-    return fonts, not missing
+def _coloring(data: MapData) -> Coloring:
+    if data.color is not None:
+        return color_by(data.all_columns[data.color], data.holds_classes(data.color))
+    assert data.topics
+    depth = min(1, len(data.regions) - 1)
+    return Coloring(data.topics.labels[depth], as_hex(data.regions[depth].colors))
 
 
-def _draw(layout: np.ndarray, density: Density, coloring: Coloring, title: str) -> Image.Image:
-    figure = Figure((_SIZE[0] / _DOTS_PER_INCH, _SIZE[1] / _DOTS_PER_INCH), _DOTS_PER_INCH, frameon=False)
-    canvas = FigureCanvasAgg(figure)
-    left = _MAP_CORNER[0] + (MAP_SIZE[0] - density.width) // 2
-    bottom = _MAP_CORNER[1] + (MAP_SIZE[1] - density.height) // 2
-    caption = f"{len(layout):,} rows"
-    if density.viewport.n_outside:
-        caption += f", with {density.viewport.n_outside:,} far away drawn at the edge"
-    figure.text(0.03, 0.95, one_line(title, _LONGEST_TITLE), size=15, weight="bold", color=_INK)
-    figure.text(0.03, 0.923, caption, size=10, color=_FAINT_INK)
-    if coloring.span:
-        _add_bar(figure, coloring, coloring.span)
-    else:
-        _add_legend(figure, coloring)
-        some = sample(len(layout), 20_000)
-        pixels = np.column_stack(density.pixels(layout[some]))
-        lift = 28 if len(layout) < 1000 else 0  # where every dot counts, a name stands above its own
-        _name_classes(figure, pixels + np.array([left, bottom + lift]), coloring.of_rows(some))
+def _names(data: MapData, density: Density, corner: np.ndarray) -> list[Name]:
+    """The first layer's, and then the largest of the second's."""
+    if not data.topics:
+        return []
+    names: dict[str, Name] = {}
+    for depth, regions in enumerate(data.regions[:2]):
+        sizes = np.asarray(data.topics.sizes[depth])
+        spots = np.column_stack(density.pixels(regions.anchors)) + corner
+        room = min(_MOST_NAMES, len(data.layout) // _ROWS_A_NAME) if depth else _MOST_NAMES
+        for topic in np.argsort(-sizes, kind="stable")[: max(0, room - len(names))]:
+            text = one_line(data.topics.names[depth][topic], _LONGEST_TOPIC)
+            color = _INK if data.color else to_hex(regions.colors[topic] / 255 * 0.45)
+            size = 7 if depth else 8.5 + 4 * np.sqrt(sizes[topic] / sizes.max())
+            width = regions.widths[topic] * density.scale
+            names.setdefault(text, Name(text, spots[topic], color, size, not depth, width))
+    return list(names.values())
 
-    # The map goes straight into the canvas, because as an artist it would be resampled.
-    renderer = canvas.get_renderer()  # type: ignore[no-untyped-call]
+
+def _figure(data: MapData, coloring: Coloring, names: list[Name]) -> Figure:
+    width = _SIDE + _KEY_WIDTH * (data.color is not None)
+    figure = Figure((width / _DOTS_PER_INCH, _SIDE / _DOTS_PER_INCH), _DOTS_PER_INCH, frameon=False)
+    FigureCanvasAgg(figure)
+    caption = f"{len(data.layout):,} rows"
+    if data.viewport.n_outside:
+        caption += f", with {data.viewport.n_outside:,} far away drawn at the edge"
+    _write(figure, 70, _SIDE - 95, one_line(data.title, _LONGEST_TITLE), 17, weight="bold", room=width - 140)
+    _write(figure, 70, _SIDE - 145, caption, 10, _FAINT_INK)
+    if data.color is not None and coloring.span:
+        _add_bar(figure, data.color, coloring, data.all_columns[data.color].dtype.kind == "M")
+    elif data.color is not None:
+        _add_legend(figure, data.color, coloring)
+    write_names(figure, names, _FRAME)
+    return figure
+
+
+def _rendered(figure: Figure, density: Density, corner: np.ndarray) -> Image.Image:
+    """The map goes straight into the canvas, because as an artist it would be resampled."""
+    renderer = figure.canvas.get_renderer()  # type: ignore[attr-defined]
     paper = np.asarray(renderer.buffer_rgba())
     paper.fill(255)
-    top = len(paper) - bottom - density.height
-    paper[top : top + density.height, left : left + density.width, :3] = density.in_color()
+    left, top = corner[0], len(paper) - corner[1] - density.height
+    paper[top : top + density.height, left : left + density.width, :3] = _glowing(density.in_color())
     figure.draw(renderer)
     return Image.fromarray(paper).convert("RGB")
 
 
-def _add_bar(figure: Figure, coloring: Coloring, span: tuple[float, float]) -> None:
-    shades = ScalarMappable(Normalize(*span), ListedColormap(coloring.colors[:-1]))
-    bar = figure.colorbar(shades, figure.add_axes((_KEY_LEFT + 0.03, 0.3, 0.018, 0.4)), extend="both")
+def _glowing(pixels: np.ndarray) -> Image.Image:
+    """Over a pale blur of itself, which ties a region's dots together."""
+    image = Image.fromarray(pixels)
+    blur = (
+        image.reduce(8).filter(ImageFilter.GaussianBlur(2.2)).point(lambda shade: 255 - 0.42 * (255 - shade))
+    )
+    return ImageChops.darker(image, blur.resize(image.size, Image.Resampling.BILINEAR))
+
+
+def _write(
+    figure: Figure,
+    x: float,
+    y: float,
+    words: str,
+    size: float,
+    color: str = _INK,
+    *,
+    room: float | None = None,
+    weight: str = "normal",
+    ha: str = "left",
+) -> None:
+    """At a pixel, and smaller if it would be wider than `room`."""
+    text = figure.text(x / figure.bbox.width, y / _SIDE, words, size=size, color=color, weight=weight, ha=ha)
+    if room and (width := text.get_window_extent().width) > room:
+        text.set_fontsize(size * room / width)
+
+
+def _add_bar(figure: Figure, name: str, coloring: Coloring, is_time: bool) -> None:
+    assert coloring.span
+    left, width = _SIDE + 40, figure.bbox.width
+    shades = ScalarMappable(Normalize(*coloring.span), ListedColormap(coloring.colors[:-1]))
+    bar = figure.colorbar(shades, figure.add_axes((left / width, 0.3, 36 / width, 0.4)), extend="both")
     bar.ax.spines[:].set_visible(False)
     bar.ax.tick_params(labelsize=9, colors=_INK)
-    figure.text(_KEY_LEFT + 0.03, 0.735, one_line(coloring.name, _LONGEST_NAME), weight="bold", color=_INK)
-    if missing := coloring.counts()[-1]:
-        figure.text(_KEY_LEFT + 0.03, 0.26, "●", size=11, color=coloring.colors[-1])
-        figure.text(_KEY_LEFT + 0.05, 0.261, f"no value  ({missing:,})", size=9, color=_INK)
-
-
-def _add_legend(figure: Figure, coloring: Coloring) -> None:
-    counts = coloring.counts()
-    used = np.flatnonzero(counts)
-    key = figure.legend(
-        [Line2D([], [], color=coloring.colors[code], marker="o", markersize=7, ls="") for code in used],
-        [f" {one_line(coloring.classes[code], _LONGEST_NAME)}  ({counts[code]:,})" for code in used],
-        title=one_line(coloring.name, _LONGEST_NAME),
-        title_fontproperties={"weight": "bold", "size": 10},
-        loc="center left",
-        bbox_to_anchor=(_KEY_LEFT, 0.47),
-        alignment="left",
-        fontsize=9,
-        labelcolor=_INK,
-        labelspacing=0.7,
-        handlelength=1,
-        handletextpad=0.2,
-        borderaxespad=0,
-        frameon=False,
+    if is_time:
+        ticks = np.linspace(*coloring.span, 5)
+        unit = "M8[D]" if ticks[1] - ticks[0] > 2 * 86_400_000 else "M8[s]"
+        bar.set_ticks(ticks.tolist(), labels=ticks.astype("M8[ms]").astype(unit).astype(str).tolist())
+    _write(
+        figure, left, 0.73 * _SIDE, one_line(name, _LONGEST_CLASS), 10, weight="bold", room=_KEY_WIDTH - 80
     )
-    key.get_title().set_color(_INK)
-    room = (0.99 - _KEY_LEFT) * _SIZE[0] - 50
-    if (widest := max(text.get_window_extent().width for text in key.get_texts())) > room:
-        for text in key.get_texts():
-            text.set_fontsize(9 * room / widest)
+    if missing := coloring.counts()[-1]:
+        _write(figure, left, 0.26 * _SIDE, "●", 11, coloring.colors[-1])
+        _write(figure, left + 40, 0.26 * _SIDE, f"no value  ({missing:,})", 9)
 
 
-def _name_classes(figure: Figure, pixels: np.ndarray, coloring: Coloring) -> None:
-    """Writes each class's name, the larger first, at its densest spot that no other name has taken."""
-    halo = [withStroke(linewidth=3, foreground="white")]
-    taken: list[Bbox] = []
-    counts = coloring.counts()[:-2]
-    for code in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]:
-        points = pixels[coloring.codes == code]
-        points = points[sample(len(points), 200)]
-        apart = np.linalg.norm(points[:, None] - points, axis=2)
-        spots = points[np.argsort(-np.exp(-((apart / 120) ** 2)).sum(axis=1), kind="stable")]
-        name = figure.text(0, 0, one_line(coloring.classes[code], _LONGEST_NAME), ha="center", va="center")
-        name.set(size=10, weight="bold", color=_INK, path_effects=halo)
-        box = name.get_window_extent().padded(6)
-        for x, y in spots[: len(spots) // 2 + 1]:
-            x = max(x, -box.x0)
-            if not box.translated(x, y).count_overlaps(taken):
-                name.set_position((x / _SIZE[0], y / _SIZE[1]))
-                taken.append(box.translated(x, y))
-                break
-        else:
-            name.remove()
+def _add_legend(figure: Figure, name: str, coloring: Coloring) -> None:
+    counts = coloring.counts()
+    lines = list(zip(coloring.colors, coloring.classes, counts, strict=False))
+    lines += [("white", "smaller classes", counts[len(lines) : -1].sum())]
+    lines += [(coloring.colors[-1], "no value", counts[-1])]
+    lines = [line for line in lines if line[2]]
+    pitch = min(50, (_FRAME.height - 60) / len(lines))
+    size, left, right = min(9, pitch / 4), _SIDE + 10, _SIDE + _KEY_WIDTH - 50
+    top = _FRAME.y0 + (_FRAME.height + pitch * len(lines)) / 2
+    _write(figure, left, top, one_line(name, _LONGEST_CLASS), 10, weight="bold", room=right - left)
+    room = right - left - 50 - 1.8 * size * len(f"{counts.max():,}")
+    for line, (color, label, count) in enumerate(lines, 1):
+        y = top - 10 - line * pitch
+        _write(figure, left, y, "●", size + 2, color)
+        _write(figure, left + 38, y + 2, one_line(label, _LONGEST_CLASS), size, room=room)
+        _write(figure, right, y + 2, f"{count:,}", size, _FAINT_INK, ha="right")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nearfield._report.colors import PALETTE
+from nearfield._report.palette import PALETTE
 from nearfield._report.rows import sample
 from nearfield._report.text import as_text
 
@@ -16,7 +16,6 @@ class ColumnStats:
     """What a column holds, judged by a sample of its rows."""
 
     is_text: bool
-    is_number: bool
     filled: float  # the share of rows with a value
     distinct: int
     repeats: float  # rows for each distinct value
@@ -30,17 +29,12 @@ class ColumnStats:
     def has_few_classes(self) -> bool:
         return self.has_classes and self.distinct <= len(PALETTE)
 
-    @property
-    def can_color(self) -> bool:
-        return self.has_classes or (self.is_number and self.distinct >= 2)
-
 
 def column_stats(values: np.ndarray) -> ColumnStats:
     some = values[sample(len(values), 2000)].tolist()
     texts = [text for text in map(as_text, some) if text]
     return ColumnStats(
         is_text=any(isinstance(value, str) for value in some),
-        is_number=values.dtype.kind in "iuf",
         filled=len(texts) / len(some),
         distinct=len(set(texts)),
         repeats=len(texts) / max(len(set(texts)), 1),

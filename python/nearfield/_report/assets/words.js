@@ -1,0 +1,40 @@
+// The commonest words of some rows, less those that are about as common in all of them.
+
+import { cached } from "./blocks.js";
+import { textColumn } from "./columns.js";
+import { placesByRow, someOf } from "./points.js";
+import { UNSPACED } from "./search.js";
+
+const MOST_COUNTED = 4000; // rows
+const MOST_READ = 1000; // characters of each
+
+const segmenter = new Intl.Segmenter(undefined, { granularity: "word" });
+
+function wordsIn(text) {
+  const words = text.toLowerCase().match(/\p{L}[\p{L}\p{M}\p{N}]+/gu) ?? [];
+  if (!UNSPACED.test(text)) return words;
+  return words.flatMap((run) => Array.from(segmenter.segment(run), ({ segment }) => segment));
+}
+
+/** For each word, the share of the places that have it. */
+function sharesOf(places) {
+  const some = someOf(places, MOST_COUNTED), shares = new Map();
+  for (const place of some) {
+    for (const word of new Set(wordsIn(textColumn.textAt(place).slice(0, MOST_READ)))) {
+      shares.set(word, (shares.get(word) ?? 0) + 1 / some.length);
+    }
+  }
+  return shares;
+}
+
+const usualShares = cached(() => sharesOf(placesByRow()));
+
+/** Pairs of a word and its share, the commonest first. */
+export function commonestWords(places, most) {
+  const usual = usualShares(), isMost = places.length > placesByRow().length / 2;
+  const isTelling = ([word, share]) => {
+    const expected = usual.get(word) ?? 0;
+    return share * places.length > 1.5 && (share > (isMost ? 1.2 : 2) * expected);
+  };
+  return [...sharesOf(places)].filter(isTelling).sort(([, a], [, b]) => b - a).slice(0, most);
+}

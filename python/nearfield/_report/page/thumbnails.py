@@ -1,0 +1,107 @@
+"""Packs the rows' images as sheets of thumbnails, for assets/thumbnails.js."""
+
+import io
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from nearfield._report.data import Images
+from nearfield._report.page.blocks import Blocks
+from nearfield._report.rows import row_blocks
+
+_ACROSS = 16  # thumbnails on each side of a sheet
+_SIDE, _SMALL_SIDE = 64, 32
+_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF")  # none runs another program
+
+
+def packed_thumbnails(
+    blocks: Blocks, images: Images, rows: np.ndarray, examples: np.ndarray, most_rows: int
+) -> dict[str, Any]:
+    """`examples` are places among `rows`. They come first, so that the first view needs few sheets."""
+    are_pixels = getattr(images.cells, "ndim", 1) > 2
+    side = min(_SIDE, max(images.cells.shape[1:3])) if are_pixels else _SIDE
+    most = most_rows // (20 if side <= _SMALL_SIDE else 100)
+    if len(rows) <= most // 4 and not are_pixels:
+        side *= 2
+    places = np.concatenate([examples, np.arange(len(rows) if len(rows) <= most else 0)])
+    places = places[np.sort(np.unique(places, return_index=True)[1])][:most]
+    pitch = -(-side // 8) * 8  # JPEG's blocks, so that no thumbnail bleeds into the next
+    read = _pixel_reader(images.cells) if are_pixels else lambda row: _opened(images, row, side)
+
+    parts = [rows[places[part]] for part in row_blocks(len(places), _ACROSS**2)]
+    sheets = list(blocks.workers.map(lambda part: _sheet(read, part, side, pitch), parts))
+    is_bad = np.array([flag for _, flags in sheets for flag in flags], bool)
+    slots = np.zeros(len(rows), int)  # 0 for none, 1 for a placeholder, and the sheets' cells from 2
+    slots[places] = np.where(is_bad, 1, 2 + np.arange(len(places)))
+    return {
+        "side": side,
+        "pitch": pitch,
+        "across": _ACROSS,
+        "count": len(places),
+        "bad": int(is_bad.sum()),
+        "slots": blocks.add_numbers(slots),
+        "sheets": [blocks.add(lambda jpeg: [("image/jpeg", jpeg)], jpeg) for jpeg, _ in sheets],
+    }
+
+
+def _sheet(
+    read: Callable[[int], Image.Image | None], rows: np.ndarray, side: int, pitch: int
+) -> tuple[bytes, list[bool]]:
+    sheet, is_bad = Image.new("RGB", (_ACROSS * pitch, -(-len(rows) // _ACROSS) * pitch), "white"), []
+    for cell, row in enumerate(rows.tolist()):
+        image = read(row)
+        is_bad.append(image is None)
+        if image is not None:
+            corner = cell % _ACROSS * pitch, cell // _ACROSS * pitch
+            sheet.paste(image if image.size == (side, side) else _squared(image, side), corner)
+    jpeg = io.BytesIO()
+    sheet.save(jpeg, "jpeg", quality=75, subsampling=2 if pitch % 16 == 0 else 0)
+    return jpeg.getvalue(), is_bad
+
+
+def _squared(image: Image.Image, side: int) -> Image.Image:
+    size = [max(1, round(length * side / max(image.size))) for length in image.size]
+    small = image.convert("RGBA").resize((size[0], size[1]), reducing_gap=2)
+    square = Image.new("RGB", (side, side), "white")
+    square.paste(small, ((side - size[0]) // 2, (side - size[1]) // 2), small)
+    return square
+
+
+def _as_bytes(pixels: np.ndarray) -> np.ndarray:
+    """Any other type is stretched from its least value to its greatest."""
+    if pixels.dtype == np.uint8:
+        return pixels
+    values = np.nan_to_num(pixels.astype(np.float64), posinf=0, neginf=0)
+    return np.asarray((values - values.min()) * (255 / (np.ptp(values) or 1)), np.uint8)
+
+
+def _pixel_reader(cells: np.ndarray) -> Callable[[int], Image.Image]:
+    return lambda row: Image.fromarray(_as_bytes(np.squeeze(cells[row], (2,) * (cells.shape[3:] == (1,)))))
+
+
+def _opened(images: Images, row: int, side: int) -> Image.Image | None:
+    """None if it is missing or damaged. An address on the web is not fetched, so it is missing too."""
+    cell = images.cells[row]
+    cell = cell.as_py() if hasattr(cell, "as_py") else cell
+    if isinstance(cell, dict):  # as Hugging Face's datasets hold images
+        cell = cell.get("bytes") or cell.get("path")
+    try:
+        if isinstance(cell, bytes):
+            source: Any = io.BytesIO(cell)
+        elif not (source := images.folder / Path(cell).expanduser()).is_file():
+            return None
+        with Image.open(source, formats=[name for name in _FORMATS if name in _known_formats()]) as image:
+            image.draft("RGB", (side, side))
+            upright = ImageOps.exif_transpose(image)
+            is_deep = upright.mode.startswith(("I", "F"))
+            return _squared(Image.fromarray(_as_bytes(np.asarray(upright))) if is_deep else upright, side)
+    except Exception:  # Pillow's decoders raise many kinds
+        return None
+
+
+def _known_formats() -> Any:
+    Image.init()
+    return Image.OPEN
