@@ -129,8 +129,8 @@ typedef struct nf_context {
     size_t size;
     /* "cpu", "cuda", "cuda:1", "auto" (also NULL): a GPU if one can be used; "all", or a list of one kind
      * such as "cuda:0,cuda:1", in which a name may repeat. nf_kmeans, nf_kmeans_predict, nf_knn,
-     * nf_knn_graph, nf_umap, nf_umap_transform and nf_index_search divide their work between the devices; the
-     * rest use the first. */
+     * nf_within, nf_knn_graph, nf_umap, nf_umap_transform, nf_duplicates and nf_index_search divide their
+     * work between the devices; the rest use the first. */
     const char *device;
     int64_t memory_limit; /* bytes of working memory per device; 0 means what is free */
     int64_t threads;      /* for all its devices; 0 follows affinity, CPU quota and OMP_NUM_THREADS */
@@ -242,6 +242,13 @@ NF_API NF_CHECKED nf_status nf_knn(const nf_context *context, const nf_matrix *d
 NF_API NF_CHECKED nf_status nf_distances(const nf_context *context, const nf_matrix *data,
                                          const nf_matrix *queries, nf_metric metric,
                                          const nf_matrix *distances, nf_error *error);
+
+/* Every row of `data` at most `radius` from each query, exactly, as a CSR matrix whose rows are nearest
+ * first: "offsets" (int64), "columns" (int32) and "distances" (float32). Fails with NF_NO_MEMORY if they
+ * would not fit the host. The caller frees `*pairs`, which is NULL after a failure. */
+NF_API NF_CHECKED nf_status nf_within(const nf_context *context, const nf_matrix *data,
+                                      const nf_matrix *queries, double radius, nf_metric metric,
+                                      nf_arrays **pairs, nf_error *error);
 
 /* How a cell is searched. Auto takes NN-descent only for cells so large that it is the quicker. */
 typedef enum nf_local { NF_LOCAL_AUTO = 0, NF_LOCAL_EXACT = 1, NF_LOCAL_NN_DESCENT = 2 } nf_local;
@@ -384,6 +391,39 @@ NF_API NF_CHECKED nf_status nf_umap_mmap(const nf_context *context, const char *
 
 /* `model` is a loaded one, or NULL. */
 NF_API void nf_umap_free(nf_umap_model *model);
+
+/* ---- Duplicates and outliers ---- */
+
+typedef struct nf_duplicates_options {
+    size_t size;
+    nf_metric metric;
+    const nf_matrix *against; /* the rows to match with; NULL matches `data` with itself */
+    double recall;            /* the share to find of the rows that have a match; 1 is exact */
+    uint64_t seed;
+} nf_duplicates_options;
+
+#define NF_DUPLICATES_OPTIONS_INIT                                                                           \
+    { sizeof(nf_duplicates_options), NF_EUCLIDEAN, NULL, 0.99, 0 }
+
+/* `first` (rows x 1, int64) gets the lowest row that each is linked to by steps of at most `distance`, which
+ * may be itself. With `against`, it gets the nearest of those rows within `distance`, or -1. `recall` gets
+ * the recall that was measured. It and `options` may be NULL. */
+NF_API NF_CHECKED nf_status nf_duplicates(const nf_context *context, const nf_matrix *data, double distance,
+                                          const nf_duplicates_options *options, const nf_matrix *first,
+                                          double *recall, nf_error *error);
+
+/* These two take a graph as nf_knn_graph gives it, with or without each row itself, and search no further.
+ *
+ * `first` is as above, by the graph's edges alone. A negative `*distance` is replaced by one that is far less
+ * than neighbours' usually are. */
+NF_API NF_CHECKED nf_status nf_graph_duplicates(const nf_context *context, const nf_matrix *distances,
+                                                const nf_matrix *indices, nf_metric metric, double *distance,
+                                                const nf_matrix *first, nf_error *error);
+
+/* Each row's local outlier factor, in `scores` (rows x 1, float32). A row whose neighbours are all duplicates
+ * of it scores 1, and counts for other rows as having the usual density. */
+NF_API NF_CHECKED nf_status nf_outliers(const nf_context *context, const nf_matrix *distances,
+                                        const nf_matrix *indices, const nf_matrix *scores, nf_error *error);
 
 /* ---- Search ----
  *

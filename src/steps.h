@@ -2,6 +2,8 @@
 #ifndef NF_STEPS_H
 #define NF_STEPS_H
 
+#include "cluster/steps/duplicates.h"
+#include "cluster/steps/outliers.h"
 #include "graph/steps/components.h"
 #include "graph/steps/fuzzy.h"
 #include "graph/steps/precomputed.h"
@@ -23,6 +25,7 @@
 #include "neighbors/steps/dedup.h"
 #include "neighbors/steps/descent.h"
 #include "neighbors/steps/lists.h"
+#include "neighbors/steps/radius.h"
 #include "neighbors/steps/refine.h"
 #include "ops/steps/basic.h"
 #include "ops/steps/lists.h"
@@ -43,6 +46,7 @@
     NF_SPARSE_ORDER_STEPS(X) NF_SPARSE_TILE_STEPS(X) \
     NF_PART_STEPS(X) NF_LLOYD_STEPS(X) NF_IMPORTANCE_STEPS(X) NF_SEEDING_STEPS(X) NF_BALANCED_STEPS(X) \
     NF_NEIGHBOR_LIST_STEPS(X) NF_DEDUP_STEPS(X) NF_CELL_STEPS(X) NF_DESCENT_STEPS(X) NF_REFINE_STEPS(X) \
+    NF_RADIUS_STEPS(X) NF_DUPLICATE_STEPS(X) NF_OUTLIER_STEPS(X) \
     NF_PRECOMPUTED_STEPS(X) NF_FUZZY_STEPS(X) NF_SYMMETRISE_STEPS(X) \
     NF_COMPONENT_STEPS(X) NF_UNION_FIND_STEPS(X) \
     NF_INIT_STEPS(X) NF_LAYOUT_STEPS(X) NF_UMAP_TRANSFORM_STEPS(X) \

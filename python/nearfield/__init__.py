@@ -4,11 +4,12 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from nearfield._cluster import Duplicates, duplicates, outliers
 from nearfield._index import Index
 from nearfield._io.readers import Dataset, read, read_sparse
 from nearfield._kmeans import KMeansResult, kmeans
 from nearfield._load import load
-from nearfield._neighbors import NeighborGraph, Neighbors, knn, knn_graph
+from nearfield._neighbors import NeighborGraph, Neighbors, knn, knn_graph, within
 from nearfield._propagate import Propagation, propagate
 from nearfield._sparse import SparseMatrix
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 __all__ = [
     "UMAP",
     "Dataset",
+    "Duplicates",
     "Index",
     "KMeans",
     "KMeansResult",
@@ -28,18 +30,21 @@ __all__ = [
     "Neighbors",
     "Propagation",
     "SparseMatrix",
+    "duplicates",
     "kmeans",
     "knn",
     "knn_graph",
     "load",
+    "outliers",
     "propagate",
     "read",
     "read_sparse",
+    "within",
 ]
 
-for _result in (Dataset, KMeansResult, NeighborGraph, Neighbors, Propagation):
+for _result in (Dataset, Duplicates, KMeansResult, NeighborGraph, Neighbors, Propagation):
     _result.__module__ = __name__  # pickles name the public class
-for _function in (kmeans, knn, knn_graph, load, propagate, read, read_sparse):
+for _function in (duplicates, kmeans, knn, knn_graph, load, outliers, propagate, read, read_sparse, within):
     _function.__module__ = __name__
 
 # Release 1.0.0 pickled a function, such as one in a pipeline, under its private module. These are gone.

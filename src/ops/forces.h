@@ -1,6 +1,6 @@
 /* The layout's forces and its Adam step, written once over `nf_lanes`: one float on a GPU, a vector of them
  * on a CPU. The back end's lanes header comes first. It gives that type, NF_LANEWISE, and nf_splat,
- * nf_within, nf_multiply_add, nf_quotient, nf_root, nf_fast_log2 and nf_fast_exp2.
+ * nf_clipped, nf_multiply_add, nf_quotient, nf_root, nf_fast_log2 and nf_fast_exp2.
  *
  * A force is a factor, which depends on the squared distance z, times the difference of two positions. */
 #ifndef NF_OPS_FORCES_H
@@ -13,7 +13,7 @@
 
 /* The base-2 logarithm of a z^b, kept far from overflow and underflow. */
 NF_LANEWISE nf_lanes nf_remoteness(nf_forces forces, nf_lanes z) {
-    return nf_within(nf_multiply_add(nf_splat(forces.b), nf_fast_log2(z), nf_splat(forces.log2_a)), 60);
+    return nf_clipped(nf_multiply_add(nf_splat(forces.b), nf_fast_log2(z), nf_splat(forces.log2_a)), 60);
 }
 
 /* -2 a b z^(b - 1) / (1 + a z^b) */
@@ -31,7 +31,7 @@ NF_LANEWISE nf_lanes nf_repulsion(nf_forces forces, nf_lanes z, nf_lanes remoten
 
 /* One coordinate of a force, clipped. */
 NF_LANEWISE nf_lanes nf_force(nf_lanes factor, nf_lanes difference) {
-    return nf_within(factor * difference, 4);
+    return nf_clipped(factor * difference, 4);
 }
 
 /* An edge pulls a row once a firing, where umap-learn moves both ends from each side and so pulls twice. Adam

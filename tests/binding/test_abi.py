@@ -28,6 +28,7 @@ STRUCTS = {
     "nf_umap_options": abi.UmapOptions,
     "nf_umap_report": abi.UmapReport,
     "nf_umap_model": abi.UmapModel,
+    "nf_duplicates_options": abi.DuplicatesOptions,
     "nf_index_options": abi.IndexOptions,
     "nf_search_options": abi.SearchOptions,
     "nf_index_info": abi.IndexInfo,

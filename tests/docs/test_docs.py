@@ -14,7 +14,7 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 from sklearn.cluster import KMeans
-from sklearn.neighbors import NearestNeighbors, kneighbors_graph
+from sklearn.neighbors import LocalOutlierFactor, NearestNeighbors, kneighbors_graph
 from sklearn.semi_supervised import LabelSpreading
 
 import nearfield as nf
@@ -122,11 +122,13 @@ def test_moving(library, files):
 
 
 def test_scikit_learn_agrees_as_moving_says():
-    peers = (KMeans, LabelSpreading, NearestNeighbors, kneighbors_graph)
+    peers = (KMeans, LabelSpreading, LocalOutlierFactor, NearestNeighbors, kneighbors_graph)
     names = run_python("docs/moving.md") | {peer.__name__: peer for peer in peers}
     for pair in calls("scikit-learn"):
         theirs, ours = (eval(code, names) for code in pair)
-        if "kneighbors_graph" in pair[0]:
+        if "LocalOutlierFactor" in pair[0]:
+            np.testing.assert_allclose(ours, theirs, rtol=1e-4)
+        elif "neighbors_graph" in pair[0]:
             np.testing.assert_allclose(ours.toarray(), theirs.toarray(), rtol=1e-4)
         elif "kneighbors" in pair[0]:
             np.testing.assert_allclose(ours.distances, theirs[0], rtol=1e-4)

@@ -8,7 +8,19 @@ from pathlib import Path
 
 # A folder includes only itself and those before it.
 BASE = ["include", "runtime", "data", "ops"]
-LAYERS = [*BASE, "comm", "io", "sparse", "kmeans", "neighbors", "graph", "umap", "index", "propagate"]
+LAYERS = [
+    *BASE,
+    "comm",
+    "io",
+    "sparse",
+    "kmeans",
+    "neighbors",
+    "graph",
+    "umap",
+    "cluster",
+    "index",
+    "propagate",
+]
 REGISTRY = "steps"
 MAY_INCLUDE = {
     **{name: LAYERS[: place + 1] for place, name in enumerate(LAYERS)},

@@ -294,6 +294,27 @@ static nf_status placed_alone(fixture *s) {
     return lay_out(s, options);
 }
 
+/* ---- Duplicates and outliers ---- */
+
+static nf_status duplicates(fixture *s) {
+    nf_duplicates_options options = {sizeof options, .recall = 0.9};
+    nf_matrix first;
+    NF_TRY(blank(s, NF_INT64, s->data.rows, 1, &first));
+    CALL(s, nf_duplicates, &s->data, 1, &options, &first, NULL);
+    EXPECT(((int64_t *)first.data)[9] <= 8, "row 9 is not a duplicate");
+    return NF_OK;
+}
+
+static nf_status odd_rows(fixture *s) {
+    nf_matrix first, scores;
+    NF_TRY(blank(s, NF_INT64, s->data.rows, 1, &first));
+    NF_TRY(blank(s, NF_FLOAT32, s->data.rows, 1, &scores));
+    NF_TRY(link_rows(s, 1, 1, NF_LOCAL_EXACT));
+    CALL(s, nf_graph_duplicates, &s->distances, &s->indices, NF_EUCLIDEAN, &(double){-1}, &first);
+    CALL(s, nf_outliers, &s->distances, &s->indices, &scores);
+    return NF_OK;
+}
+
 static const struct tour_case {
     const char *name;
     nf_status (*run)(fixture *s);
@@ -310,6 +331,16 @@ static const struct tour_case {
     {"index/tuned", tuned_index, 2500, true},          {"index/graph", index_of_a_graph, ROWS, false},
     {"index/compacted", compacted_index, ROWS, true},  {"index/retried", retried_search, ROWS, true},
     {"umap/alone", placed_alone, 1200, true},          {"graph/refined", refinement, 9200, false},
+    {"kmeans/seeded", kmeans_seeded, ROWS, false},     {"kmeans/refilled", kmeans_refilled, ROWS, false},
+    {"kmeans/balanced", kmeans_balanced, ROWS, false}, {"kmeans/lost", kmeans_lost, ROWS, false},
+    {"kmeans/group", kmeans_in_a_group, 17000, false}, {"knn/streamed", streamed_corpus, 40000, false},
+    {"graph/small-cells", small_cells, ROWS, false},   {"graph/descent", descent, 1200, false},
+    {"umap/auto", default_map, ROWS, false},           {"umap/spectral", spectral_map, ROWS, false},
+    {"umap/supervised", supervised_map, ROWS, false},  {"propagate", propagation, ROWS, false},
+    {"index/ring", ring_index, ROWS, false},           {"index/dot", dot_index, ROWS, true},
+    {"index/tuned", tuned_index, 2500, true},          {"index/graph", index_of_a_graph, ROWS, false},
+    {"index/compacted", compacted_index, ROWS, true},  {"index/retried", retried_search, ROWS, true},
+    {"duplicates", duplicates, 6000, false},           {"outliers", odd_rows, ROWS, false},
 };
 
 static nf_status run_case(trial *t, const void *argument) {

@@ -16,7 +16,7 @@ import pytest
 from scipy.sparse import coo_matrix
 
 import nearfield as nf
-from entries import EVERY_CALL, every_call, every_entry
+from entries import EVERY_CALL, each_of, every_call, every_entry, outliers
 from instruments import instrumented
 from nearfield._binding.call import describe_device
 from nearfield._binding.progress import Reporter
@@ -47,7 +47,7 @@ def test_a_memory_limit_changes_no_bit(entry, metric, device):
         assert_same_bits(found, expected)
 
 
-@every_call
+@each_of(*(entry for entry in EVERY_CALL if entry is not outliers))  # which the host can do alone
 def test_too_small_a_limit_names_what_is_needed(entry, plain_device):
     """Each figure is above the limit that was refused, and retries with twice the figure soon end."""
     x, limit = normal(500, 16), 10

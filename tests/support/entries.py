@@ -91,6 +91,19 @@ def tune_queries(x, **common):
     return tuple(nf.Index(rows_like(x, 200), degree=8, tune_queries=x, **common).search(rows_like(x), 5))
 
 
+def within(x, **common):
+    found = nf.within(x, x, 2, **common)
+    return found.indptr, found.indices, found.data
+
+
+def duplicates(x, **common):
+    return tuple(nf.duplicates(x, 2, **common))
+
+
+def leaks(x, **common):
+    return tuple(nf.duplicates(rows_like(x), 3, against=x, **common))
+
+
 # ---- Those that take a graph, which they make of `x` ----
 
 
@@ -104,14 +117,18 @@ def propagate(x, device, **common):
     return tuple(nf.propagate(graph, known, device=device, **common))
 
 
+def outliers(x, device, **common):
+    return (nf.outliers(nf.knn_graph(x, 5, device=device), device=device, **common),)
+
+
 def each_of(*entries):
     return pytest.mark.parametrize("entry", entries, ids=lambda f: f.__name__)
 
 
 MAIN = kmeans, predict, knn, knn_graph, umap, index
 OTHERS = kmeans_fit, balanced, kmeans_transform, score, knn_queries, exact_graph, umap_transform
-OTHERS += search, add, tune_queries
-EVERY_CALL = *MAIN, *OTHERS, product, propagate
+OTHERS += search, add, tune_queries, within, duplicates, leaks
+EVERY_CALL = *MAIN, *OTHERS, product, propagate, outliers
 
 every_entry = each_of(*MAIN)
 every_way_in = each_of(*MAIN, *OTHERS)

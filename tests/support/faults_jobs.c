@@ -82,6 +82,32 @@ GRAPH(batches, o.n_cells = 6, o.overlap = 2)
 GRAPH(graph_in_little_memory, o.n_cells = 3, o.overlap = 1, c->context.memory_limit = fixture.least_limit)
 GRAPH(checkpointed, o.n_cells = 4, o.overlap = 2, o.checkpoint = c->path)
 
+static nf_status within(client *c) {
+    return CALL(nf_within, DATA, ROWS_FROM(0, QUERIES), 0.7, NF_EUCLIDEAN, &c->arrays);
+}
+
+/* ---- Duplicates and outliers ---- */
+
+#define NEIGHBORS MATRIX(fixture.distances, NF_FLOAT32, ROWS, K), MATRIX(fixture.neighbors, NF_INT64, ROWS, K)
+
+/* At this distance some rows are in clumps. */
+static nf_status duplicates(client *c, nf_duplicates_options o) {
+    return CALL(nf_duplicates, ROWS_FROM(0, INDEXED), 0.7, &o, IDS(INDEXED, 1), NULL);
+}
+
+#define DUPLICATES(name, ...)                                                                                \
+    VARIANT(name, duplicates, nf_duplicates_options, NF_DUPLICATES_OPTIONS_INIT, __VA_ARGS__)
+DUPLICATES(groups, o.recall = 1)
+DUPLICATES(leaks, o.against = ROWS_FROM(INDEXED, INDEXED))
+
+static nf_status graph_duplicates(client *c) {
+    return CALL(nf_graph_duplicates, NEIGHBORS, NF_EUCLIDEAN, &(double){-1}, IDS(ROWS, 1));
+}
+
+static nf_status outliers(client *c) {
+    return CALL(nf_outliers, NEIGHBORS, REALS(ROWS, 1));
+}
+
 /* ---- UMAP ---- */
 
 static nf_umap_options brief_map(nf_umap_options o) {
@@ -324,6 +350,11 @@ const job JOBS[] = {
     {"graph, little memory", NULL, graph_in_little_memory, NULL, ONE_DEVICE},
     {"graph, checkpoint", NULL, checkpointed, NULL, ONE_DEVICE},
     {"graph, resumed", checkpointed, checkpointed, NULL, ONE_DEVICE},
+    {"within", NULL, within, NULL, DEVICES_AND_RANKS},
+    {"duplicates", NULL, groups, NULL, DEVICES_AND_RANKS},
+    {"duplicates, against", NULL, leaks, NULL, ONE_DEVICE},
+    {"duplicates, of a graph", NULL, graph_duplicates, NULL, ONE_DEVICE},
+    {"outliers", NULL, outliers, NULL, ONE_DEVICE},
     {"map, spectral", NULL, spectral_map, NULL, ONE_DEVICE},
     {"map, cells", NULL, map_of_cells, NULL, ONE_DEVICE},
     {"map, supervised", NULL, supervised_map, NULL, DEVICES_AND_RANKS},

@@ -37,6 +37,11 @@ def transformed(x, **common):
     return [nf.UMAP(n_epochs=3, init="random", **common).fit(x[:2000]).transform(x[2000:2700])]
 
 
+def close_pairs(x, **common):
+    found = nf.within(x, x[:900], 0.5, **common)
+    return found.indptr, found.indices, found.data
+
+
 JOBS = {
     "kmeans": lambda x, **common: nf.kmeans(x, 20, max_iter=10, **common),
     "predict": predicted,
@@ -45,6 +50,8 @@ JOBS = {
     "graph": lambda x, **common: graph_parts(x, n_cells=12, overlap=2, **common),
     "map": lambda x, **common: [nf.UMAP(n_epochs=11, n_cells=12, overlap=2, **common).fit_transform(x)],
     "transform": transformed,
+    "within": close_pairs,
+    "duplicates": lambda x, **common: nf.duplicates(x, 0.2, recall=0.95, **common),
 }
 
 

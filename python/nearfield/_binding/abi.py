@@ -211,6 +211,16 @@ class UmapModel(ctypes.Structure):
     )
 
 
+class DuplicatesOptions(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("metric", c_int),
+        ("against", POINTER(Matrix)),
+        ("recall", c_double),
+        ("seed", c_uint64),
+    )
+
+
 class IndexOptions(ctypes.Structure):
     _fields_ = (
         ("size", c_size_t),
@@ -298,6 +308,7 @@ ARGUMENTS = {
     "nf_kmeans_load": (_CONTEXT, c_char_p, POINTER(POINTER(KMeansModel))),
     "nf_knn": (_CONTEXT, _MATRIX, _MATRIX, c_int, _MATRIX, _MATRIX),
     "nf_distances": (_CONTEXT, _MATRIX, _MATRIX, c_int, _MATRIX),
+    "nf_within": (_CONTEXT, _MATRIX, _MATRIX, c_double, c_int, POINTER(POINTER(Arrays))),
     "nf_knn_graph": (_CONTEXT, _MATRIX, POINTER(GraphOptions), _MATRIX, _MATRIX, POINTER(GraphReport)),
     "nf_umap": (_CONTEXT, _MATRIX, POINTER(UmapOptions), _MATRIX, POINTER(UmapReport)),
     "nf_umap_transform": (
@@ -313,6 +324,9 @@ ARGUMENTS = {
     "nf_umap_save": (_CONTEXT, POINTER(UmapModel), c_char_p),
     "nf_umap_load": (_CONTEXT, c_char_p, POINTER(POINTER(UmapModel))),
     "nf_umap_mmap": (_CONTEXT, c_char_p, POINTER(POINTER(UmapModel))),
+    "nf_duplicates": (_CONTEXT, _MATRIX, c_double, POINTER(DuplicatesOptions), _MATRIX, POINTER(c_double)),
+    "nf_graph_duplicates": (_CONTEXT, _MATRIX, _MATRIX, c_int, POINTER(c_double), _MATRIX),
+    "nf_outliers": (_CONTEXT, _MATRIX, _MATRIX, _MATRIX),
     "nf_index_build": (_CONTEXT, _MATRIX, POINTER(IndexOptions), POINTER(c_void_p)),
     "nf_index_search": (_CONTEXT, c_void_p, _MATRIX, POINTER(SearchOptions), _MATRIX, _MATRIX),
     "nf_index_add": (_CONTEXT, c_void_p, _MATRIX, _MATRIX),

@@ -2,5 +2,6 @@
 
 from nearfield._neighbors.exact import Neighbors, knn
 from nearfield._neighbors.graph import NeighborGraph, knn_graph
+from nearfield._neighbors.within import within
 
-__all__ = ["NeighborGraph", "Neighbors", "knn", "knn_graph"]
+__all__ = ["NeighborGraph", "Neighbors", "knn", "knn_graph", "within"]

@@ -27,6 +27,17 @@ def allocate_neighbors(queries: Operand, data: Operand, k: int) -> tuple[Result,
     return queries.result(shape, "float32", k), queries.result(shape, "int64", k)
 
 
+def view_two_sets(call: Call, data: Array, name: str, others: Array) -> tuple[Operand, Operand]:
+    """Rows, and others of the same columns."""
+    data, names = with_names(data)
+    others = align_columns(name, others, names, "data")
+    limits.check_size(name, others)  # before the data is converted
+    base, rows = call.view("data", data), call.view(name, others)
+    if rows.shape[1] != base.shape[1]:
+        raise ValueError(f"{name} has shape {rows.shape}, but must be as wide as data, of shape {base.shape}")
+    return base, rows
+
+
 def knn(
     data: Array,
     queries: Array,
@@ -46,14 +57,7 @@ def knn(
     """
     with collective_call(device, memory_limit, n_jobs, verbose, comm) as call:
         k = integer("k", k, most=limits.K)
-        data, names = with_names(data)
-        queries = align_columns("queries", queries, names, "data")
-        limits.check_size("queries", queries)  # before the data is converted
-        base, query_rows = call.view("data", data), call.view("queries", queries)
-        if query_rows.shape[1] != base.shape[1]:
-            raise ValueError(
-                f"queries has shape {query_rows.shape}, but must be as wide as data, of shape {base.shape}"
-            )
+        base, query_rows = view_two_sets(call, data, "queries", queries)
         code = choice("metric", metric, abi.METRICS)
         distances, indices = allocate_neighbors(query_rows, base, k)
         call.run("nf_knn", base.matrix, query_rows.matrix, code, distances.matrix, indices.matrix)

@@ -20,7 +20,7 @@ from nearfield._binding.arguments import (
 from nearfield._binding.arrays import IDS, REALS, Operand
 from nearfield._binding.call import Call, collective_call
 from nearfield._binding.frameworks import Array, to_host
-from nearfield._neighbors.exact import allocate_neighbors
+from nearfield._neighbors.exact import Neighbors, allocate_neighbors
 from nearfield._neighbors.fuzzy import fuzzy_weights
 
 if TYPE_CHECKING:
@@ -75,6 +75,16 @@ def view_graph(call: Call, name: str, graph: Any) -> tuple[Operand, Operand]:
             f"{name} has indices of shape {indices.shape}, but distances of shape {distances.shape}"
         )
     return indices, distances
+
+
+def view_neighbors(call: Call, graph: Any) -> tuple[Operand, Operand]:
+    """The same, or the result of `knn`, for a job that needs true distances."""
+    if isinstance(graph, NeighborGraph) and graph.metric not in abi.DISTANCES:
+        allowed = " or ".join(map(repr, abi.DISTANCES))
+        raise ValueError(f"the graph was found by metric {graph.metric!r}, but must be by {allowed}")
+    return view_graph(
+        call, "the graph", (graph.indices, graph.distances) if isinstance(graph, Neighbors) else graph
+    )
 
 
 def knn_graph(

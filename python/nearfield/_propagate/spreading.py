@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 
 from nearfield._binding import abi, limits
 from nearfield._binding.arguments import optional_count, real
-from nearfield._binding.arrays import IDS, Operand
+from nearfield._binding.arrays import IDS
 from nearfield._binding.call import Call
 from nearfield._binding.frameworks import Array
 from nearfield._binding.missing import gaps_as_unknown
-from nearfield._neighbors.exact import Neighbors
-from nearfield._neighbors.graph import NeighborGraph, view_graph
+from nearfield._neighbors.graph import NeighborGraph, view_neighbors
 from nearfield._sparse.matrix import SparseMatrix
 from nearfield._sparse.plan import Plan, Settings
 
@@ -22,15 +21,6 @@ class Propagation(NamedTuple):
 
     labels: Array
     confidence: Array
-
-
-def _view_neighbors(call: Call, graph: Any) -> tuple[Operand, Operand]:
-    if isinstance(graph, NeighborGraph) and graph.metric not in abi.DISTANCES:
-        allowed = " or ".join(map(repr, abi.DISTANCES))
-        raise ValueError(f"the graph was found by metric {graph.metric!r}, but must be by {allowed}")
-    return view_graph(
-        call, "the graph", (graph.indices, graph.distances) if isinstance(graph, Neighbors) else graph
-    )
 
 
 def propagate(
@@ -61,7 +51,7 @@ def propagate(
         max_iter=optional_count("max_iter", max_iter),
     )
     if isinstance(graph, NeighborGraph | tuple | list):
-        indices, distances = _view_neighbors(call, graph)
+        indices, distances = view_neighbors(call, graph)
         options.knn_indices, options.knn_distances = pointer(indices.matrix), pointer(distances.matrix)
         rows, weights = indices.shape[0], None
     elif isinstance(graph, SparseMatrix):

@@ -58,7 +58,7 @@ NF_LANEWISE nf_lanes nf_multiply_add(nf_lanes a, nf_lanes b, nf_lanes c) {
     return _mm256_fmadd_ps(a, b, c);
 }
 
-NF_LANEWISE nf_lanes nf_within(nf_lanes value, float limit) {
+NF_LANEWISE nf_lanes nf_clipped(nf_lanes value, float limit) {
     return _mm256_min_ps(_mm256_max_ps(value, nf_splat(-limit)), nf_splat(limit));
 }
 
@@ -73,7 +73,7 @@ NF_LANEWISE nf_lanes nf_multiply_add(nf_lanes a, nf_lanes b, nf_lanes c) {
     return a * b + c;
 }
 
-NF_LANEWISE nf_lanes nf_within(nf_lanes value, float limit) {
+NF_LANEWISE nf_lanes nf_clipped(nf_lanes value, float limit) {
     nf_int_lanes bits = (nf_int_lanes)value, size = bits & INT32_MAX, most = (nf_int_lanes)nf_splat(limit);
     return (nf_lanes)(bits ^ ((size ^ most) & (size > most)));
 }

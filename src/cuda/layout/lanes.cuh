@@ -12,7 +12,7 @@ NF_LANEWISE float nf_splat(float value) {
     return value;
 }
 
-NF_LANEWISE float nf_within(float value, float limit) {
+NF_LANEWISE float nf_clipped(float value, float limit) {
     return fminf(fmaxf(value, -limit), limit);
 }
 
