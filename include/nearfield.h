@@ -129,8 +129,8 @@ typedef struct nf_context {
     size_t size;
     /* "cpu", "cuda", "cuda:1", "auto" (also NULL): a GPU if one can be used; "all", or a list of one kind
      * such as "cuda:0,cuda:1", in which a name may repeat. nf_kmeans, nf_kmeans_predict, nf_knn,
-     * nf_within, nf_knn_graph, nf_umap, nf_umap_transform, nf_duplicates and nf_index_search divide their
-     * work between the devices; the rest use the first. */
+     * nf_within, nf_knn_graph, nf_umap, nf_umap_transform, nf_topics, nf_duplicates and nf_index_search
+     * divide their work between the devices; the rest use the first. */
     const char *device;
     int64_t memory_limit; /* bytes of working memory per device; 0 means what is free */
     int64_t threads;      /* for all its devices; 0 follows affinity, CPU quota and OMP_NUM_THREADS */
@@ -425,6 +425,50 @@ NF_API NF_CHECKED nf_status nf_graph_duplicates(const nf_context *context, const
 NF_API NF_CHECKED nf_status nf_outliers(const nf_context *context, const nf_matrix *distances,
                                         const nf_matrix *indices, const nf_matrix *scores, nf_error *error);
 
+/* ---- Communities and topics ---- */
+
+typedef struct nf_sparse_matrix nf_sparse_matrix; /* see nf_sparse_plan */
+
+typedef struct nf_leiden_options {
+    size_t size;
+    double resolution; /* not negative; a greater one gives smaller communities */
+    uint64_t seed;
+    /* A neighbour graph, int64 and float32, with or without each row itself first. It gets UMAP's weights. */
+    const nf_matrix *knn_indices, *knn_distances;
+} nf_leiden_options;
+
+#define NF_LEIDEN_OPTIONS_INIT                                                                               \
+    { sizeof(nf_leiden_options), 1, 0, NULL, NULL }
+
+/* Divides a graph into connected communities of high modularity, by the Leiden algorithm. `weights` is square
+ * and not negative, and counts as its sum with its transpose; the call runs on its device. It is NULL if
+ * `options` holds neighbours instead. `labels` is one column of int64, from 0 for the largest community.
+ * `modularity`, which may be NULL, is at the resolution given. */
+NF_API NF_CHECKED nf_status nf_leiden(const nf_context *context, const nf_sparse_matrix *weights,
+                                      const nf_leiden_options *options, const nf_matrix *labels,
+                                      double *modularity, nf_error *error);
+
+typedef struct nf_topics_options {
+    size_t size;
+    nf_metric metric;
+    uint64_t seed;
+    const nf_matrix *knn_indices, *knn_distances; /* as in nf_leiden_options; NULL finds them */
+} nf_topics_options;
+
+#define NF_TOPICS_OPTIONS_INIT                                                                               \
+    { sizeof(nf_topics_options), NF_EUCLIDEAN, 0, NULL, NULL }
+
+/* Nested layers of topics, the coarsest first. Each layer holds every row, and numbers its topics from 0 for
+ * the largest. The caller frees `*topics`, which is NULL after a failure. Its arrays are int64:
+ *   "labels"    layers x rows
+ *   "layer"     1 x 1: the default layer
+ *   "offsets"   (layers + 1) x 1: where each layer's topics begin in the next three
+ *   "parents"   topics x 1: in the layer before, or -1 in the first
+ *   "sizes"     topics x 1
+ *   "examples"  topics x 5: distinct rows, the most central first, and then -1 */
+NF_API NF_CHECKED nf_status nf_topics(const nf_context *context, const nf_matrix *data,
+                                      const nf_topics_options *options, nf_arrays **topics, nf_error *error);
+
 /* ---- Search ----
  *
  * An index holds its own copy of the rows. Any device searches it, whichever built it; it is copied to a
@@ -547,8 +591,6 @@ typedef struct nf_sparse_info {
 
 #define NF_SPARSE_INFO_INIT                                                                                  \
     { sizeof(nf_sparse_info), 0, 0, 0, NF_HOST, NF_FP32 }
-
-typedef struct nf_sparse_matrix nf_sparse_matrix;
 
 /* These three make a matrix that the caller frees, in any order, and that is NULL after a failure. `options`
  * may be NULL. A transpose keeps the entries' numbers. New `values` come in that order, and share the plan.

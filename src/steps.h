@@ -2,8 +2,11 @@
 #ifndef NF_STEPS_H
 #define NF_STEPS_H
 
+#include "cluster/steps/communities.h"
 #include "cluster/steps/duplicates.h"
+#include "cluster/steps/leiden.h"
 #include "cluster/steps/outliers.h"
+#include "cluster/steps/topics.h"
 #include "graph/steps/components.h"
 #include "graph/steps/fuzzy.h"
 #include "graph/steps/precomputed.h"
@@ -50,6 +53,7 @@
     NF_PRECOMPUTED_STEPS(X) NF_FUZZY_STEPS(X) NF_SYMMETRISE_STEPS(X) \
     NF_COMPONENT_STEPS(X) NF_UNION_FIND_STEPS(X) \
     NF_INIT_STEPS(X) NF_LAYOUT_STEPS(X) NF_UMAP_TRANSFORM_STEPS(X) \
+    NF_LEIDEN_STEPS(X) NF_COMMUNITY_STEPS(X) NF_TOPIC_STEPS(X) \
     NF_COMPACT_STEPS(X) NF_DIAGNOSIS_STEPS(X) NF_LINK_STEPS(X) NF_REACH_STEPS(X) \
     NF_SEARCH_STEPS(X) NF_STORE_STEPS(X) NF_TUNE_STEPS(X) \
     NF_PROPAGATE_STEPS(X)
@@ -58,7 +62,8 @@
 /* These only ever run on the host, so a GPU has no kernels for them. */
 #define NF_HOST_STEPS(X)                                                                                     \
     NF_NEIGHBOR_LIST_HOST_STEPS(X)                                                                           \
-    NF_CELL_HOST_STEPS(X) NF_REFINE_HOST_STEPS(X) NF_SEARCH_HOST_STEPS(X) NF_STORE_HOST_STEPS(X)
+    NF_CELL_HOST_STEPS(X)                                                                                    \
+    NF_REFINE_HOST_STEPS(X) NF_SEARCH_HOST_STEPS(X) NF_STORE_HOST_STEPS(X) NF_TOPIC_HOST_STEPS(X)
 
 #define NF_STEPS(X) NF_DEVICE_STEPS(X) NF_HOST_STEPS(X)
 

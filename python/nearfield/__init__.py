@@ -4,7 +4,7 @@ import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from nearfield._cluster import Duplicates, duplicates, outliers
+from nearfield._cluster import Communities, Duplicates, Topics, duplicates, leiden, outliers, topics
 from nearfield._index import Index
 from nearfield._io.readers import Dataset, read, read_sparse
 from nearfield._kmeans import KMeansResult, kmeans
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "UMAP",
+    "Communities",
     "Dataset",
     "Duplicates",
     "Index",
@@ -30,21 +31,46 @@ __all__ = [
     "Neighbors",
     "Propagation",
     "SparseMatrix",
+    "Topics",
     "duplicates",
     "kmeans",
     "knn",
     "knn_graph",
+    "leiden",
     "load",
     "outliers",
     "propagate",
     "read",
     "read_sparse",
+    "topics",
     "within",
 ]
 
-for _result in (Dataset, Duplicates, KMeansResult, NeighborGraph, Neighbors, Propagation):
+for _result in (
+    Communities,
+    Dataset,
+    Duplicates,
+    KMeansResult,
+    NeighborGraph,
+    Neighbors,
+    Propagation,
+    Topics,
+):
     _result.__module__ = __name__  # pickles name the public class
-for _function in (duplicates, kmeans, knn, knn_graph, load, outliers, propagate, read, read_sparse, within):
+for _function in (
+    duplicates,
+    kmeans,
+    knn,
+    knn_graph,
+    leiden,
+    load,
+    outliers,
+    propagate,
+    read,
+    read_sparse,
+    topics,
+    within,
+):
     _function.__module__ = __name__
 
 # Release 1.0.0 pickled a function, such as one in a pipeline, under its private module. These are gone.

@@ -29,6 +29,8 @@ nf_status nf_cpu_layout_epoch(nf_device *device, const struct nf_layout_job *job
 nf_status nf_cpu_descent_round(nf_device *device, const struct nf_descent_job *job);
 nf_status nf_cpu_local_join(nf_device *device, const struct nf_join_job *job);
 nf_status nf_cpu_prune(nf_device *device, const struct nf_prune_job *job);
+nf_status nf_cpu_best_moves(nf_device *device, const struct nf_moves_job *job);
+nf_status nf_cpu_contract(nf_device *device, const struct nf_contract_job *job);
 nf_status nf_cpu_encode(nf_device *device, const struct nf_encode_job *job);
 nf_status nf_cpu_beam_search(nf_device *device, const struct nf_beam_search_job *job);
 

@@ -119,4 +119,6 @@ const nf_device_table nf_cpu_table = {
     .encode = nf_cpu_encode,
     .beam_search = nf_cpu_beam_search,
     .prune = nf_cpu_prune,
+    .best_moves = nf_cpu_best_moves,
+    .contract = nf_cpu_contract,
 };

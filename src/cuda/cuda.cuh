@@ -73,5 +73,7 @@ nf_status nf_cuda_layout_epoch(nf_device *device, const struct nf_layout_job *jo
 nf_status nf_cuda_descent_round(nf_device *device, const struct nf_descent_job *job);
 nf_status nf_cuda_local_join(nf_device *device, const struct nf_join_job *job);
 nf_status nf_cuda_prune(nf_device *device, const struct nf_prune_job *job);
+nf_status nf_cuda_best_moves(nf_device *device, const struct nf_moves_job *job);
+nf_status nf_cuda_contract(nf_device *device, const struct nf_contract_job *job);
 
 #endif

@@ -2,6 +2,7 @@
 #include "graph/precomputed.h"
 
 #include "graph/steps/precomputed.h"
+#include "sparse/matrix.h"
 
 /* Reads value number `place` of rows on the device. */
 static nf_status read_value(nf_device *device, const nf_rows *rows, int64_t place, void *value) {
@@ -71,4 +72,54 @@ nf_status nf_precomputed_graph(nf_call *call, const nf_dedup *dedup, nf_source d
     nf_release(call->host, host_mark);
     nf_release(call->device, mark);
     return NF_OK;
+}
+
+nf_status nf_open_given_graph(nf_call *call, const nf_sparse_matrix *weights, const nf_matrix *distances,
+                              const nf_matrix *indices, nf_given_neighbors *neighbors, int64_t *rows) {
+    NF_REQUIRE(call, weights ? !indices && !distances : indices != NULL,
+               "give either weights, or options with knn_indices and knn_distances");
+    *rows = weights ? weights->rows : indices->rows;
+    if (weights) {
+        NF_REQUIRE(call, weights->rows == weights->columns,
+                   "the graph has shape (%lld, %lld), but must be square", (long long)weights->rows,
+                   (long long)weights->columns);
+        return NF_OK;
+    }
+    NF_TRY(nf_open_source(call, "knn_distances", distances, &neighbors->distances));
+    NF_TRY(nf_open_source(call, "knn_indices", indices, &neighbors->indices));
+    NF_TRY(nf_check_result(call, "knn_indices", indices, NF_INT64, *rows, indices->columns));
+    return nf_check_result(call, "knn_distances", distances, NF_FLOAT32, *rows, indices->columns);
+}
+
+/* The graph includes each row itself if most rows list themselves. No one row can tell: its copies may crowd
+ * it out of its own list, or leave it there when the first column is cut off. */
+static nf_status count_others(const nf_source *indices, int64_t *others) {
+    nf_device *home = indices->home;
+    int64_t rows = indices->rows.count, *count, self_edges;
+    NF_NEW_FILLED(home, count, 1, 0);
+    NF_EACH(home, count_self_edges, nf_div_up(rows, NF_LISTS_PER_STEP), .count = count,
+            .indices = indices->rows);
+    NF_COPY(home, &self_edges, count, 1);
+    *others = indices->rows.width - (2 * self_edges > rows);
+    return NF_OK;
+}
+
+nf_status nf_graph_of_all_neighbors(nf_call *call, const nf_dedup *dedup, const nf_given_neighbors *neighbors,
+                                    nf_graph *graph) {
+    int64_t others = 0;
+    NF_TRY(count_others(&neighbors->indices, &others));
+    int64_t k = nf_max(nf_min(others, dedup->source.rows.count - 1), 1);
+    return nf_precomputed_graph(call, dedup, neighbors->distances, neighbors->indices, k, graph);
+}
+
+nf_status nf_refuse_negative(nf_device *device, const nf_sparse_matrix *weights, int64_t entry) {
+    int32_t row = 0, column = 0;
+    float weight = 0;
+    if (entry >= weights->entries) return NF_OK;
+    NF_COPY(device, &row, weights->row_ids + entry, 1);
+    NF_COPY(device, &column, weights->column_ids + entry, 1);
+    NF_COPY(device, &weight, weights->values + entry, 1);
+    return NF_FAIL(device->call, NF_INVALID,
+                   "the graph has %g in row %d, column %d, but weights must not be negative", weight, row,
+                   column);
 }

@@ -24,6 +24,8 @@ struct nf_entry_scan_job;
 struct nf_prune_job;
 struct nf_descent_job;
 struct nf_join_job;
+struct nf_moves_job;
+struct nf_contract_job;
 
 /* An upload runs beside the computation, into one of this many buffers that take turns. */
 enum { NF_UPLOAD_SLOTS = 2 };
@@ -87,6 +89,9 @@ typedef struct nf_device_table {
     /* NULL where a beam search always finds the nearest of a few thousand nodes sooner. */
     nf_status (*entry_scan)(nf_device *device, const struct nf_entry_scan_job *job);
     nf_status (*prune)(nf_device *device, const struct nf_prune_job *job);
+
+    nf_status (*best_moves)(nf_device *device, const struct nf_moves_job *job);
+    nf_status (*contract)(nf_device *device, const struct nf_contract_job *job);
 
     /* How many stretches `spmm_tiles` wants, or 0 if the device cannot run it. */
     int64_t (*tile_stretches)(nf_device *device);

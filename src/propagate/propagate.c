@@ -27,7 +27,7 @@ typedef struct propagation {
     nf_call *call;
     nf_propagate_options options;
     int64_t rows, class_count, labelled_count, passes;
-    nf_source distances, indices; /* of the neighbours, if the graph comes as those */
+    nf_given_neighbors neighbors; /* if the graph comes as those */
     nf_spreading spreading;
     float *shares; /* the spreading's weights, which become Q */
     float *own_shares;
@@ -38,24 +38,10 @@ typedef struct propagation {
 
 /* ---- Weights ---- */
 
-static nf_status refuse_negative(nf_device *device, const nf_sparse_matrix *matrix, const int64_t *fault) {
-    int64_t entry = 0;
-    int32_t row = 0, column = 0;
-    float weight = 0;
-    NF_COPY(device, &entry, fault, 1);
-    if (entry >= matrix->entries) return NF_OK;
-    NF_COPY(device, &row, matrix->row_ids + entry, 1);
-    NF_COPY(device, &column, matrix->column_ids + entry, 1);
-    NF_COPY(device, &weight, matrix->values + entry, 1);
-    return NF_FAIL(device->call, NF_INVALID,
-                   "the graph has %g in row %d, column %d, but weights must not be negative", weight, row,
-                   column);
-}
-
 static nf_status weights_of_matrix(propagation *self, const nf_sparse_matrix *matrix) {
     nf_device *device = self->call->device;
     nf_pattern pattern = {0};
-    int64_t *fault, *no_offsets;
+    int64_t *fault, *no_offsets, negative = 0;
     if (!matrix->entries) {
         NF_NEW_FILLED(device, no_offsets, self->rows + 1, 0);
         self->spreading.weights = (nf_sparse){.rows = self->rows, .offsets = no_offsets};
@@ -68,18 +54,8 @@ static nf_status weights_of_matrix(propagation *self, const nf_sparse_matrix *ma
             .numbers = pattern.numbers, .row_ids = matrix->row_ids, .column_ids = matrix->column_ids,
             .fault = fault);
     self->spreading.weights = (nf_sparse){self->rows, pattern.offsets, pattern.column_ids, self->shares};
-    return refuse_negative(device, matrix, fault);
-}
-
-static nf_status open_precomputed(propagation *self) {
-    nf_call *call = self->call;
-    nf_source *distances = &self->distances, *indices = &self->indices;
-    NF_TRY(nf_open_source(call, "knn_distances", self->options.knn_distances, distances));
-    NF_TRY(nf_open_source(call, "knn_indices", self->options.knn_indices, indices));
-    NF_TRY(nf_check_result(call, "knn_indices", self->options.knn_indices, NF_INT64, self->rows,
-                           indices->rows.width));
-    return nf_check_result(call, "knn_distances", self->options.knn_distances, NF_FLOAT32, self->rows,
-                           indices->rows.width);
+    NF_COPY(device, &negative, fault, 1);
+    return nf_refuse_negative(device, matrix, negative);
 }
 
 /* A GPU must hold the whole graph. A CPU reads it wherever it is. */
@@ -92,30 +68,14 @@ static nf_status fetch_weights(nf_device *device, const nf_fuzzy_graph *fuzzy, n
     return NF_OK;
 }
 
-/* The graph includes each row itself if most rows list themselves. No one row can tell: its copies may crowd
- * it out of its own list, or leave it there when the first column is cut off. */
-static nf_status count_others(const nf_source *indices, int64_t *others) {
-    nf_device *home = indices->home;
-    int64_t rows = indices->rows.count, *count, self_edges;
-    NF_NEW_FILLED(home, count, 1, 0);
-    NF_EACH(home, count_self_edges, nf_div_up(rows, NF_LISTS_PER_STEP), .count = count,
-            .indices = indices->rows);
-    NF_COPY(home, &self_edges, count, 1);
-    *others = indices->rows.width - (2 * self_edges > rows);
-    return NF_OK;
-}
-
 /* The weights are those of the fuzzy graph. */
 static nf_status weights_of_neighbors(propagation *self) {
     nf_call *call = self->call;
-    int64_t others = 0;
-    NF_TRY(count_others(&self->indices, &others));
-    int64_t k = nf_max(nf_min(others, self->rows - 1), 1);
     nf_dedup dedup = {.source.rows.count = self->rows, .rows = self->rows};
     nf_graph graph;
     nf_fuzzy_options options = {.local_connectivity = 1, .set_op_mix_ratio = 1};
     nf_fuzzy_graph fuzzy;
-    NF_TRY(nf_precomputed_graph(call, &dedup, self->distances, self->indices, k, &graph));
+    NF_TRY(nf_graph_of_all_neighbors(call, &dedup, &self->neighbors, &graph));
     NF_TRY(nf_build_fuzzy_graph(call->device, &graph, self->rows, &options, NULL, 0, &fuzzy));
     NF_TRY(fetch_weights(call->device, &fuzzy, &self->spreading.weights));
     self->shares = (float *)self->spreading.weights.values;
@@ -338,17 +298,12 @@ static nf_status read_arguments(propagation *self, const nf_sparse_matrix *weigh
     NF_REQUIRE(call, o->alpha > 0 && o->alpha < 1, "alpha is %g, but must be above 0 and below 1", o->alpha);
     NF_REQUIRE(call, o->tol > 0 && o->tol < 1, "tol is %g, but must be above 0 and below 1", o->tol);
     NF_REQUIRE(call, o->max_iter >= 0, "max_iter is %lld, but must not be negative", (long long)o->max_iter);
-    NF_REQUIRE(call, weights ? !o->knn_indices && !o->knn_distances : o->knn_indices != NULL,
-               "give either weights, or options with knn_indices and knn_distances");
-    NF_REQUIRE(call, !weights || weights->rows == weights->columns,
-               "the graph has shape (%lld, %lld), but must be square", (long long)weights->rows,
-               (long long)weights->columns);
-    self->rows = weights ? weights->rows : o->knn_indices->rows;
+    NF_TRY(
+        nf_open_given_graph(call, weights, o->knn_distances, o->knn_indices, &self->neighbors, &self->rows));
     self->spreading.alpha = o->alpha;
     NF_TRY(nf_check_result(call, "known", given->known, NF_INT64, self->rows, 1));
     NF_TRY(nf_check_result(call, "labels", given->labels, NF_INT64, self->rows, 1));
-    NF_TRY(nf_check_result(call, "confidence", given->confidence, NF_FLOAT32, self->rows, 1));
-    return weights ? NF_OK : open_precomputed(self);
+    return nf_check_result(call, "confidence", given->confidence, NF_FLOAT32, self->rows, 1);
 }
 
 static nf_status propagate(nf_call *call, const nf_sparse_matrix *weights, void *argument) {

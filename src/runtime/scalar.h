@@ -143,6 +143,14 @@ NF_SCALAR void nf_atomic_store(int64_t *place, int64_t value) {
     __atomic_store_n(place, value, __ATOMIC_RELAXED);
 #endif
 }
+
+NF_SCALAR void nf_atomic_store_byte(uint8_t *place, uint8_t value) {
+#ifdef __CUDA_ARCH__
+    *place = value;
+#else
+    __atomic_store_n(place, value, __ATOMIC_RELAXED);
+#endif
+}
 // NOLINTEND(readability-non-const-parameter)
 
 /* Reads a value that other threads may be changing. */

@@ -35,6 +35,8 @@ STRUCTS = {
     "nf_entries": abi.Entries,
     "nf_sparse_options": abi.SparseOptions,
     "nf_sparse_info": abi.SparseInfo,
+    "nf_leiden_options": abi.LeidenOptions,
+    "nf_topics_options": abi.TopicsOptions,
     "nf_propagate_options": abi.PropagateOptions,
     "nf_named_matrix": abi.NamedMatrix,
     "nf_arrays": abi.Arrays,

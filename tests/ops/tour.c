@@ -315,32 +315,77 @@ static nf_status odd_rows(fixture *s) {
     return NF_OK;
 }
 
+/* A star's weights are not symmetric, and its centre has a long row. */
+static nf_status communities(fixture *s) {
+    nf_matrix labels, centre, leaves = matrix(s->numbers, NF_INT64, s->data.rows, 1);
+    NF_TRY(blank(s, NF_INT64, leaves.rows, 1, &labels));
+    NF_TRY(blank(s, NF_INT64, leaves.rows, 1, &centre));
+    nf_sparse_matrix *star;
+    nf_entries entries = {sizeof entries, leaves.rows, leaves.rows, .row_ids = &centre,
+                          .column_ids = &leaves};
+    double modularity;
+    CALL(s, nf_sparse_plan, &entries, NULL, &star);
+    nf_status status = nf_leiden(&s->context, star, NULL, &labels, &modularity, &s->error);
+    nf_sparse_free(star);
+    EXPECT(status == NF_OK, "%s", s->error.message);
+    return NF_OK;
+}
+
+static nf_status topic_layers(fixture *s) {
+    nf_arrays *topics;
+    CALL(s, nf_topics, &s->data, NULL, &topics);
+    nf_arrays_free(topics);
+    return NF_OK;
+}
+
 static const struct tour_case {
     const char *name;
     nf_status (*run)(fixture *s);
     int64_t rows;
     bool distinct;
 } CASES[] = {
-    {"kmeans/seeded", kmeans_seeded, ROWS, false},     {"kmeans/refilled", kmeans_refilled, ROWS, false},
-    {"kmeans/balanced", kmeans_balanced, ROWS, false}, {"kmeans/lost", kmeans_lost, ROWS, false},
-    {"kmeans/group", kmeans_in_a_group, 17000, false}, {"knn/streamed", streamed_corpus, 40000, false},
-    {"graph/small-cells", small_cells, ROWS, false},   {"graph/descent", descent, 1200, false},
-    {"umap/auto", default_map, ROWS, false},           {"umap/spectral", spectral_map, ROWS, false},
-    {"umap/supervised", supervised_map, ROWS, false},  {"propagate", propagation, ROWS, false},
-    {"index/ring", ring_index, ROWS, false},           {"index/dot", dot_index, ROWS, true},
-    {"index/tuned", tuned_index, 2500, true},          {"index/graph", index_of_a_graph, ROWS, false},
-    {"index/compacted", compacted_index, ROWS, true},  {"index/retried", retried_search, ROWS, true},
-    {"umap/alone", placed_alone, 1200, true},          {"graph/refined", refinement, 9200, false},
-    {"kmeans/seeded", kmeans_seeded, ROWS, false},     {"kmeans/refilled", kmeans_refilled, ROWS, false},
-    {"kmeans/balanced", kmeans_balanced, ROWS, false}, {"kmeans/lost", kmeans_lost, ROWS, false},
-    {"kmeans/group", kmeans_in_a_group, 17000, false}, {"knn/streamed", streamed_corpus, 40000, false},
-    {"graph/small-cells", small_cells, ROWS, false},   {"graph/descent", descent, 1200, false},
-    {"umap/auto", default_map, ROWS, false},           {"umap/spectral", spectral_map, ROWS, false},
-    {"umap/supervised", supervised_map, ROWS, false},  {"propagate", propagation, ROWS, false},
-    {"index/ring", ring_index, ROWS, false},           {"index/dot", dot_index, ROWS, true},
-    {"index/tuned", tuned_index, 2500, true},          {"index/graph", index_of_a_graph, ROWS, false},
-    {"index/compacted", compacted_index, ROWS, true},  {"index/retried", retried_search, ROWS, true},
-    {"duplicates", duplicates, 6000, false},           {"outliers", odd_rows, ROWS, false},
+    {"kmeans/seeded", kmeans_seeded, ROWS, false},
+    {"kmeans/refilled", kmeans_refilled, ROWS, false},
+    {"kmeans/balanced", kmeans_balanced, ROWS, false},
+    {"kmeans/lost", kmeans_lost, ROWS, false},
+    {"kmeans/group", kmeans_in_a_group, 17000, false},
+    {"knn/streamed", streamed_corpus, 40000, false},
+    {"graph/small-cells", small_cells, ROWS, false},
+    {"graph/descent", descent, 1200, false},
+    {"umap/auto", default_map, ROWS, false},
+    {"umap/spectral", spectral_map, ROWS, false},
+    {"umap/supervised", supervised_map, ROWS, false},
+    {"propagate", propagation, ROWS, false},
+    {"index/ring", ring_index, ROWS, false},
+    {"index/dot", dot_index, ROWS, true},
+    {"index/tuned", tuned_index, 2500, true},
+    {"index/graph", index_of_a_graph, ROWS, false},
+    {"index/compacted", compacted_index, ROWS, true},
+    {"index/retried", retried_search, ROWS, true},
+    {"umap/alone", placed_alone, 1200, true},
+    {"graph/refined", refinement, 9200, false},
+    {"kmeans/seeded", kmeans_seeded, ROWS, false},
+    {"kmeans/refilled", kmeans_refilled, ROWS, false},
+    {"kmeans/balanced", kmeans_balanced, ROWS, false},
+    {"kmeans/lost", kmeans_lost, ROWS, false},
+    {"kmeans/group", kmeans_in_a_group, 17000, false},
+    {"knn/streamed", streamed_corpus, 40000, false},
+    {"graph/small-cells", small_cells, ROWS, false},
+    {"graph/descent", descent, 1200, false},
+    {"umap/auto", default_map, ROWS, false},
+    {"umap/spectral", spectral_map, ROWS, false},
+    {"umap/supervised", supervised_map, ROWS, false},
+    {"propagate", propagation, ROWS, false},
+    {"index/ring", ring_index, ROWS, false},
+    {"index/dot", dot_index, ROWS, true},
+    {"index/tuned", tuned_index, 2500, true},
+    {"index/graph", index_of_a_graph, ROWS, false},
+    {"index/compacted", compacted_index, ROWS, true},
+    {"index/retried", retried_search, ROWS, true},
+    {"duplicates", duplicates, 6000, false},
+    {"outliers", odd_rows, ROWS, false},
+    {"leiden", communities, ROWS, false},
+    {"topics", topic_layers, 1200, false},
 };
 
 static nf_status run_case(trial *t, const void *argument) {

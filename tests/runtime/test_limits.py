@@ -66,6 +66,8 @@ TAKING_ROWS = {
     "Index tune_queries": lambda x: nf.Index(BULKY, tune_queries=x),
     "Index.search": lambda x: models().index.search(x, 1),
     "product": lambda x: models().matrix @ x,
+    "topics": lambda x: nf.topics(x),
+    "leiden": lambda x: nf.leiden((x, x)),
     "propagate": lambda x: nf.propagate((x, x), [0, 1]),
 }
 

@@ -43,6 +43,10 @@ def index(x, **common):
     return (*built.search(x, 5), *built.search(x, 5, effort=12))
 
 
+def topics(x, **common):
+    return (nf.topics(x, **common).labels,)
+
+
 # ---- The other ways in to the same computations. A model is made plainly, and only then gets `common`. ----
 
 
@@ -121,14 +125,18 @@ def outliers(x, device, **common):
     return (nf.outliers(nf.knn_graph(x, 5, device=device), device=device, **common),)
 
 
+def leiden(x, device, **common):
+    return tuple(nf.leiden(nf.knn_graph(x, 5, device=device), device=device, **common))
+
+
 def each_of(*entries):
     return pytest.mark.parametrize("entry", entries, ids=lambda f: f.__name__)
 
 
 MAIN = kmeans, predict, knn, knn_graph, umap, index
 OTHERS = kmeans_fit, balanced, kmeans_transform, score, knn_queries, exact_graph, umap_transform
-OTHERS += search, add, tune_queries, within, duplicates, leaks
-EVERY_CALL = *MAIN, *OTHERS, product, propagate, outliers
+OTHERS += search, add, tune_queries, within, duplicates, leaks, topics
+EVERY_CALL = *MAIN, *OTHERS, product, propagate, outliers, leiden
 
 every_entry = each_of(*MAIN)
 every_way_in = each_of(*MAIN, *OTHERS)

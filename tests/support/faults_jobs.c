@@ -333,6 +333,23 @@ static nf_status propagate(client *c) {
     return CALL(nf_propagate, c->matrix, LABELS, &o, IDS(ROWS, 1), REALS(ROWS, 1));
 }
 
+/* ---- Communities and topics ---- */
+
+static nf_status leiden(client *c) {
+    nf_leiden_options o = NF_LEIDEN_OPTIONS_INIT;
+    double modularity;
+    o.resolution = 100; /* which leaves few levels */
+    return CALL(nf_leiden, c->matrix, &o, IDS(ROWS, 1), &modularity);
+}
+
+static nf_status topics(client *c) {
+    nf_arrays *found;
+    NF_TRY(CALL(nf_topics, ROWS_FROM(0, 40), NULL, &found));
+    memcpy(c->out.ids, found->items[0].matrix.data, 40 * sizeof(int64_t));
+    nf_arrays_free(found);
+    return NF_OK;
+}
+
 const job JOBS[] = {
     {"describe", NULL, describe, NULL, ONE_DEVICE},
     {"kmeans++", NULL, plus_plus, NULL, DEVICES_AND_RANKS},
@@ -384,6 +401,8 @@ const job JOBS[] = {
     {"sparse, multiply", plan, multiply, NULL, ONE_DEVICE},
     {"sparse, sddmm", plan, sddmm, NULL, ONE_DEVICE},
     {"sparse, entries", plan, entries, NULL, ONE_DEVICE},
+    {"leiden", plan, leiden, NULL, ONE_DEVICE},
+    {"topics", NULL, topics, NULL, DEVICES_AND_RANKS},
     {"propagate, weights", plan, propagate, NULL, ONE_DEVICE},
     {"propagate, neighbours", NULL, propagate, NULL, ONE_DEVICE},
 };

@@ -189,6 +189,8 @@ static nf_status scan(nf_device *device, int64_t *values, int64_t count) {
     X(encode, nf_encode_job, NULL, NULL)                                                                     \
     X(beam_search, nf_beam_search_job, job->queries, job->nodes)                                             \
     X(entry_scan, nf_entry_scan_job, NULL, NULL)                                                             \
+    X(best_moves, nf_moves_job, NULL, NULL)                                                                  \
+    X(contract, nf_contract_job, NULL, NULL)                                                                 \
     X(prune, nf_prune_job, NULL, NULL)                                                                       \
     X(spmm_tiles, nf_tiles_job, NULL, NULL)                                                                  \
     X(sddmm, nf_sddmm_job, NULL, NULL)

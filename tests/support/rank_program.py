@@ -42,7 +42,13 @@ def close_pairs(x, **common):
     return found.indptr, found.indices, found.data
 
 
+def topic_parts(x, **common):
+    found = nf.topics(x[:3000], **common)
+    return found.labels, *found.parents, *found.sizes, *found.examples
+
+
 JOBS = {
+    "topics": topic_parts,
     "kmeans": lambda x, **common: nf.kmeans(x, 20, max_iter=10, **common),
     "predict": predicted,
     "knn": lambda x, **common: nf.knn(x, x[:1500] + 1, 5, **common),

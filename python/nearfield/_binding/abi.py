@@ -221,6 +221,26 @@ class DuplicatesOptions(ctypes.Structure):
     )
 
 
+class LeidenOptions(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("resolution", c_double),
+        ("seed", c_uint64),
+        ("knn_indices", POINTER(Matrix)),
+        ("knn_distances", POINTER(Matrix)),
+    )
+
+
+class TopicsOptions(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("metric", c_int),
+        ("seed", c_uint64),
+        ("knn_indices", POINTER(Matrix)),
+        ("knn_distances", POINTER(Matrix)),
+    )
+
+
 class IndexOptions(ctypes.Structure):
     _fields_ = (
         ("size", c_size_t),
@@ -327,6 +347,8 @@ ARGUMENTS = {
     "nf_duplicates": (_CONTEXT, _MATRIX, c_double, POINTER(DuplicatesOptions), _MATRIX, POINTER(c_double)),
     "nf_graph_duplicates": (_CONTEXT, _MATRIX, _MATRIX, c_int, POINTER(c_double), _MATRIX),
     "nf_outliers": (_CONTEXT, _MATRIX, _MATRIX, _MATRIX),
+    "nf_leiden": (_CONTEXT, c_void_p, POINTER(LeidenOptions), _MATRIX, POINTER(c_double)),
+    "nf_topics": (_CONTEXT, _MATRIX, POINTER(TopicsOptions), POINTER(POINTER(Arrays))),
     "nf_index_build": (_CONTEXT, _MATRIX, POINTER(IndexOptions), POINTER(c_void_p)),
     "nf_index_search": (_CONTEXT, c_void_p, _MATRIX, POINTER(SearchOptions), _MATRIX, _MATRIX),
     "nf_index_add": (_CONTEXT, c_void_p, _MATRIX, _MATRIX),

@@ -122,6 +122,8 @@ static constexpr nf_device_table make_table(void) {
     table.beam_search = nf_cuda_beam_search;
     table.entry_scan = nf_cuda_entry_scan;
     table.prune = nf_cuda_prune;
+    table.best_moves = nf_cuda_best_moves;
+    table.contract = nf_cuda_contract;
     table.tile_stretches = nf_cuda_tile_stretches;
     table.spmm_tiles = nf_cuda_spmm_tiles;
     table.sddmm = nf_cuda_sddmm;

@@ -1,11 +1,31 @@
-/* The step that checks precomputed neighbours and makes lists of them. */
+/* Steps that check precomputed neighbours and make lists of them. */
 #ifndef NF_GRAPH_STEPS_PRECOMPUTED_H
 #define NF_GRAPH_STEPS_PRECOMPUTED_H
 
 #include "ops/steps/lists.h"
 
-#define NF_PRECOMPUTED_STEPS(X) X(read_precomputed, 1024)
+#define NF_PRECOMPUTED_STEPS(X) X(count_self_edges, 256) X(read_precomputed, 1024)
 NF_PRECOMPUTED_STEPS(NF_DECLARE_STEP)
+
+/* Counts the rows that are among their own int64 `indices`; i counts NF_LISTS_PER_STEP of them. */
+typedef struct nf_count_self_edges_args {
+    int64_t *count;
+    nf_rows indices;
+} nf_count_self_edges_args;
+
+enum { NF_LISTS_PER_STEP = 16 };
+
+NF_SCALAR void nf_count_self_edges(const nf_count_self_edges_args *a, int64_t i) {
+    int64_t count = 0, end = nf_min((i + 1) * NF_LISTS_PER_STEP, a->indices.count);
+    for (int64_t row = i * NF_LISTS_PER_STEP; row < end; row++) {
+        const int64_t *ids = (const int64_t *)nf_row(&a->indices, row);
+        int64_t place = 0;
+        while (place < a->indices.width && ids[place] != row)
+            place++;
+        count += place < a->indices.width;
+    }
+    if (count) nf_atomic_add(a->count, count);
+}
 
 /* Checks row i, and if it is its node's first, lists the k nearest distinct other nodes that it names. */
 typedef struct nf_read_precomputed_args {

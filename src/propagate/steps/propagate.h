@@ -6,7 +6,6 @@
 #include "ops/step.h"
 
 #define NF_PROPAGATE_STEPS(X)                                                                                \
-    X(count_self_edges, 256)                                                                                 \
     X(copy_weights, 65536)                                                                                   \
     X(row_lengths, 16384)                                                                                    \
     X(renumber_rows, 2048)                                                                                   \
@@ -42,26 +41,6 @@ typedef struct nf_spreading {
 /* What a row's own label adds to its mass. */
 NF_SCALAR double nf_label_mass(const nf_spreading *s, int64_t row) {
     return s->classes[row] < 0 ? 0 : s->degrees[row] > 0 ? 1 / sqrt(s->degrees[row]) : 1;
-}
-
-/* Counts the rows that are among their own int64 `indices`; i counts NF_LISTS_PER_STEP of them. */
-typedef struct nf_count_self_edges_args {
-    int64_t *count;
-    nf_rows indices;
-} nf_count_self_edges_args;
-
-enum { NF_LISTS_PER_STEP = 16 };
-
-NF_SCALAR void nf_count_self_edges(const nf_count_self_edges_args *a, int64_t i) {
-    int64_t count = 0, end = nf_min((i + 1) * NF_LISTS_PER_STEP, a->indices.count);
-    for (int64_t row = i * NF_LISTS_PER_STEP; row < end; row++) {
-        const int64_t *ids = (const int64_t *)nf_row(&a->indices, row);
-        int64_t place = 0;
-        while (place < a->indices.width && ids[place] != row)
-            place++;
-        count += place < a->indices.width;
-    }
-    if (count) nf_atomic_add(a->count, count);
 }
 
 /* The weights by rows, with 0 on the diagonal. `fault` is lowered to the number of a negative one. */
