@@ -3,6 +3,7 @@
 export const manifest = JSON.parse(document.getElementById("manifest").textContent);
 
 const ARRAY_TYPES = { u1: Uint8Array, u2: Uint16Array, u4: Uint32Array, f4: Float32Array, f8: Float64Array };
+const DIGITS = Uint8Array.from({ length: 128 }, (_, code) => code - (code > 60 ? 41 : 40));
 const blockElements = Map.groupBy(
   document.querySelectorAll("script[data-block]"),
   (block) => Number(block.getAttribute("data-block")),
@@ -15,7 +16,7 @@ export function unpack(block) {
 
 async function unpackPart(part) {
   const [type, planes] = part.getAttribute("data-type").split(" ");
-  const packed = new Blob([fromBase64(part.textContent)]);
+  const packed = new Blob([fromBase85(part.textContent)]);
   if (type.startsWith("image/")) return createImageBitmap(packed);
   const inflated = packed.stream().pipeThrough(new DecompressionStream("deflate"));
   const bytes = new Uint8Array(await new Response(inflated).arrayBuffer());
@@ -23,10 +24,18 @@ async function unpackPart(part) {
   return fromPlanes(bytes, ARRAY_TYPES[type], Number(planes));
 }
 
-function fromBase64(text) {
-  const binary = atob(text), bytes = new Uint8Array(binary.length);
-  for (let i = 0; i < bytes.length; i++) bytes[i] = binary.charCodeAt(i);
-  return bytes;
+function fromBase85(text) {
+  const codes = new TextEncoder().encode(text),
+    length = (codes.length - 1) / 5,
+    words = new Uint32Array(length);
+  for (let i = 0; i < length; i++) {
+    let word = 0;
+    for (let at = 1 + 4 * length + i; at > 0; at -= length) {
+      word = (Math.imul(word, 85) + DIGITS[codes[at]]) | 0;
+    }
+    words[i] = word;
+  }
+  return new Uint8Array(words.buffer, 0, 4 * length - Number(text[0]));
 }
 
 function fromPlanes(bytes, Type, planes) {

@@ -52,8 +52,11 @@ export function indexed(text) {
 
 /** The fewest digits that give the same float32. */
 export function spellFloat(value) {
-  const near = [6, 7, 8, 9].map((digits) => Number(value.toPrecision(digits)));
-  return String(near.find((shorter) => Math.fround(shorter) === value) ?? value);
+  for (let digits = 6; digits < 10; digits++) {
+    const shorter = Number(value.toPrecision(digits));
+    if (Math.fround(shorter) === value) return String(shorter);
+  }
+  return String(value);
 }
 
 export function spellTime(milliseconds) {

@@ -65,9 +65,10 @@ function toneTable(sums, faintest) {
     4,
     MOST_OVERLAP,
   );
+  const contrast = Math.max(1, Math.log(crowded) / 3); // where every pixel is crowded, most stay pale
   const opacities = new Uint8Array(LEVELS * MOST_OVERLAP), depths = new Float32Array(opacities.length);
   for (let level = 0; level < opacities.length; level++) {
-    const rows = level / LEVELS, density = clamp(Math.log(rows) / Math.log(crowded), 0, 1);
+    const rows = level / LEVELS, density = clamp(Math.log(rows) / Math.log(crowded), 0, 1) ** contrast;
     opacities[level] = 255 * Math.min(1, faintest + 1.2 * (1 - faintest) * density) * Math.min(1, rows);
     depths[level] = 0.22 * density ** 3;
   }

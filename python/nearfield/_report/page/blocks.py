@@ -1,6 +1,5 @@
-"""The page's bulk: blocks of bytes in base64, packed on several threads, that assets/blocks.js unpacks."""
+"""The page's bulk: blocks of bytes in base 85, packed on several threads, that assets/blocks.js unpacks."""
 
-import base64
 import zlib
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -37,7 +36,23 @@ class Blocks:
 
 def _elements(number: int, blocks: list[Block]) -> bytes:
     element = b'<script type="text/plain" data-block="%d" data-type="%b">%b</script>\n'
-    return b"".join(element % (number, kind.encode(), base64.b64encode(body)) for kind, body in blocks)
+    return b"".join(element % (number, kind.encode(), _base85(body)) for kind, body in blocks)
+
+
+def _base85(body: bytes) -> bytes:
+    """A sixteenth shorter than base64. The digits run from "(", and pass over "<".
+
+    After the number of bytes that fill the last word come all the words' lowest digits, then the next.
+    """
+    padding = -len(body) % 4
+    words = np.frombuffer(body + bytes(padding), "<u4")
+    digits = np.empty((5, len(words)), np.uint8)
+    for place in range(5):
+        above = words // 85
+        digits[place], words = words - 85 * above, above
+    digits += ord("(")
+    digits += digits >= ord("<")
+    return b"%d" % padding + digits.tobytes()
 
 
 def numbers(values: np.ndarray) -> Block:
@@ -68,4 +83,4 @@ def strings(texts: list[str]) -> Block:
     joined = "\0".join(texts)
     if joined.count("\0") >= len(texts):
         joined = "\0".join(text.replace("\0", "\ufffd") for text in texts)
-    return "text", zlib.compress(joined.encode(errors="replace"), 1)
+    return "text", zlib.compress(joined.encode(errors="replace"), 2)

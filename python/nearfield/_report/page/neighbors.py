@@ -20,7 +20,7 @@ def packed_neighbors(
     k = min(data.graph.indices.shape[1], max(_MOST_LISTED, most_rows // len(rows)))
     if share_outside := 1 - len(rows) / len(places):
         k = min(k, int(_MOST_OUTSIDE / share_outside))
-    digits = 4 if len(rows) <= 200_000 else 3
+    n_units = 1000 if len(rows) <= 200_000 else 30
     step = float((data.viewport.high - data.viewport.low).max() / _GRID)
 
     def pack(chunk: slice) -> list[Block]:
@@ -34,17 +34,20 @@ def packed_neighbors(
         outside = others[is_outside].astype(np.int64)
         moves = (data.layout[outside] - data.layout[own[np.nonzero(is_outside)[0]]]) / step
         moves = np.rint(moves.clip(-(1 << 30), 1 << 30)).astype(np.int64)
-        distances = _rounded(data.graph.distances[own, :k], digits)
+        distances = _rounded(data.graph.distances[own, :k], n_units)
         return list(map(numbers, (zigzag(offsets), *distances, outside + 1, zigzag(moves))))
 
     chunks = [blocks.add(pack, chunk) for chunk in row_blocks(len(rows), CHUNK_ROWS)]
     return {"k": k, "metric": data.graph.metric, "step": step, "chunks": chunks}
 
 
-def _rounded(distances: np.ndarray, digits: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's power of ten, in which its largest distance has `digits` digits, and its steps in those."""
+def _rounded(distances: np.ndarray, n_units: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's unit, as a power of ten, and its steps from one distance to the next in that unit.
+
+    The largest distance comes to between `n_units` and ten times as many.
+    """
     distances = np.where(np.isfinite(distances), distances, 0)
     largest = np.maximum(np.abs(distances[:, 0]), np.abs(distances[:, -1])).astype(np.float64)
-    powers = np.floor(np.log10(np.where(largest, largest, 1))).astype(np.int32) - (digits - 1)
+    powers = np.floor(np.log10(np.where(largest, largest, 1) / n_units)).astype(np.int32)
     whole = np.rint(distances * 10.0 ** -powers[:, None]).astype(np.int32)
     return zigzag(powers), zigzag(np.diff(whole, axis=1, prepend=np.int32(0)))
