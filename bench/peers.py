@@ -13,7 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-NUMBA_LIBRARIES = ("umap", "pynndescent", "evoc")
+NUMBA_LIBRARIES = ("umap", "pynndescent", "evoc", "fast_hdbscan")
 
 TRITON_ONLY = "Without the CUTLASS DSL, flashlib runs its Triton kernels, its `cutedsl` modules left empty."
 

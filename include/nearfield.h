@@ -129,8 +129,8 @@ typedef struct nf_context {
     size_t size;
     /* "cpu", "cuda", "cuda:1", "auto" (also NULL): a GPU if one can be used; "all", or a list of one kind
      * such as "cuda:0,cuda:1", in which a name may repeat. nf_kmeans, nf_kmeans_predict, nf_knn,
-     * nf_within, nf_knn_graph, nf_umap, nf_umap_transform, nf_topics, nf_duplicates and nf_index_search
-     * divide their work between the devices; the rest use the first. */
+     * nf_within, nf_knn_graph, nf_umap, nf_umap_transform, nf_topics, nf_hdbscan, nf_hdbscan_predict,
+     * nf_duplicates and nf_index_search divide their work between the devices; the rest use the first. */
     const char *device;
     int64_t memory_limit; /* bytes of working memory per device; 0 means what is free */
     int64_t threads;      /* for all its devices; 0 follows affinity, CPU quota and OMP_NUM_THREADS */
@@ -391,6 +391,47 @@ NF_API NF_CHECKED nf_status nf_umap_mmap(const nf_context *context, const char *
 
 /* `model` is a loaded one, or NULL. */
 NF_API void nf_umap_free(nf_umap_model *model);
+
+/* ---- HDBSCAN ---- */
+
+typedef enum nf_selection { NF_EXCESS_OF_MASS = 0, NF_LEAVES = 1 } nf_selection;
+
+/* Fields named as in scikit-learn mean what they mean there. */
+typedef struct nf_hdbscan_options {
+    size_t size;
+    nf_metric metric;
+    nf_selection selection;
+    int64_t min_cluster_size;
+    int64_t min_samples;      /* counts the row itself; 0 means min_cluster_size */
+    int64_t max_cluster_size; /* 0 for no limit */
+    double cluster_selection_epsilon, alpha;
+    int32_t allow_single_cluster;
+    int32_t brute_force;        /* non-zero uses no k-d tree, however few the columns */
+    int32_t centroids, medoids; /* non-zero puts them in the model */
+} nf_hdbscan_options;
+
+#define NF_HDBSCAN_OPTIONS_INIT                                                                              \
+    { sizeof(nf_hdbscan_options), NF_EUCLIDEAN, NF_EXCESS_OF_MASS, 5, 0, 0, 0, 1, 0, 0, 0, 0 }
+
+/* `labels` (int64) and `probabilities` (float64) are rows x 1, and noise has -1 and 0. `*model` gets what
+ * nf_hdbscan_predict needs, and in float64 the "core_distances", the "linkage" in SciPy's form, and the
+ * "centroids" and "medoids", which have no rows unless asked for. The caller frees it, and it is NULL after a
+ * failure. `options`, `probabilities` and `model` may be NULL. */
+NF_API NF_CHECKED nf_status nf_hdbscan(const nf_context *context, const nf_matrix *data,
+                                       const nf_hdbscan_options *options, const nf_matrix *labels,
+                                       const nf_matrix *probabilities, nf_arrays **model, nf_error *error);
+
+/* Labels each query with the cluster that it would join, or -1. `data` and `options` are as in the fit, and
+ * changed rows are refused. A row of `data` gets its own label. */
+NF_API NF_CHECKED nf_status nf_hdbscan_predict(const nf_context *context, const nf_matrix *data,
+                                               const nf_hdbscan_options *options, const nf_arrays *model,
+                                               const nf_matrix *queries, const nf_matrix *labels,
+                                               nf_error *error);
+
+/* The clusters of DBSCAN, less their border rows, from a model's "linkage" on the host. */
+NF_API NF_CHECKED nf_status nf_hdbscan_cut(const nf_context *context, const nf_matrix *linkage,
+                                           double cut_distance, int64_t min_cluster_size,
+                                           const nf_matrix *labels, nf_error *error);
 
 /* ---- Duplicates and outliers ---- */
 

@@ -2,8 +2,11 @@
 #ifndef NF_STEPS_H
 #define NF_STEPS_H
 
+#include "cluster/steps/boruvka.h"
 #include "cluster/steps/communities.h"
 #include "cluster/steps/duplicates.h"
+#include "cluster/steps/hdbscan.h"
+#include "cluster/steps/kd_tree.h"
 #include "cluster/steps/leiden.h"
 #include "cluster/steps/outliers.h"
 #include "cluster/steps/topics.h"
@@ -50,6 +53,7 @@
     NF_PART_STEPS(X) NF_LLOYD_STEPS(X) NF_IMPORTANCE_STEPS(X) NF_SEEDING_STEPS(X) NF_BALANCED_STEPS(X) \
     NF_NEIGHBOR_LIST_STEPS(X) NF_DEDUP_STEPS(X) NF_CELL_STEPS(X) NF_DESCENT_STEPS(X) NF_REFINE_STEPS(X) \
     NF_RADIUS_STEPS(X) NF_DUPLICATE_STEPS(X) NF_OUTLIER_STEPS(X) \
+    NF_KD_TREE_STEPS(X) NF_BORUVKA_STEPS(X) NF_HDBSCAN_STEPS(X) \
     NF_PRECOMPUTED_STEPS(X) NF_FUZZY_STEPS(X) NF_SYMMETRISE_STEPS(X) \
     NF_COMPONENT_STEPS(X) NF_UNION_FIND_STEPS(X) \
     NF_INIT_STEPS(X) NF_LAYOUT_STEPS(X) NF_UMAP_TRANSFORM_STEPS(X) \

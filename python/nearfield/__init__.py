@@ -14,12 +14,14 @@ from nearfield._propagate import Propagation, propagate
 from nearfield._sparse import SparseMatrix
 
 if TYPE_CHECKING:
+    from nearfield._cluster.hdbscan import HDBSCAN
     from nearfield._kmeans.estimator import KMeans
     from nearfield._umap.estimator import UMAP
 
     __version__: str
 
 __all__ = [
+    "HDBSCAN",
     "UMAP",
     "Communities",
     "Dataset",
@@ -78,7 +80,7 @@ for _module in ("_container", "_read", "_read._sparse", "_read._vectors"):
     sys.modules[f"{__name__}.{_module}"] = sys.modules[__name__]
 
 # These import scikit-learn, which takes most of a second.
-_ON_FIRST_USE = {"KMeans": "_kmeans.estimator", "UMAP": "_umap.estimator"}
+_ON_FIRST_USE = {"HDBSCAN": "_cluster.hdbscan", "KMeans": "_kmeans.estimator", "UMAP": "_umap.estimator"}
 
 
 def __getattr__(name: str) -> Any:

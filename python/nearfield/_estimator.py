@@ -36,11 +36,7 @@ def view_rows(call: Call, X: Array) -> Operand:
         raise
 
 
-class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
-    _FITTED: ClassVar[tuple[str, ...]]  # the attributes that a fit sets
-
-    init: str | Array
-    random_state: RandomState
+class Estimator(BaseEstimator):
     device: Devices
     comm: Any
     memory_limit: int | str | None
@@ -75,6 +71,30 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
             )
         return rows
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds NumPy's arrays, and no communicator."""
+        state = super().__getstate__() | {"comm": None}
+        return {
+            name: to_host(value) if hasattr(value, "__dlpack__") else value for name, value in state.items()
+        }
+
+    def __sklearn_clone__(self) -> Any:
+        """A clone shares the communicator, which cannot be copied."""
+        alone = object.__new__(type(self))
+        alone.__dict__ = self.__dict__ | {"comm": None}
+        clone = BaseEstimator.__sklearn_clone__(alone)
+        clone.comm = self.comm
+        return clone
+
+
+class SavedTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
+    """An estimator that has `transform`, and a file of its own."""
+
+    _FITTED: ClassVar[tuple[str, ...]]  # the attributes that a fit sets
+
+    init: str | Array
+    random_state: RandomState
+
     def _read(self, path: FilePath, mmap: bool = False) -> dict[str, Any]:
         """Takes the fit from a file, and returns the parameters that it holds."""
         raise NotImplementedError
@@ -90,26 +110,14 @@ class Estimator(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator
         raise NotImplementedError
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds the fit as a saved file, NumPy's arrays for any others, and no communicator."""
-        state, fit = super().__getstate__() | {"comm": None}, self._pickled_fit()
-        return fit | {
-            name: to_host(value) if hasattr(value, "__dlpack__") else value
-            for name, value in state.items()
-            if not (fit and name in self._FITTED)
-        }
+        """A pickle holds the fit as a saved file."""
+        state, fit = super().__getstate__(), self._pickled_fit()
+        return fit | {name: value for name, value in state.items() if not (fit and name in self._FITTED)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__({name: value for name, value in state.items() if name != "_file"})
         if "_file" in state:
             load_bytes(state["_file"], self._read)
-
-    def __sklearn_clone__(self) -> Any:
-        """A clone shares the communicator, which cannot be copied."""
-        alone = object.__new__(type(self))
-        alone.__dict__ = self.__dict__ | {"comm": None}
-        clone = BaseEstimator.__sklearn_clone__(alone)
-        clone.comm = self.comm
-        return clone
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

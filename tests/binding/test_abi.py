@@ -28,6 +28,7 @@ STRUCTS = {
     "nf_umap_options": abi.UmapOptions,
     "nf_umap_report": abi.UmapReport,
     "nf_umap_model": abi.UmapModel,
+    "nf_hdbscan_options": abi.HdbscanOptions,
     "nf_duplicates_options": abi.DuplicatesOptions,
     "nf_index_options": abi.IndexOptions,
     "nf_search_options": abi.SearchOptions,
@@ -82,6 +83,7 @@ def test_constants():
     expected |= {f"NF_{name.upper()}": code for name, code in (abi.TYPES | abi.METRICS).items()}
     expected |= {f"NF_{name.upper()}": code for name, code in abi.PRECISIONS.items()}
     expected |= {f"NF_UMAP_{name.upper()}": code for name, code in abi.UMAP_INITS.items()}
+    expected |= {"NF_EXCESS_OF_MASS": abi.SELECTIONS["eom"], "NF_LEAVES": abi.SELECTIONS["leaf"]}
     expected["NF_KMEANS_PLUS_PLUS"] = abi.KMEANS_INITS["k-means++"]
     expected["NF_KMEANS_RANDOM"] = abi.KMEANS_INITS["random"]
     compile_assertions(expected)

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from pyarrow import parquet
-from sklearn.cluster import KMeans
+from sklearn.cluster import HDBSCAN, KMeans
 from sklearn.neighbors import LocalOutlierFactor, NearestNeighbors, kneighbors_graph
 from sklearn.semi_supervised import LabelSpreading
 
@@ -114,7 +114,9 @@ def calls(library):
     return rows
 
 
-@pytest.mark.parametrize("library", ["scikit-learn", "umap-learn", "FAISS", "cuML", "flash-kmeans"])
+@pytest.mark.parametrize(
+    "library", ["scikit-learn", "umap-learn", "hdbscan", "FAISS", "cuML", "flash-kmeans"]
+)
 def test_moving(library, files):
     names = run_python("docs/moving.md")
     for _, ours in calls(library):
@@ -122,7 +124,7 @@ def test_moving(library, files):
 
 
 def test_scikit_learn_agrees_as_moving_says():
-    peers = (KMeans, LabelSpreading, LocalOutlierFactor, NearestNeighbors, kneighbors_graph)
+    peers = (HDBSCAN, KMeans, LabelSpreading, LocalOutlierFactor, NearestNeighbors, kneighbors_graph)
     names = run_python("docs/moving.md") | {peer.__name__: peer for peer in peers}
     for pair in calls("scikit-learn"):
         theirs, ours = (eval(code, names) for code in pair)

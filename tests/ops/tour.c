@@ -294,6 +294,26 @@ static nf_status placed_alone(fixture *s) {
     return lay_out(s, options);
 }
 
+/* ---- HDBSCAN ---- */
+
+/* By neighbour lists, and then, on three of the columns, by a k-d tree. */
+static nf_status dense_clusters(fixture *s) {
+    nf_hdbscan_options options = NF_HDBSCAN_OPTIONS_INIT;
+    nf_matrix labels;
+    nf_arrays *model;
+    NF_TRY(blank(s, NF_INT64, s->data.rows, 1, &labels));
+    CALL(s, nf_hdbscan, &s->data, NULL, &labels, NULL, NULL);
+    s->data.columns = 3;
+    s->data.stride = WIDTH;
+    options.min_cluster_size = 40;
+    options.centroids = options.medoids = 1;
+    CALL(s, nf_hdbscan, &s->data, &options, &labels, NULL, &model);
+    nf_arrays_free(model);
+    const int64_t *found = labels.data;
+    EXPECT(found[0] != found[1] && found[0] == found[3], "rows 0, 1 and 3 are in the wrong clusters");
+    return NF_OK;
+}
+
 /* ---- Duplicates and outliers ---- */
 
 static nf_status duplicates(fixture *s) {
@@ -382,6 +402,7 @@ static const struct tour_case {
     {"index/graph", index_of_a_graph, ROWS, false},
     {"index/compacted", compacted_index, ROWS, true},
     {"index/retried", retried_search, ROWS, true},
+    {"hdbscan", dense_clusters, ROWS, false},
     {"duplicates", duplicates, 6000, false},
     {"outliers", odd_rows, ROWS, false},
     {"leiden", communities, ROWS, false},

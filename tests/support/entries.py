@@ -108,6 +108,15 @@ def leaks(x, **common):
     return tuple(nf.duplicates(rows_like(x), 3, against=x, **common))
 
 
+def hdbscan(x, **common):
+    model = nf.HDBSCAN(**common).fit(x)
+    return model.labels_, model.probabilities_
+
+
+def hdbscan_predict(x, device, **common):
+    return (nf.HDBSCAN(3, device=device).fit(rows_like(x)).set_params(**common).predict(x),)
+
+
 # ---- Those that take a graph, which they make of `x` ----
 
 
@@ -135,7 +144,7 @@ def each_of(*entries):
 
 MAIN = kmeans, predict, knn, knn_graph, umap, index
 OTHERS = kmeans_fit, balanced, kmeans_transform, score, knn_queries, exact_graph, umap_transform
-OTHERS += search, add, tune_queries, within, duplicates, leaks, topics
+OTHERS += search, add, tune_queries, within, duplicates, leaks, topics, hdbscan, hdbscan_predict
 EVERY_CALL = *MAIN, *OTHERS, product, propagate, outliers, leiden
 
 every_entry = each_of(*MAIN)

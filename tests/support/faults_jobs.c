@@ -86,6 +86,29 @@ static nf_status within(client *c) {
     return CALL(nf_within, DATA, ROWS_FROM(0, QUERIES), 0.7, NF_EUCLIDEAN, &c->arrays);
 }
 
+/* ---- HDBSCAN ---- */
+
+#define NARROW (&(nf_matrix){fixture.rows, NF_FLOAT32, NF_HOST, INDEXED, 2, WIDTH})
+
+static nf_status hdbscan(client *c, nf_hdbscan_options o) {
+    return CALL(nf_hdbscan, NARROW, &o, IDS(INDEXED, 1), NULL, &c->arrays);
+}
+
+#define HDBSCAN(name, ...) VARIANT(name, hdbscan, nf_hdbscan_options, NF_HDBSCAN_OPTIONS_INIT, __VA_ARGS__)
+HDBSCAN(by_tree, o.min_cluster_size = 40, o.allow_single_cluster = o.centroids = o.medoids = 1)
+HDBSCAN(by_lists, o.brute_force = 1, o.metric = NF_COSINE)
+
+static nf_status hdbscan_predict(client *c) {
+    return CALL(nf_hdbscan_predict, NARROW, NULL, c->arrays, NARROW, IDS(INDEXED, 1));
+}
+
+static nf_status hdbscan_cut(client *c) {
+    const nf_named_matrix *part = c->arrays->items;
+    while (strcmp(part->name, "linkage") != 0)
+        part++;
+    return CALL(nf_hdbscan_cut, &part->matrix, 0.2, 5, IDS(INDEXED, 1));
+}
+
 /* ---- Duplicates and outliers ---- */
 
 #define NEIGHBORS MATRIX(fixture.distances, NF_FLOAT32, ROWS, K), MATRIX(fixture.neighbors, NF_INT64, ROWS, K)
@@ -368,6 +391,10 @@ const job JOBS[] = {
     {"graph, checkpoint", NULL, checkpointed, NULL, ONE_DEVICE},
     {"graph, resumed", checkpointed, checkpointed, NULL, ONE_DEVICE},
     {"within", NULL, within, NULL, DEVICES_AND_RANKS},
+    {"hdbscan, tree", NULL, by_tree, NULL, DEVICES_AND_RANKS},
+    {"hdbscan, lists", NULL, by_lists, NULL, DEVICES_AND_RANKS},
+    {"hdbscan, predict", by_tree, hdbscan_predict, NULL, ONE_DEVICE},
+    {"hdbscan, cut", by_tree, hdbscan_cut, NULL, ONE_DEVICE},
     {"duplicates", NULL, groups, NULL, DEVICES_AND_RANKS},
     {"duplicates, against", NULL, leaks, NULL, ONE_DEVICE},
     {"duplicates, of a graph", NULL, graph_duplicates, NULL, ONE_DEVICE},

@@ -47,6 +47,11 @@ def topic_parts(x, **common):
     return found.labels, *found.parents, *found.sizes, *found.examples
 
 
+def dense_clusters(x, **common):
+    model = nf.HDBSCAN(20, 5, **common).fit(x)
+    return model.labels_, model.probabilities_, model.predict(x[:300] + 0.1)
+
+
 JOBS = {
     "topics": topic_parts,
     "kmeans": lambda x, **common: nf.kmeans(x, 20, max_iter=10, **common),
@@ -57,6 +62,8 @@ JOBS = {
     "map": lambda x, **common: [nf.UMAP(n_epochs=11, n_cells=12, overlap=2, **common).fit_transform(x)],
     "transform": transformed,
     "within": close_pairs,
+    "hdbscan by a tree": lambda x, **common: dense_clusters(x[:3000, :3], **common),
+    "hdbscan by lists": lambda x, **common: dense_clusters(np.round(x[:3000]), **common),
     "duplicates": lambda x, **common: nf.duplicates(x, 0.2, recall=0.95, **common),
 }
 

@@ -24,6 +24,7 @@ METRICS = {**DISTANCES, "dot": 2}
 KMEANS_INITS = {"k-means++": 0, "random": 1}
 LOCALS = {"auto": 0, "exact": 1, "nn_descent": 2}
 UMAP_INITS = {"spectral": 0, "pca": 1, "random": 2, "auto": 3}
+SELECTIONS = {"eom": 0, "leaf": 1}
 PRECISIONS = {"fp32": 0, "tf32": 1}
 
 EXCEPTIONS = {INVALID: ValueError, NO_MEMORY: MemoryError, IO_ERROR: OSError}
@@ -211,6 +212,23 @@ class UmapModel(ctypes.Structure):
     )
 
 
+class HdbscanOptions(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("metric", c_int),
+        ("selection", c_int),
+        ("min_cluster_size", c_int64),
+        ("min_samples", c_int64),
+        ("max_cluster_size", c_int64),
+        ("cluster_selection_epsilon", c_double),
+        ("alpha", c_double),
+        ("allow_single_cluster", c_int32),
+        ("brute_force", c_int32),
+        ("centroids", c_int32),
+        ("medoids", c_int32),
+    )
+
+
 class DuplicatesOptions(ctypes.Structure):
     _fields_ = (
         ("size", c_size_t),
@@ -344,6 +362,9 @@ ARGUMENTS = {
     "nf_umap_save": (_CONTEXT, POINTER(UmapModel), c_char_p),
     "nf_umap_load": (_CONTEXT, c_char_p, POINTER(POINTER(UmapModel))),
     "nf_umap_mmap": (_CONTEXT, c_char_p, POINTER(POINTER(UmapModel))),
+    "nf_hdbscan": (_CONTEXT, _MATRIX, POINTER(HdbscanOptions), _MATRIX, _MATRIX, POINTER(POINTER(Arrays))),
+    "nf_hdbscan_predict": (_CONTEXT, _MATRIX, POINTER(HdbscanOptions), POINTER(Arrays), _MATRIX, _MATRIX),
+    "nf_hdbscan_cut": (_CONTEXT, _MATRIX, c_double, c_int64, _MATRIX),
     "nf_duplicates": (_CONTEXT, _MATRIX, c_double, POINTER(DuplicatesOptions), _MATRIX, POINTER(c_double)),
     "nf_graph_duplicates": (_CONTEXT, _MATRIX, _MATRIX, c_int, POINTER(c_double), _MATRIX),
     "nf_outliers": (_CONTEXT, _MATRIX, _MATRIX, _MATRIX),

@@ -21,13 +21,13 @@ from nearfield._binding.arrays import IDS
 from nearfield._binding.column_names import align_columns, from_c, to_c, with_names
 from nearfield._binding.frameworks import Array, to_host
 from nearfield._binding.owned import Owner
-from nearfield._estimator import Estimator, view_rows
+from nearfield._estimator import SavedTransformer, view_rows
 from nearfield._io.container import file_call, saved_bytes
 from nearfield._kmeans import functional
 from nearfield._neighbors.exact import all_distances
 
 
-class KMeans(ClusterMixin, Estimator):
+class KMeans(ClusterMixin, SavedTransformer):
     """Lloyd's algorithm, with exact assignments.
 
     Parameters

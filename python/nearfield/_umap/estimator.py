@@ -13,7 +13,7 @@ from nearfield._binding import limits
 from nearfield._binding.arguments import Devices, FilePath, RandomState, choice, integer
 from nearfield._binding.frameworks import Array
 from nearfield._binding.labels import numbered
-from nearfield._estimator import Estimator, view_rows
+from nearfield._estimator import SavedTransformer, view_rows
 from nearfield._io.container import saved_bytes
 from nearfield._neighbors.graph import NeighborGraph
 from nearfield._umap import file, functional
@@ -37,7 +37,7 @@ def _refusing_others(init: Callable[_Parameters, None]) -> Callable[_Parameters,
     return checked
 
 
-class UMAP(Estimator):
+class UMAP(SavedTransformer):
     """A map in which rows stay near their neighbours. umap-learn's parameters keep their meanings.
 
     Parameters
