@@ -50,6 +50,7 @@ foreach(source ${sources})
     set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS "${${CMAKE_MATCH_1}}")
   endif()
 endforeach()
+set_source_files_properties(src/cpu/isa/neon/coarse.c PROPERTIES COMPILE_OPTIONS -march=armv8.2-a+dotprod)
 
 # Instrumented, the gather's unrolled strips take several times as long to compile at -O3.
 if(NF_SANITIZE)

@@ -9,6 +9,7 @@ enum { NF_CACHE_LINE = 64 };
 nf_status nf_cpu_each(nf_device *device, int step, int64_t count, const void *arguments);
 nf_status nf_cpu_sort(nf_device *device, uint64_t *keys, int64_t count, int first_bit, int end_bit);
 nf_status nf_cpu_scan(nf_device *device, int64_t *values, int64_t count);
+void nf_sort_neighbors(nf_neighbor *neighbors, int64_t count); /* on the calling thread */
 
 nf_status nf_cpu_statistics(nf_device *device, const nf_statistics_job *job);
 int64_t nf_cpu_packed_bytes(int64_t count, int64_t width);

@@ -13,14 +13,31 @@ int64_t nf_block_capacity(const nf_device *device, int64_t width, int64_t candid
     return nf_max(nf_min(columns, nf_round_up(candidates, panel)), panel);
 }
 
-/* Reading a bound costs about as much as a product of 24 values, so narrow rows gain nothing. The bounds may
- * take as much memory as the codes, or ALWAYS_AFFORDABLE if that is more. */
-enum { LEAST_ELKAN_WIDTH = 64, LEAST_CENTRES = 2, ALWAYS_AFFORDABLE = 64 << 20 };
+/* A query has about six products refined for each neighbour, most of them in its first block. */
+enum { ESTIMATES_PER_NEIGHBOR = 96 };
+
+bool nf_has_many_candidates(const nf_nearest_job *job) {
+    int64_t seen = job->buckets ? job->starts[job->buckets] / job->buckets * job->probe_count
+                                : job->candidates->rows.count;
+    return seen / ESTIMATES_PER_NEIGHBOR >= job->k;
+}
+
+/* A product costs about as much as one of OVERHEAD more values would. Keeping a row's bounds costs as much as
+ * LEAST_WORK values, and following a centre as much as its products with LEAST_ROWS. */
+enum { OVERHEAD = 16, LEAST_WORK = 1280, LEAST_ROWS = 64 };
 
 bool nf_elkan_pays(int64_t rows, int64_t centres, int64_t width) {
-    int64_t affordable = nf_max(rows * nf_coded_bytes(width), ALWAYS_AFFORDABLE);
-    return width >= LEAST_ELKAN_WIDTH && centres >= LEAST_CENTRES &&
-           rows <= affordable / (int64_t)sizeof(float) / nf_max(centres, NF_RUN);
+    return centres >= 2 && rows >= LEAST_ROWS && nf_max(centres, NF_RUN) * (width + OVERHEAD) >= LEAST_WORK;
+}
+
+/* A group with less work than this costs more to select from than to multiply. The bounds may take a fifth as
+ * much memory as the codes, or ALWAYS_AFFORDABLE if that is more. */
+enum { LEAST_GROUP_WORK = 2048, ALWAYS_AFFORDABLE = 16 << 20 };
+
+int64_t nf_elkan_groups(int64_t rows, int64_t centres, int64_t width) {
+    int64_t affordable = nf_max(nf_coded_bytes(width) / 5, ALWAYS_AFFORDABLE / rows) / (int64_t)sizeof(float);
+    int64_t size = nf_max(nf_div_up(LEAST_GROUP_WORK, width + OVERHEAD), nf_div_up(centres, affordable));
+    return nf_div_up(centres, nf_round_up(size, NF_RUN));
 }
 
 /* Smaller buckets have few whole tiles to leave out. */

@@ -8,14 +8,31 @@
 /* The most columns that a block of panels should have, given the cache and the memory that is spare. */
 int64_t nf_block_capacity(const nf_device *device, int64_t width, int64_t candidates);
 
-/* Whether Elkan's bounds repay their memory, where each problem has that many centres. */
+/* Narrower rows spend less time on products than on selecting from them. */
+static inline bool nf_has_coarse_codes(const nf_dense_kernels *kernels, int64_t width) {
+    return kernels->coarse && width >= 96;
+}
+
+/* Whether blocks of that many columns repay coarsening the rows that pass by them. */
+static inline bool nf_coarse_panels_pay(const nf_dense_kernels *kernels, int64_t width, int64_t columns) {
+    return nf_has_coarse_codes(kernels, width) && columns >= 96;
+}
+
+/* Whether a typical query sees enough candidates for few of their estimates to need refining. */
+bool nf_has_many_candidates(const nf_nearest_job *job);
+
+/* Whether to go on with coarse panels, once so many of their products have had to be refined. A lone product
+ * costs about as much as six estimates save. A few strips by a block of `columns` are allowed for a poor
+ * beginning. */
+static inline bool nf_estimates_pay(int64_t refined, int64_t estimated, int64_t columns) {
+    return 6 * refined <= estimated + 48 * columns;
+}
+
+/* Whether Elkan's bounds pay, for each problem's rows and centres. */
 bool nf_elkan_pays(int64_t rows, int64_t centres, int64_t width);
 
-/* Whether to multiply a row by the rivals that its bounds leave, one at a time. A product on its own costs
- * twice what it does in a tile, and a tile renews all of the row's bounds. */
-static inline bool nf_lone_rivals_pay(int64_t rivals, int64_t centres) {
-    return 4 * rivals <= centres;
-}
+/* The most groups that each problem's centres should form, given the rows of all problems. */
+int64_t nf_elkan_groups(int64_t rows, int64_t centres, int64_t width);
 
 /* Whether sorting a mutual search's buckets by their overlaps is worth it, and fits. */
 bool nf_overlaps_pay(const nf_device *device, const nf_nearest_job *job);

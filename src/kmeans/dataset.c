@@ -112,6 +112,7 @@ nf_status nf_keep_elkan_bounds(nf_call *call, nf_dataset *set, int64_t centres) 
     char *elkan_bounds;
     NF_NEW_FILLED(device, elkan_bounds, bytes, 0);
     set->elkan_bounds = elkan_bounds;
+    set->elkan_bytes = bytes;
     set->elkan_centres = centres;
     return NF_OK;
 }

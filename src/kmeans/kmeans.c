@@ -288,6 +288,9 @@ static nf_status run_restarts(const task *self, int64_t runs, nf_lloyd_plan plan
     NF_TRY(nf_new_centres(call, &self->set, best->count, best->type, &trial));
     NF_TRY(label((labelling){.task = self, .centres = &self->centres}, least));
     for (int64_t run = 1; run < runs; run++) {
+        /* The bounds are for groups of centres that were near each other in the last run. */
+        if (self->set.elkan_bounds)
+            NF_DO(call->device, fill, self->set.elkan_bounds, 0, self->set.elkan_bytes);
         NF_TRY(fit_once(self, nf_random(self->options.seed, (uint64_t)run), &trial, &plan));
         NF_TRY(label((labelling){.task = self, .centres = &trial}, inertia));
         for (int64_t p = 0; p < problems; p++) {

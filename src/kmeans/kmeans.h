@@ -41,7 +41,7 @@ typedef struct nf_dataset {
 
     /* Set by nf_keep_elkan_bounds: what assigning the resident rows to that many centres has learnt. */
     void *elkan_bounds;
-    int64_t elkan_centres;
+    int64_t elkan_bytes, elkan_centres;
 } nf_dataset;
 
 typedef struct nf_centres {

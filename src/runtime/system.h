@@ -4,6 +4,7 @@
 #ifndef NF_RUNTIME_SYSTEM_H
 #define NF_RUNTIME_SYSTEM_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 /* Stands for no limit, and leaves room for sums of sizes. */
@@ -22,6 +23,9 @@ int64_t nf_system_cpu_quota(const char *root);
 
 /* The cores that the calling thread may run on. */
 int64_t nf_system_cores(void);
+
+/* Whether the processor is a 64-bit Arm with the dot-product extension. */
+bool nf_system_has_dot_product(void);
 
 int64_t nf_system_installed_memory(void);
 

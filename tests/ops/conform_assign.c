@@ -156,6 +156,19 @@ void conform_assign(void) {
                         .rows = 200,
                         .others = 50,
                         .width = 70});
+    /* Wide enough, and with enough centres, for the CPU's coarse panels. */
+    for (int i = 0; i < 2 * DATA_KINDS; i++) {
+        spec wide = {.kind = (data_kind)(i / 2),
+                     .metric = (nf_metric)(i % 2),
+                     .rows = 100,
+                     .others = 130,
+                     .width = 99};
+        run_spec("assign", check_assign, wide);
+        run_spec("assign-moving", check_moving, wide);
+    }
+    run_spec("assign-moving", check_moving, (spec){.kind = BLOBS, .rows = 500, .others = 400, .width = 3});
+    run_spec("assign-moving", check_moving,
+             (spec){.kind = BLOBS, .rows = 500, .others = 400, .width = 100, .problems = 4});
     run_spec("assign-moving", check_moving, (spec){.kind = BLOBS, .rows = 120, .others = 600, .width = 64});
     run_spec("assign-moving", check_moving,
              (spec){.kind = BLOBS, .rows = 700, .others = 300, .width = 64, .problems = 7, .halted = true});

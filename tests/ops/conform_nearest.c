@@ -252,6 +252,15 @@ void conform_nearest(void) {
                    .metric = metric,
                    .kind = LATTICE});
     }
+    /* Wide enough, and with enough candidates, for the CPU's coarse panels. */
+    for (int i = 0; i < 3 * DATA_KINDS; i++) {
+        spec wide = {
+            .kind = (data_kind)(i / 3), .metric = (nf_metric)(i % 3), .rows = 300, .width = 99, .k = 3};
+        int variant = (i / 3 + i) % 3;
+        if (variant == 1) wide.rows = 40, wide.others = 600;
+        if (variant == 2) wide.buckets = 3, wide.probes = 2, wide.mutual = true;
+        run(wide);
+    }
     for (int64_t i = 0; i < COUNT(CASES); i++)
         run(CASES[i]);
 }

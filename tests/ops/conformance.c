@@ -9,6 +9,7 @@ int main(int argc, char **argv) {
     conform_gram();
     conform_communities();
     conform_sddmm();
+    conform_coarse();
     conform_assign();
     conform_nearest();
     conform_merge();

@@ -9,22 +9,35 @@
 /* Rows of codes are padded with zeros to a multiple of NF_RUN, and rows of scores come in such multiples. */
 enum { NF_RUN = 16, NF_MAX_STRIP_ROWS = 8, NF_MAX_PANEL_COLUMNS = 32 };
 
+/* How a row's codes are rounded again, to the bytes of cpu/isa/coarse.h. */
+typedef struct nf_coarsening {
+    float step;
+    float error;    /* |x' - x"|, rounded up */
+    float norm;     /* |x'| + error / 2 */
+    int16_t factor; /* a byte is code * factor / 2^15 */
+} nf_coarsening;
+
 /* A row rounded to step * codes. The codes' squares sum to less than 2^31, so by Cauchy-Schwarz no partial
  * sum of a dot product overflows 32 bits, at any width. */
 typedef struct nf_coded {
     float step;
-    float square;   /* |x'|^2 */
-    float half;     /* what a score subtracts: square / 2, or 0 under dot */
-    float residual; /* |x - x'|, rounded up */
+    float square;             /* |x'|^2 */
+    float half;               /* what a score subtracts: square / 2, or 0 under dot */
+    float residual;           /* |x - x'|, rounded up */
+    nf_coarsening coarsening; /* only where nf_has_coarse_codes */
     _Alignas(32) int16_t codes[];
 } nf_coded;
 
 /* A few rows, read where they lie, times panels of columns. */
 typedef struct nf_strip {
-    const nf_coded *rows[NF_MAX_STRIP_ROWS];
-    const nf_coded *next[NF_MAX_STRIP_ROWS]; /* fetched into the cache meanwhile */
+    union {
+        const nf_coded *rows[NF_MAX_STRIP_ROWS];
+        const struct nf_coarse_row *coarse_rows[NF_MAX_STRIP_ROWS];
+    };
+    const nf_coded *next[NF_MAX_STRIP_ROWS]; /* fetched into the cache meanwhile, unless the first is NULL */
     const int16_t *panels;
-    const float *steps; /* [columns] */
+    const float *steps;          /* [columns] */
+    const float *errors, *norms; /* [columns] of coarse panels */
     int64_t columns, width;
     float *products; /* [strip_rows][pitch] x'.c' */
     int64_t pitch;
@@ -68,6 +81,7 @@ typedef struct nf_dense_kernels {
     void (*interleave)(const nf_coded *const *rows, int64_t width, int16_t *panel);
     void (*multiply)(const nf_strip *strip);
     int32_t (*dot)(const int16_t *a, const int16_t *b, int64_t width);
+    const struct nf_coarse_kernels *coarse; /* NULL where bytes multiply no faster */
 
     /* ---- Selection; `count` is in whole runs ---- */
 
@@ -83,6 +97,7 @@ typedef struct nf_dense_kernels {
     bool (*holds)(const int32_t *ids, int64_t count, int32_t id);
 } nf_dense_kernels;
 
-extern const nf_dense_kernels nf_scalar_dense, nf_avx2_dense, nf_avx512_dense, nf_neon_dense;
+extern const nf_dense_kernels nf_scalar_dense, nf_avx2_dense, nf_avx512_dense, nf_neon_dense,
+    nf_dotprod_dense;
 
 #endif

@@ -2,8 +2,11 @@
  *   doubles, DOUBLES   load_doubles  multiply_add  larger  store_codes
  *   floats, FLOATS     larger_floats  largest_lane  at_least
  *   STRIP_ROWS, PANEL_COLUMNS   interleave  multiply_tile
- * then includes this file, and fills its table with DENSE_KERNELS. Vectors take C's arithmetic operators. */
+ * then includes this file, and fills its table with DENSE_KERNELS(). Vectors take C's arithmetic operators.
+ */
 #include <float.h>
+
+#include "cpu/isa/strip_loop.h"
 
 /* Adding this rounds a value below 2^51 to the nearest integer, which is then in the low bits. */
 static const double ROUNDER = 0x1.8p52;
@@ -221,28 +224,6 @@ static double encode(const double *values, double factor, int64_t width, int16_t
 
 /* ---- Products of codes ---- */
 
-NF_INLINE void leave_out_tile(const nf_strip *strip, int64_t column) {
-    for (int r = 0; r < STRIP_ROWS; r++)
-        for (int c = 0; c < PANEL_COLUMNS; c++)
-            strip->products[r * strip->pitch + column + c] = -INFINITY;
-}
-
-static void multiply(const nf_strip *shared) {
-    const nf_strip copy = *shared, *strip = &copy; /* which the stores of products cannot alias */
-    int64_t padded = nf_round_up(strip->width, NF_RUN), fetched = 0;
-    int64_t bytes = (int64_t)sizeof(nf_coded) + 2 * padded;
-    int64_t share = nf_div_up(bytes * PANEL_COLUMNS, strip->columns);
-    for (int64_t column = 0, due = share; column < strip->columns; column += PANEL_COLUMNS, due += share) {
-        for (; fetched < nf_min(due, bytes); fetched += NF_CACHE_LINE)
-            for (int r = 0; r < STRIP_ROWS; r++)
-                __builtin_prefetch((const char *)strip->next[r] + fetched, 0, 2);
-        if (strip->mark && strip->mark & strip->marks[column / PANEL_COLUMNS])
-            leave_out_tile(strip, column);
-        else
-            multiply_tile(strip, strip->panels + column * padded, column);
-    }
-}
-
 static int32_t dot(const int16_t *a, const int16_t *b, int64_t width) {
     int64_t padded = (width + NF_RUN - 1) & -NF_RUN;
     int32_t sum = 0;
@@ -337,8 +318,8 @@ static bool holds(const int32_t *ids, int64_t count, int32_t id) {
     return found;
 }
 
-#define DENSE_KERNELS                                                                                        \
+#define DENSE_KERNELS(coarse)                                                                                \
     {                                                                                                        \
         widen, compare, sum_of_squares, extend, hash, add_fixed, shift, encode, STRIP_ROWS, PANEL_COLUMNS,   \
-            interleave, multiply, dot, passing, best_score, maxima, kth_largest, holds                       \
+            interleave, multiply, dot, coarse, passing, best_score, maxima, kth_largest, holds               \
     }

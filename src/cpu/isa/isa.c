@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include "runtime/system.h"
+
 typedef struct choice {
     const char *name;
     const nf_isa *(*find)(void); /* NULL if this processor lacks it */
@@ -28,7 +30,7 @@ static const nf_isa *find_avx2(void) {
 
 static const nf_isa *find_neon(void) {
 #if defined(__aarch64__)
-    return &nf_neon_isa;
+    return nf_system_has_dot_product() ? &nf_dotprod_isa : &nf_neon_isa;
 #else
     return NULL;
 #endif

@@ -2,8 +2,8 @@
 #ifndef NF_CPU_ISA_ISA_H
 #define NF_CPU_ISA_ISA_H
 
+#include "cpu/isa/coarse.h"
 #include "cpu/isa/codes.h"
-#include "cpu/isa/dense.h"
 #include "ops/layout.h"
 #include "ops/sparse.h"
 
@@ -30,7 +30,7 @@ typedef struct nf_isa {
     nf_layout_kernel *layout;
 } nf_isa;
 
-extern const nf_isa nf_scalar_isa, nf_avx2_isa, nf_avx512_isa, nf_neon_isa;
+extern const nf_isa nf_scalar_isa, nf_avx2_isa, nf_avx512_isa, nf_neon_isa, nf_dotprod_isa;
 
 /* Gives the device the instruction set that NEARFIELD_ISA names, or else the fastest that the processor has.
  */

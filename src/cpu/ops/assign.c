@@ -1,230 +1,302 @@
 /* FlashAssign. Each row keeps one leading centre. A rival replaces it outright when the bound rules the
  * leader out; only when both stay in the running are their direct distances computed.
  *
- * With Elkan's bounds, a row is first tried against just the centres that its bounds leave within reach. */
+ * Without Elkan's bounds, a task's rows all pass by each block of centres. With them, each group of centres
+ * is passed only by the rows that have it within reach. */
 #include "cpu/heuristics.h"
 #include "cpu/ops/distances.h"
 #include "cpu/ops/elkan.h"
-#include "cpu/ops/panels.h"
 
 /* Interleaving a block costs about as much as multiplying it by eight rows. */
 enum { MIN_TASK_ROWS = 96, MAX_TASK_ROWS = 960 };
 
-/* This many rows have their bounds read, and their codes requested, before the first of them is
- * multiplied. */
-enum { LOOKAHEAD = 8 };
+/* A task's coarse rows stay in the second-level cache while the groups pass. */
+enum { TASK_BYTES = 384 << 10 };
+
+/* Codes are requested this many rows before they are multiplied. */
+enum { LOOKAHEAD = 4 };
 
 typedef struct assignment {
     const nf_assign_job *job;
     const nf_dense_kernels *kernels;
     nf_call *call;
     nf_bound bound;
-    nf_elkan_bounds elkan_bounds;
+    nf_elkan_bounds bounds;
     int64_t capacity, task_rows;
+    bool coarse;
 } assignment;
 
 typedef struct leader {
     int32_t id;
-    float score;     /* of `id` */
-    float best;      /* of any centre so far */
-    float limit;     /* the least score that the nearest centre can have */
-    double distance; /* negative until it is needed */
+    float score;                  /* of `id` */
+    float best;                   /* that some centre is known to reach */
+    float limit;                  /* the least score that the nearest centre can have */
+    double distance;              /* negative until it is needed */
+    float square, norm, residual; /* of the row */
 } leader;
 
 typedef struct workspace {
     nf_panels panels;
     nf_distance_computer computer;
-    leader *leaders;    /* [task_rows] */
-    int32_t *undecided; /* [task_rows] rows that their bounds did not help */
-    int32_t *rivals;    /* [elkan_bounds.columns] */
-    float *scores;      /* [elkan_bounds.columns] */
+    leader *leaders;            /* [task_rows] */
+    float *reaches;             /* [task_rows] the rounded distances that the limits stand for */
+    int32_t *wanted;            /* [task_rows] rows, by their number in the job */
+    float *clearance;           /* [task_rows] the least of each row's lower bounds */
+    char *coarse;               /* [task_rows] nf_coarse_row */
+    int64_t estimated, refined; /* pairs */
 
     int64_t problem;
-    nf_span centres;
-    const float *drifts; /* of those centres; NULL if the problem goes without bounds */
+    nf_span rows, centres;
+    const nf_elkan_group *groups; /* NULL if the problem goes without bounds */
 } workspace;
 
 static workspace make_workspace(const assignment *a, nf_scratch *scratch) {
-    workspace w = {.panels = nf_make_panels(a->kernels, a->job->rows->rows.width, a->capacity, scratch)};
+    int64_t width = a->job->rows->rows.width;
+    workspace w = {.panels = nf_make_panels(a->kernels, width, a->capacity, scratch)};
+    if (a->coarse) nf_make_coarse(&w.panels, scratch);
     w.computer = nf_make_distance_computer(a->kernels, a->job->rows, a->job->centres, scratch);
     NF_CARVE(scratch, w.leaders, a->task_rows);
-    NF_CARVE(scratch, w.undecided, a->task_rows);
-    NF_CARVE(scratch, w.rivals, a->elkan_bounds.columns);
-    NF_CARVE(scratch, w.scores, a->elkan_bounds.columns);
+    NF_CARVE(scratch, w.reaches, a->task_rows);
+    if (!a->bounds.columns) return w;
+    NF_CARVE(scratch, w.wanted, a->task_rows);
+    NF_CARVE(scratch, w.clearance, a->task_rows);
+    if (a->bounds.panels.coarse) NF_CARVE(scratch, w.coarse, a->task_rows * nf_coarse_row_bytes(width));
     return w;
 }
 
-/* Rivals come in ascending order, so the leader keeps a tie. */
-static void challenge(nf_distance_computer *computer, int64_t row, leader *lead, int32_t rival, float score) {
+/* ---- Leaders ---- */
+
+static leader *leader_of(const workspace *w, int64_t row) {
+    return &w->leaders[row - w->rows.first];
+}
+
+static leader *open_leader(const assignment *a, const workspace *w, int64_t row) {
+    const nf_coded *coded = nf_coded_row(a->job->rows, row);
+    leader *lead = leader_of(w, row);
+    *lead = (leader){
+        -1, -INFINITY, -INFINITY, -INFINITY, -1, coded->square, sqrtf(coded->square), coded->residual};
+    w->reaches[row - w->rows.first] = INFINITY;
+    return lead;
+}
+
+NF_INLINE void raise_limit(const assignment *a, const workspace *w, leader *lead, float score) {
+    if (score <= lead->best) return;
+    float reach = nf_elkan_reach(&a->bound, lead->norm, lead->residual, nf_elkan_upper(lead->square, score));
+    w->reaches[lead - w->leaders] = reach;
+    lead->best = score;
+    lead->limit = (lead->square - reach * reach) / 2 - nf_score_error(&a->bound, lead->norm, reach);
+}
+
+/* Notes that a centre of the group, other than the row's leader, may have this score. */
+NF_INLINE void lower_bound(const assignment *a, const workspace *w, int64_t group, int64_t row, float score) {
+    float *lower = &a->bounds.lowers[group * a->bounds.pitch + row];
+    *lower = nf_smaller(*lower, nf_elkan_lower(leader_of(w, row)->square, score) + w->groups[group].drift);
+}
+
+/* Returns whether the rival takes the lead. The lower id wins a tie. */
+static bool challenge(const assignment *a, workspace *w, int64_t row, int32_t rival, float score) {
+    leader *lead = leader_of(w, row);
     double distance = -1;
     if (lead->id >= 0 && lead->score >= lead->limit) {
-        if (lead->distance < 0) lead->distance = nf_direct_distance(computer, row, lead->id, rival);
-        if (lead->distance == 0) return;
-        distance = nf_direct_distance(computer, row, rival, rival);
-        if (distance >= lead->distance) return;
+        if (lead->distance < 0) lead->distance = nf_direct_distance(&w->computer, row, lead->id, rival);
+        if (lead->distance == 0 && rival > lead->id) return false;
+        distance = nf_direct_distance(&w->computer, row, rival, rival);
+        if (distance > lead->distance || (distance == lead->distance && rival > lead->id)) return false;
     }
+    if (w->groups && lead->id >= 0) lower_bound(a, w, a->bounds.centres[lead->id].group, row, lead->score);
     lead->id = rival;
     lead->score = score;
     lead->distance = distance;
-}
-
-static const leader NO_LEADER = {.id = -1, .best = -INFINITY, .limit = -INFINITY};
-
-static void write_label(const assignment *a, const workspace *w, int64_t row, const leader *lead) {
-    a->job->labels[row] = lead->id;
-    if (!w->drifts) return;
-    const nf_coded *coded = nf_coded_row(a->job->rows, row);
-    int32_t c = lead->id - (int32_t)w->centres.first;
-    float upper = nf_elkan_upper(coded->square, nf_coded_row(a->job->centres, lead->id)->half, lead->score);
-    a->elkan_bounds.rows[row] =
-        (nf_elkan_row){c + 1, upper - w->drifts[c], sqrtf(coded->square), coded->residual};
-}
-
-/* ---- Every centre, in tiles ---- */
-
-static void renew_bounds(const assignment *a, const workspace *w, int64_t row, const float *products) {
-    int64_t first = w->panels.ids[0] - w->centres.first;
-    float square = nf_coded_row(a->job->rows, row)->square,
-          *lowers = a->elkan_bounds.lowers + row * a->elkan_bounds.columns;
-    for (int64_t c = 0; c < w->panels.count; c++)
-        lowers[first + c] = nf_elkan_lower(square, w->panels.halves[c], products[c], w->drifts[first + c]);
-}
-
-/* A limit is a long chain of square roots, so those of a whole strip are computed side by side. */
-static void raise_limits(const assignment *a, nf_span strip, leader *leaders) {
-    float squares[NF_MAX_STRIP_ROWS] = {0}, residuals[NF_MAX_STRIP_ROWS] = {0},
-          limits[NF_MAX_STRIP_ROWS] = {0};
-    for (int64_t r = 0; r < strip.count; r++) {
-        const nf_coded *coded = nf_coded_row(a->job->rows, nf_span_id(strip, r));
-        squares[r] = coded->square;
-        residuals[r] = coded->residual;
-        limits[r] = leaders[r].best;
-    }
-    nf_bound bound = a->bound;
-    bound.metric = NF_EUCLIDEAN; /* assign takes no products, and a constant saves a branch */
-    for (int r = 0; r < NF_MAX_STRIP_ROWS; r++)
-        limits[r] = nf_score_limit(&bound, squares[r], residuals[r], limits[r]);
-    for (int64_t r = 0; r < strip.count; r++)
-        leaders[r].limit = limits[r];
-}
-
-static void scan_strip(const assignment *a, workspace *w, nf_span strip, leader *leaders) {
-    const nf_panels *panels = &w->panels;
-    float tops[NF_MAX_STRIP_ROWS];
-    bool improved = false;
-    for (int64_t r = 0; r < strip.count; r++) {
-        tops[r] = a->kernels->best_score(panels->products + r * a->capacity, panels->halves, panels->padded);
-        improved |= tops[r] > leaders[r].best;
-        leaders[r].best = nf_larger(leaders[r].best, tops[r]);
-    }
-    if (improved) raise_limits(a, strip, leaders);
-    for (int64_t r = 0; r < strip.count; r++) {
-        const float *products = panels->products + r * a->capacity;
-        int64_t row = nf_span_id(strip, r);
-        if (w->drifts) renew_bounds(a, w, row, products);
-        if (tops[r] < leaders[r].limit) continue;
-        int64_t found =
-            a->kernels->passing(products, panels->halves, leaders[r].limit, panels->padded, panels->hits);
-        for (int64_t i = 0; i < found; i++) {
-            int32_t c = panels->hits[i];
-            challenge(&w->computer, row, &leaders[r], panels->ids[c], products[c] - panels->halves[c]);
-        }
-    }
-}
-
-static void scan_block(const assignment *a, workspace *w, nf_span rows, nf_span block) {
-    int64_t length = a->kernels->strip_rows;
-    nf_load_panels(&w->panels, a->job->centres, block);
-    for (int64_t i = 0; i * length < rows.count; i++) {
-        nf_multiply_strip(&w->panels, a->job->rows, rows, i * length, (i + 1) * length, 0);
-        scan_strip(a, w, nf_span_part(rows, i, length), w->leaders + i * length);
-    }
-}
-
-static void measure_block(workspace *w, nf_span rows, nf_span block) {
-    for (int64_t i = 0; i < rows.count; i++)
-        for (int64_t c = 0; c < block.count; c++)
-            challenge(&w->computer, nf_span_id(rows, i), &w->leaders[i], nf_span_id(block, c), 0);
-}
-
-static void assign_rows(const assignment *a, workspace *w, nf_span rows) {
-    nf_span centres = w->centres;
-    if (rows.count == 0) return;
-    for (int64_t i = 0; i < rows.count; i++)
-        w->leaders[i] = NO_LEADER;
-    int64_t length = nf_block_length(a->kernels, a->capacity, centres.count);
-    for (int64_t b = 0; b * length < centres.count; b++) {
-        if (b > 0 && nf_poll(a->call) != NF_OK) return;
-        if (a->call->internal.direct)
-            measure_block(w, rows, nf_span_part(centres, b, length));
-        else
-            scan_block(a, w, rows, nf_span_part(centres, b, length));
-    }
-    for (int64_t i = 0; i < rows.count; i++)
-        write_label(a, w, nf_span_id(rows, i), &w->leaders[i]);
-}
-
-/* ---- The centres within reach, one at a time ---- */
-
-/* Also renews the bound on centre `c` of the problem. */
-static float score_alone(const assignment *a, const workspace *w, int64_t row, int64_t c) {
-    const nf_coded *x = nf_coded_row(a->job->rows, row),
-                   *y = nf_coded_row(a->job->centres, w->centres.first + c);
-    float product = nf_coded_product(a->kernels, x, y, w->panels.width);
-    a->elkan_bounds.lowers[row * a->elkan_bounds.columns + c] =
-        nf_elkan_lower(x->square, y->half, product, w->drifts[c]);
-    return product - y->half;
-}
-
-/* The last leader is always within its own reach. */
-static bool has_rivals(const assignment *a, const workspace *w, int64_t row) {
-    nf_elkan_row state = a->elkan_bounds.rows[row];
-    float drift = w->drifts[state.leader - 1], upper = state.upper + drift + NF_BOUND_SLACK * drift;
-    return nf_elkan_rivals(&a->elkan_bounds, a->kernels, &a->bound, w->problem, row, upper, w->rivals) > 1;
-}
-
-/* Returns false if the rivals are too many to be worth taking singly. */
-static bool try_rivals(const assignment *a, workspace *w, int64_t row) {
-    const nf_coded *coded = nf_coded_row(a->job->rows, row);
-    int32_t first = (int32_t)w->centres.first, last_leader = a->elkan_bounds.rows[row].leader - 1;
-    float own = score_alone(a, w, row, last_leader), best = own;
-    float upper =
-        nf_elkan_upper(coded->square, nf_coded_row(a->job->centres, first + last_leader)->half, own);
-    int64_t count =
-        nf_elkan_rivals(&a->elkan_bounds, a->kernels, &a->bound, w->problem, row, upper, w->rivals);
-    if (!nf_lone_rivals_pay(count, a->elkan_bounds.columns)) return false;
-    for (int64_t i = 0; i < count; i++) {
-        w->scores[i] = w->rivals[i] == last_leader ? own : score_alone(a, w, row, w->rivals[i]);
-        best = nf_larger(best, w->scores[i]);
-    }
-    leader lead = NO_LEADER;
-    if (count > 1) lead.limit = nf_score_limit(&a->bound, coded->square, coded->residual, best);
-    for (int64_t i = 0; i < count; i++)
-        if (w->scores[i] >= lead.limit)
-            challenge(&w->computer, row, &lead, first + w->rivals[i], w->scores[i]);
-    write_label(a, w, row, &lead);
     return true;
 }
 
-/* Labels the rows that their bounds decide, and returns the others. */
-static nf_span consult_elkan_bounds(const assignment *a, workspace *w, nf_span rows) {
-    nf_span undecided = {w->undecided, 0, 0, NULL};
-    for (int64_t row = rows.first, end = row + rows.count; row < end;) {
-        int32_t contested[LOOKAHEAD], count = 0;
-        for (; row < end && count < LOOKAHEAD; row++) {
-            if (a->elkan_bounds.rows[row].leader == 0) {
-                w->undecided[undecided.count++] = (int32_t)row;
-            } else if (has_rivals(a, w, row)) {
-                contested[count++] = (int32_t)row;
-                nf_prefetch_coded(a->job->rows, row);
-            } else {
-                a->job->labels[row] = (int32_t)w->centres.first + a->elkan_bounds.rows[row].leader - 1;
-            }
+/* Tries the columns that reach the row's limit. Leaves their products refined, and any leader's at minus
+ * infinity. */
+static void try_columns(const assignment *a, workspace *w, const nf_panels *panels, int64_t row,
+                        float *products) {
+    leader *lead = leader_of(w, row);
+    int64_t found = a->kernels->passing(products, panels->halves, lead->limit, panels->padded, panels->hits);
+    for (int64_t i = 0; i < found; i++) {
+        int32_t c = panels->hits[i], id = panels->ids[c];
+        if (id != lead->id) {
+            if (products[c] - panels->halves[c] < lead->limit) continue;
+            products[c] = nf_refine(panels, nf_coded_row(a->job->rows, row), a->job->centres, c, products[c]);
+            w->refined++;
+            float score = products[c] - panels->halves[c];
+            raise_limit(a, w, lead, score);
+            if (score < lead->limit || !challenge(a, w, row, id, score)) continue;
         }
-        for (int32_t i = 0; i < count; i++)
-            if (!try_rivals(a, w, contested[i])) w->undecided[undecided.count++] = contested[i];
+        products[c] = -INFINITY;
     }
-    return undecided;
+}
+
+/* Takes in the products of a strip of rows. The columns are of `group`, if there are groups. A limit is a
+ * long chain of operations, so those of the whole strip are raised before any is used. */
+static void scan_strip(const assignment *a, workspace *w, const nf_panels *panels, nf_span strip,
+                       int64_t group) {
+    float tops[NF_MAX_STRIP_ROWS];
+    for (int64_t r = 0; r < strip.count; r++)
+        tops[r] = a->kernels->best_score(panels->products + r * a->capacity, panels->halves, panels->padded);
+    for (int64_t r = 0; r < strip.count; r++) {
+        int64_t row = nf_span_id(strip, r);
+        leader *lead = leader_of(w, row);
+        if (tops[r] > lead->best)
+            raise_limit(a, w, lead, tops[r] - nf_excess(panels, nf_coded_row(a->job->rows, row)));
+    }
+    for (int64_t r = 0; r < strip.count; r++) {
+        int64_t row = nf_span_id(strip, r);
+        if (tops[r] >= leader_of(w, row)->limit) {
+            float *products = panels->products + r * a->capacity;
+            try_columns(a, w, panels, row, products);
+            if (w->groups) tops[r] = a->kernels->best_score(products, panels->halves, panels->padded);
+        }
+        if (w->groups) lower_bound(a, w, group, row, tops[r]);
+    }
+    w->estimated += strip.count * panels->count;
+}
+
+/* ---- Every centre ---- */
+
+static void scan_block(const assignment *a, workspace *w, nf_span block) {
+    int64_t length = a->kernels->strip_rows;
+    nf_load_panels(&w->panels, a->job->centres, block);
+    for (int64_t i = 0; i * length < w->rows.count; i++) {
+        if (w->panels.coarse && !nf_estimates_pay(w->refined, w->estimated, block.count)) {
+            w->panels.coarse = false;
+            nf_fill_panels(&w->panels, a->job->centres);
+        }
+        nf_multiply_strip(&w->panels, a->job->rows, w->rows, i * length, (i + 1) * length, 0);
+        scan_strip(a, w, &w->panels, nf_span_part(w->rows, i, length), 0);
+    }
+}
+
+static void measure_block(const assignment *a, workspace *w, nf_span block) {
+    for (int64_t i = 0; i < w->rows.count; i++)
+        for (int64_t c = 0; c < block.count; c++)
+            challenge(a, w, w->rows.first + i, nf_span_id(block, c), 0);
+}
+
+static void assign_without_bounds(const assignment *a, workspace *w) {
+    for (int64_t i = 0; i < w->rows.count; i++)
+        open_leader(a, w, w->rows.first + i);
+    int64_t length = nf_block_length(a->kernels, a->capacity, w->centres.count);
+    for (int64_t b = 0; b * length < w->centres.count; b++) {
+        if (b > 0 && nf_poll(a->call) != NF_OK) return;
+        (a->call->internal.direct ? measure_block : scan_block)(a, w, nf_span_part(w->centres, b, length));
+    }
+    for (int64_t i = 0; i < w->rows.count; i++)
+        a->job->labels[w->rows.first + i] = w->leaders[i].id;
+}
+
+/* ---- The groups within reach ---- */
+
+static nf_coarse_row *coarse_row(const workspace *w, int64_t row) {
+    return (nf_coarse_row *)(w->coarse + (row - w->rows.first) * nf_coarse_row_bytes(w->panels.width));
+}
+
+static void find_clearances(const assignment *a, const workspace *w, int64_t groups) {
+    float *restrict clearance = w->clearance;
+    for (int64_t i = 0; i < w->rows.count; i++)
+        clearance[i] = INFINITY;
+    for (int64_t g = 0; g < groups; g++) {
+        const float *lowers = a->bounds.lowers + g * a->bounds.pitch + w->rows.first;
+        float aging = nf_elkan_aging(w->groups[g].drift);
+        for (int64_t i = 0; i < w->rows.count; i++)
+            clearance[i] = nf_smaller(clearance[i], lowers[i] - aging);
+    }
+}
+
+/* Lists the rows whose last label may have a rival, by the bounds alone. The others reach nothing. */
+static int64_t list_doubtful_rows(const assignment *a, const workspace *w) {
+    int64_t count = 0;
+    for (int64_t i = 0; i < w->rows.count; i++) {
+        nf_elkan_row state = a->bounds.rows[w->rows.first + i];
+        float upper =
+            state.leader ? state.upper + nf_elkan_aging(a->bounds.centres[state.leader - 1].drift) : INFINITY;
+        w->leaders[i].id = -1;
+        w->reaches[i] = -INFINITY;
+        w->wanted[count] = (int32_t)(w->rows.first + i);
+        count += nf_elkan_reach(&a->bound, state.norm, state.residual, upper) >= w->clearance[i];
+    }
+    return count;
+}
+
+/* Starts each of those rows from its last label's score. Returns whether any still has a group in reach. */
+static bool open_doubtful_rows(const assignment *a, const workspace *w, int64_t count) {
+    const nf_assign_job *job = a->job;
+    bool contested = false;
+    for (int64_t n = 0; n < count; n++) {
+        nf_prefetch_coded(job->rows, w->wanted[nf_min(n + LOOKAHEAD, count - 1)]);
+        int64_t row = w->wanted[n], i = row - w->rows.first;
+        const nf_coded *coded = nf_coded_row(job->rows, row);
+        leader *lead = open_leader(a, w, row);
+        lead->id = a->bounds.rows[row].leader - 1;
+        if (lead->id >= 0) {
+            const nf_coded *centre = nf_coded_row(job->centres, lead->id);
+            lead->score = nf_coded_product(a->kernels, coded, centre, w->panels.width) - centre->half;
+            raise_limit(a, w, lead, lead->score);
+        }
+        if (w->reaches[i] < w->clearance[i]) continue;
+        contested = true;
+        if (w->coarse) a->kernels->coarse->coarsen(coded, w->panels.width, coarse_row(w, row));
+    }
+    return contested;
+}
+
+/* Lists the rows that have the group within reach, and clears their bounds on it. */
+static nf_span list_rows_in_reach(const assignment *a, const workspace *w, int64_t group) {
+    float *lowers = a->bounds.lowers + group * a->bounds.pitch + w->rows.first;
+    float aging = nf_elkan_aging(w->groups[group].drift);
+    int64_t whole = w->rows.count / NF_RUN * NF_RUN;
+    int64_t count = a->kernels->passing(w->reaches, lowers, -aging, whole, w->wanted);
+    for (int64_t i = whole; i < w->rows.count; i++)
+        if (w->reaches[i] >= lowers[i] - aging) w->wanted[count++] = (int32_t)i;
+    for (int64_t n = 0; n < count; n++) {
+        lowers[w->wanted[n]] = INFINITY;
+        w->wanted[n] += (int32_t)w->rows.first;
+    }
+    return (nf_span){w->wanted, 0, count, NULL};
+}
+
+static void scan_group(const assignment *a, workspace *w, int64_t group) {
+    nf_span rows = list_rows_in_reach(a, w, group);
+    nf_span columns = nf_span_part((nf_span){NULL, 0, w->centres.count, NULL}, group, a->bounds.group_size);
+    int64_t length = a->kernels->strip_rows;
+    for (int64_t b = 0; rows.count && b * a->capacity < columns.count; b++) {
+        nf_span block = nf_span_part(columns, b, a->capacity);
+        nf_panels panels = nf_elkan_panels(&a->bounds, &w->panels, w->problem, block.first, block.count);
+        for (int64_t i = 0; i * length < rows.count; i++) {
+            nf_span strip = nf_span_part(rows, i, length);
+            if (panels.coarse) {
+                const nf_coarse_row *coarse[NF_MAX_STRIP_ROWS];
+                for (int64_t r = 0; r < NF_MAX_STRIP_ROWS; r++)
+                    coarse[r] = coarse_row(w, nf_span_id(strip, nf_min(r, strip.count - 1)));
+                nf_estimate_strip(&panels, coarse);
+            } else {
+                nf_multiply_strip(&panels, a->job->rows, rows, i * length, (i + 1) * length, 0);
+            }
+            scan_strip(a, w, &panels, strip, group);
+        }
+    }
+}
+
+static void assign_with_bounds(const assignment *a, workspace *w) {
+    const nf_elkan_bounds *bounds = &a->bounds;
+    int64_t groups = nf_div_up(w->centres.count, bounds->group_size);
+    find_clearances(a, w, groups);
+    bool contested = open_doubtful_rows(a, w, list_doubtful_rows(a, w));
+    for (int64_t g = 0; contested && g < groups; g++) {
+        if (g > 0 && nf_poll(a->call) != NF_OK) return;
+        scan_group(a, w, g);
+    }
+    for (int64_t row = w->rows.first; row < w->rows.first + w->rows.count; row++) {
+        const leader *lead = leader_of(w, row);
+        if (lead->id >= 0) {
+            float upper = nf_elkan_upper(lead->square, lead->score) - bounds->centres[lead->id].drift;
+            bounds->rows[row] = (nf_elkan_row){lead->id + 1, upper, lead->norm, lead->residual};
+        }
+        a->job->labels[row] = bounds->rows[row].leader - 1;
+    }
 }
 
 /* ---- Tasks ---- */
@@ -233,35 +305,45 @@ static nf_span consult_elkan_bounds(const assignment *a, workspace *w, nf_span r
 static void assign_task(void *argument, int64_t task, nf_scratch scratch) {
     const assignment *a = argument;
     const nf_assign_job *job = a->job;
+    const nf_elkan_bounds *bounds = &a->bounds;
     workspace w = make_workspace(a, &scratch);
     int64_t row = job->row_starts[0] + task * a->task_rows;
     int64_t end = nf_min(row + a->task_rows, job->row_starts[job->problems]);
     for (int64_t p = nf_segment_of(job->row_starts, job->problems, row); row < end; p++) {
-        nf_span rows = {NULL, row, nf_min(job->row_starts[p + 1], end) - row, NULL};
-        row += rows.count;
-        if (rows.count == 0 || (job->halted && job->halted[p])) continue;
+        w.rows = (nf_span){NULL, row, nf_min(job->row_starts[p + 1], end) - row, NULL};
+        row += w.rows.count;
+        if (w.rows.count == 0 || (job->halted && job->halted[p])) continue;
         w.problem = p;
         w.centres =
             (nf_span){NULL, job->centre_starts[p], job->centre_starts[p + 1] - job->centre_starts[p], NULL};
-        bool bounded = w.centres.count <= a->elkan_bounds.columns && !a->call->internal.direct;
-        w.drifts = bounded ? a->elkan_bounds.drifts + p * a->elkan_bounds.columns : NULL;
-        assign_rows(a, &w, bounded ? consult_elkan_bounds(a, &w, rows) : rows);
+        w.groups = w.centres.count <= bounds->columns ? bounds->groups + p * bounds->group_count : NULL;
+        (w.groups ? assign_with_bounds : assign_without_bounds)(a, &w);
     }
+    if (!bounds->panels.coarse) return;
+    nf_atomic_add(&bounds->header->estimated, w.estimated);
+    nf_atomic_add(&bounds->header->refined, w.refined);
+}
+
+static int64_t rows_per_task(const nf_device *device, const assignment *a, int64_t rows) {
+    int64_t codes = a->bounds.columns ? nf_coarse_row_bytes(a->job->rows->rows.width) : 1;
+    int64_t fitting = nf_spare(device) / 8 / ((int64_t)sizeof(leader) + 12 + codes);
+    int64_t even = nf_round_up(nf_min(rows / 4, fitting) / device->threads, MIN_TASK_ROWS);
+    return nf_clamp(nf_min(even, TASK_BYTES / codes / MIN_TASK_ROWS * MIN_TASK_ROWS), MIN_TASK_ROWS,
+                    MAX_TASK_ROWS);
 }
 
 nf_status nf_cpu_assign(nf_device *device, const nf_assign_job *job) {
     int64_t mark = nf_mark(device), rows = job->row_starts[job->problems] - job->row_starts[0], most = 0;
     for (int64_t p = 0; p < job->problems; p++)
         most = nf_max(most, job->centre_starts[p + 1] - job->centre_starts[p]);
-    int64_t task_rows = nf_min(rows / 4, nf_spare(device) / 8 / (int64_t)sizeof(leader)) / device->threads;
     assignment a = {.job = job,
                     .kernels = nf_cpu_isa(device)->dense,
                     .call = device->call,
                     .bound = nf_packed_bound(job->centres),
-                    .elkan_bounds = nf_open_elkan_bounds(nf_cpu_isa(device)->dense, job),
-                    .capacity = nf_block_capacity(device, job->rows->rows.width, most),
-                    .task_rows =
-                        nf_clamp(nf_round_up(task_rows, MIN_TASK_ROWS), MIN_TASK_ROWS, MAX_TASK_ROWS)};
+                    .capacity = nf_block_capacity(device, job->rows->rows.width, most)};
+    a.coarse = nf_coarse_panels_pay(a.kernels, job->rows->rows.width, a.capacity);
+    NF_TRY(nf_open_elkan_bounds(device, job, a.coarse, &a.bounds));
+    a.task_rows = rows_per_task(device, &a, rows);
     nf_scratch size = {0};
     make_workspace(&a, &size);
     nf_workers workers;

@@ -21,7 +21,7 @@ typedef struct search {
     const nf_nearest_job *job;
     const nf_dense_kernels *kernels;
     nf_call *call;
-    bool symmetric;
+    bool symmetric, coarse;
     int64_t capacity, task_rows; /* of a block, and of a run of queries */
     nf_shortlists shortlists;    /* of the batch of queries under way */
     nf_sketches sketches;
@@ -38,7 +38,9 @@ typedef struct workspace {
     float *limits; /* [capacity] of the columns as queries, in a symmetric search */
     float *scores; /* [capacity] */
     nf_span block;
-    bool screening; /* by sketches; `panels` then has no codes */
+    int32_t *refined_for;       /* [capacity] the last row whose product with the column was refined */
+    int64_t estimated, refined; /* pairs */
+    bool screening;             /* by sketches; `panels` then has no codes */
     nf_panels sketches;
     float *sketch_limits;     /* [capacity] likewise */
     int64_t screened, passed; /* pairs */
@@ -49,9 +51,16 @@ static workspace make_workspace(const search *s, nf_scratch *scratch) {
     w.reranker = nf_make_reranker(&s->shortlists, scratch);
     NF_CARVE(scratch, w.limits, s->capacity);
     NF_CARVE(scratch, w.scores, s->capacity);
-    w.screening = s->sketches.queries.rows.width > 0;
+    if (s->coarse) {
+        nf_make_coarse(&w.panels, scratch);
+        NF_CARVE(scratch, w.refined_for, s->capacity);
+    }
+    int64_t directions = s->sketches.queries.rows.width;
+    w.screening = directions > 0;
     if (!w.screening) return w;
-    w.sketches = nf_make_panels(s->kernels, s->sketches.queries.rows.width, s->capacity, scratch);
+    w.panels.coarse = false;
+    w.sketches = nf_make_panels(s->kernels, directions, s->capacity, scratch);
+    if (nf_coarse_panels_pay(s->kernels, directions, s->capacity)) nf_make_coarse(&w.sketches, scratch);
     NF_CARVE(scratch, w.sketch_limits, s->capacity);
     return w;
 }
@@ -67,6 +76,15 @@ static void set_column_limit(const search *s, workspace *w, int64_t c, float lim
     w->limits[c] = limit;
 }
 
+/* The row's product with column c. Where `products` has only a ceiling, it gets the product. */
+static float refine(const search *s, workspace *w, int32_t row, float *products, int64_t c) {
+    if (!w->panels.coarse || w->refined_for[c] == row) return products[c];
+    w->refined_for[c] = row;
+    w->refined++;
+    return products[c] =
+               nf_refine(&w->panels, nf_coded_row(s->job->queries, row), s->job->candidates, c, products[c]);
+}
+
 /* The best scores of disjoint classes of columns belong to distinct candidates, so the k-th largest of them
  * is at most the k-th best score. With 2k classes, about 1.4k candidates reach it. */
 static float limit_from_maxima(const search *s, workspace *w, int64_t query, const float *products,
@@ -80,11 +98,11 @@ static float limit_from_maxima(const search *s, workspace *w, int64_t query, con
     if (scored < k) return -INFINITY;
     const nf_coded *coded = nf_coded_row(s->job->queries, query);
     return nf_score_limit(&s->shortlists.bound, coded->square, coded->residual,
-                          s->kernels->kth_largest(w->scores, classes, k));
+                          s->kernels->kth_largest(w->scores, classes, k) - nf_excess(&w->panels, coded));
 }
 
 /* Offers the columns from `diagonal` on to the row. */
-static void offer_to_row(const search *s, workspace *w, int64_t query, uint32_t mark, const float *products,
+static void offer_to_row(const search *s, workspace *w, int32_t query, uint32_t mark, float *products,
                          int64_t diagonal) {
     const nf_panels *panels = &w->panels;
     int64_t from = nf_max(diagonal, 0) / NF_RUN * NF_RUN, count = panels->padded - from, offered = 0;
@@ -98,9 +116,10 @@ static void offer_to_row(const search *s, workspace *w, int64_t query, uint32_t 
     }
     for (int64_t i = 0; i < found; i++) {
         int64_t c = from + panels->hits[i];
-        w->scores[offered] = products[c] - panels->halves[c];
+        if (c < diagonal || mark & nf_span_mark(w->block, c)) continue;
+        w->scores[offered] = refine(s, w, query, products, c) - panels->halves[c];
         panels->hits[offered] = panels->ids[c];
-        offered += (c >= diagonal) & !(mark & nf_span_mark(w->block, c));
+        offered += w->scores[offered] >= limit;
     }
     if (offered)
         limit = nf_offer_scores(&s->shortlists, &w->reranker, query, panels->hits, w->scores, offered, limit);
@@ -108,7 +127,7 @@ static void offer_to_row(const search *s, workspace *w, int64_t query, uint32_t 
 }
 
 /* Offers the row to the columns after `diagonal`. */
-static void offer_to_columns(const search *s, workspace *w, int32_t row, uint32_t mark, const float *products,
+static void offer_to_columns(const search *s, workspace *w, int32_t row, uint32_t mark, float *products,
                              int64_t diagonal) {
     const nf_panels *panels = &w->panels;
     int64_t from = nf_max(diagonal, 0) / NF_RUN * NF_RUN, count = panels->padded - from;
@@ -117,8 +136,9 @@ static void offer_to_columns(const search *s, workspace *w, int32_t row, uint32_
     for (int64_t i = 0; i < found; i++) {
         int64_t c = from + panels->hits[i];
         int32_t id = row;
-        float score = products[c] - half;
         if (c <= diagonal || mark & nf_span_mark(w->block, c)) continue;
+        float score = refine(s, w, row, products, c) - half;
+        if (score < w->limits[c]) continue;
         set_column_limit(
             s, w, c,
             nf_offer_scores(&s->shortlists, &w->reranker, panels->ids[c], &id, &score, 1, -INFINITY));
@@ -172,13 +192,24 @@ static void open_block(const search *s, workspace *w, nf_span block) {
     if (w->screening)
         nf_load_panels(&w->sketches, &s->sketches.candidates, block);
     else
-        nf_fill_panels(panels, s->job->candidates);
+        nf_fill_panels(&w->panels, s->job->candidates);
+    if (s->coarse) memset(w->refined_for, 0xff, (size_t)panels->padded * sizeof *w->refined_for);
     for (int64_t c = 0; s->symmetric && c < panels->padded; c++) {
         float limit = w->limits[c] =
             c < panels->count ? nf_shortlist_limit(&s->shortlists, panels->ids[c]) : INFINITY;
         if (w->screening)
             w->sketch_limits[c] = c < panels->count ? sketch_limit(s, panels->ids[c], limit) : limit;
     }
+}
+
+/* Sketches give way to coarse panels, and those to full ones, once they rule out too few pairs. */
+static void reconsider_shortcuts(const search *s, workspace *w) {
+    if (w->screening ? nf_screening_pays(w->passed, w->screened, s->capacity)
+                     : !w->panels.coarse || nf_estimates_pay(w->refined, w->estimated, w->panels.count))
+        return;
+    w->panels.coarse = w->screening && s->coarse;
+    w->screening = false;
+    nf_fill_panels(&w->panels, s->job->candidates);
 }
 
 /* In a symmetric search, row i of the run is column i + `diagonal` of the block, which may be negative. */
@@ -195,15 +226,13 @@ static void scan_block(const search *s, workspace *w, nf_span rows, nf_span bloc
         for (int64_t i = first; i < end; i++)
             nf_prefetch_shortlist(&s->shortlists, nf_span_id(rows, i));
         int64_t column = s->symmetric ? nf_max(first + diagonal, 0) / panel_columns * panel_columns : 0;
-        if (w->screening && !nf_screening_pays(w->passed, w->screened, s->capacity)) {
-            w->screening = false;
-            nf_fill_panels(panels, s->job->candidates);
-        }
+        reconsider_shortcuts(s, w);
+        w->estimated += w->screening ? 0 : (end - first) * (panels->padded - column);
         nf_multiply_strip(w->screening ? &w->sketches : panels,
                           w->screening ? &s->sketches.queries : s->job->queries, rows, first,
                           first - strip_rows, column);
         for (int64_t i = end - 1; i >= first; i--) {
-            const float *products = panels->products + (i - first) * panels->capacity;
+            float *products = panels->products + (i - first) * panels->capacity;
             int32_t row = nf_span_id(rows, i);
             if (w->screening && !screen_row(s, w, row, i - first, column)) continue;
             offer_to_row(s, w, row, nf_span_mark(rows, i), products, s->symmetric ? i + diagonal : 0);
@@ -336,6 +365,8 @@ nf_status nf_cpu_nearest(nf_device *device, const nf_nearest_job *job) {
                 .capacity = nf_block_capacity(device, job->queries->rows.width, job->candidates->rows.count),
                 .shortlists = nf_plan_shortlists(device, job),
                 .overlaps = {job->members, NULL}};
+    s.coarse =
+        nf_coarse_panels_pay(s.kernels, job->queries->rows.width, s.capacity) && nf_has_many_candidates(job);
     if (!s.call->internal.direct) NF_TRY(nf_sketch(device, job, &s.sketches));
     nf_scratch size = {0};
     make_workspace(&s, &size);

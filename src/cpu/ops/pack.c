@@ -1,4 +1,5 @@
 /* Rounding rows to 16-bit codes, each row with a step of its own, so that an outlier harms only itself. */
+#include "cpu/heuristics.h"
 #include "cpu/ops/packed.h"
 #include "cpu/workers.h"
 
@@ -73,10 +74,12 @@ void nf_pack_values(const nf_dense_kernels *kernels, const nf_points *points, in
     encode_row(kernels, points, values, false, error, nf_coded_row(points, i));
 }
 
-void nf_summarise(const nf_points *points, int64_t first, int64_t end) {
+void nf_summarise(const nf_dense_kernels *kernels, const nf_points *points, int64_t first, int64_t end) {
+    bool coarse = nf_has_coarse_codes(kernels, points->rows.width);
     float square = 0, residual = 0, relative = 0, absolute = 0;
     for (int64_t i = first; i < end; i++) {
-        const nf_coded *coded = nf_coded_row(points, i);
+        nf_coded *coded = nf_coded_row(points, i);
+        if (coarse) coded->coarsening = kernels->coarse->plan(coded, points->rows.width);
         square = nf_larger(square, coded->square);
         residual = nf_larger(residual, coded->residual);
         if (coded->step > 0)
@@ -108,7 +111,7 @@ static void pack_task(void *argument, int64_t task, nf_scratch scratch) {
         p->kernels->widen(nf_row(rows, i), rows->type, rows->width, factor, values, next);
         encode_row(p->kernels, points, values, factor == 0, 0, nf_coded_row(points, i));
     }
-    if (points->packed) nf_summarise(points, first, end);
+    if (points->packed) nf_summarise(p->kernels, points, first, end);
 }
 
 nf_status nf_cpu_pack(nf_device *device, const nf_points *points) {

@@ -47,10 +47,11 @@ static inline double nf_packed_scale(const nf_scaling *scaling) {
 nf_bound nf_packed_bound(const nf_points *candidates);
 
 /* Packs row i from `values`, which are padded with zeros and within `error` of the truth, relative to their
- * length. Leaves them centred and scaled. The bound covers the rows that have been summarised. */
+ * length. Leaves them centred and scaled. Only rows that have been summarised are covered by the bound, and
+ * can be coarsened. */
 void nf_pack_values(const nf_dense_kernels *kernels, const nf_points *points, int64_t i, double *values,
                     double error);
-void nf_summarise(const nf_points *points, int64_t first, int64_t end);
+void nf_summarise(const nf_dense_kernels *kernels, const nf_points *points, int64_t first, int64_t end);
 
 /* 1 / |row i|, or 0 for a zero row. `values` is scratch for a row, and `next` is fetched meanwhile. */
 double nf_inverse_norm(const nf_dense_kernels *kernels, const nf_rows *rows, int64_t i, double *values,

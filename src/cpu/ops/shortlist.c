@@ -2,9 +2,8 @@
 #include "cpu/ops/shortlist.h"
 
 #include <sched.h>
-#include <stdlib.h>
 
-enum { MAX_INSERTION_SORT = 48, OPEN_TASK_QUERIES = 1024 };
+enum { OPEN_TASK_QUERIES = 1024 };
 
 typedef struct shortlist {
     int64_t query;
@@ -101,28 +100,6 @@ static void prune(const nf_shortlists *s, shortlist list) {
 
 /* ---- Reranking ---- */
 
-static int compare_neighbors(const void *a, const void *b) {
-    nf_neighbor x = *(const nf_neighbor *)a, y = *(const nf_neighbor *)b;
-    return (x > y) - (x < y);
-}
-
-static void sort_neighbors(nf_neighbor *neighbors, int64_t count) {
-    if (count > MAX_INSERTION_SORT) {
-        qsort(neighbors, (size_t)count, sizeof *neighbors, compare_neighbors);
-        return;
-    }
-    /* Each newcomer passes the whole way down, so that no branch depends on a distance. */
-    for (int64_t i = 1; i < count; i++) {
-        nf_neighbor carried = neighbors[i];
-        for (int64_t j = i; j > 0; j--) {
-            nf_neighbor other = neighbors[j - 1];
-            neighbors[j] = other > carried ? other : carried;
-            carried = other > carried ? carried : other;
-        }
-        neighbors[0] = carried;
-    }
-}
-
 /* A candidate met twice is at the same distance both times, so repeats meet in the merge. */
 static void merge(nf_neighbor *list, int64_t length, nf_reranker *reranker, int64_t count) {
     const nf_neighbor *fresh = reranker->fresh, *held = reranker->held;
@@ -149,7 +126,7 @@ static void rerank(const nf_shortlists *s, nf_reranker *reranker, int64_t query,
         found += reranker->fresh[found] < last;
     }
     if (found == 0) return;
-    sort_neighbors(reranker->fresh, found);
+    nf_sort_neighbors(reranker->fresh, found);
     merge(list, most_neighbors(s->job), reranker, found);
 }
 

@@ -131,7 +131,7 @@ static void project_task(void *argument, int64_t task, nf_scratch scratch) {
         s->kernels->widen(products, NF_FLOAT32, count, 1, values, products);
         nf_pack_values(s->kernels, s->to, rows.first + i, values, PRODUCT_ERROR);
     }
-    nf_summarise(s->to, rows.first, rows.first + rows.count);
+    nf_summarise(s->kernels, s->to, rows.first, rows.first + rows.count);
 }
 
 static nf_status project(nf_device *device, sketcher s, const nf_points *from, double gain, nf_points *to) {

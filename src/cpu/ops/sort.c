@@ -2,6 +2,8 @@
  * input: count each chunk, add the counts up in order, then let each chunk write its own part. */
 #include "cpu/cpu.h"
 
+#include <stdlib.h>
+
 /* A digit's 2^11 write positions stay in the first-level cache. */
 enum { MAX_DIGIT_BITS = 11, CHUNK = 1 << 16 };
 
@@ -105,4 +107,30 @@ nf_status nf_cpu_scan(nf_device *device, int64_t *values, int64_t count) {
     NF_TRY(nf_parallel(device, chunks, scan_chunk, &s));
     nf_release(device, mark);
     return NF_OK;
+}
+
+/* ---- A few neighbours, on one thread ---- */
+
+enum { MAX_INSERTION_SORT = 48 };
+
+static int compare_neighbors(const void *a, const void *b) {
+    nf_neighbor x = *(const nf_neighbor *)a, y = *(const nf_neighbor *)b;
+    return (x > y) - (x < y);
+}
+
+void nf_sort_neighbors(nf_neighbor *neighbors, int64_t count) {
+    if (count > MAX_INSERTION_SORT) {
+        qsort(neighbors, (size_t)count, sizeof *neighbors, compare_neighbors);
+        return;
+    }
+    /* Each newcomer passes the whole way down, so that no branch depends on a distance. */
+    for (int64_t i = 1; i < count; i++) {
+        nf_neighbor carried = neighbors[i];
+        for (int64_t j = i; j > 0; j--) {
+            nf_neighbor other = neighbors[j - 1];
+            neighbors[j] = other > carried ? other : carried;
+            carried = other > carried ? carried : other;
+        }
+        neighbors[0] = carried;
+    }
 }

@@ -1,5 +1,5 @@
 /* AVX2 kernels. vpmaddwd multiplies 16 codes where an FMA multiplies 8 floats. */
-#include "cpu/isa/dense.h"
+#include "cpu/isa/coarse.h"
 
 #include <immintrin.h>
 
@@ -81,4 +81,4 @@ NF_INLINE void multiply_tile(const nf_strip *strip, const int16_t *panel, int64_
 
 #include "cpu/isa/dense_loops.h"
 
-const nf_dense_kernels nf_avx2_dense = DENSE_KERNELS;
+const nf_dense_kernels nf_avx2_dense = DENSE_KERNELS(&nf_avx2_coarse);

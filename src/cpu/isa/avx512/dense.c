@@ -1,5 +1,5 @@
 /* AVX-512 kernels. VNNI's vpdpwssd multiplies and accumulates 32 codes in one instruction. */
-#include "cpu/isa/dense.h"
+#include "cpu/isa/coarse.h"
 
 #include <immintrin.h>
 
@@ -75,4 +75,4 @@ NF_INLINE void multiply_tile(const nf_strip *strip, const int16_t *panel, int64_
 
 #include "cpu/isa/dense_loops.h"
 
-const nf_dense_kernels nf_avx512_dense = DENSE_KERNELS;
+const nf_dense_kernels nf_avx512_dense = DENSE_KERNELS(&nf_avx512_coarse);

@@ -1,5 +1,5 @@
 /* NEON kernels, for any 64-bit Arm processor. smlal multiplies four codes by one lane of a row. */
-#include "cpu/isa/dense.h"
+#include "cpu/isa/coarse.h"
 
 #include <arm_neon.h>
 
@@ -105,4 +105,5 @@ NF_INLINE void multiply_tile(const nf_strip *strip, const int16_t *panel, int64_
 
 #include "cpu/isa/dense_loops.h"
 
-const nf_dense_kernels nf_neon_dense = DENSE_KERNELS;
+const nf_dense_kernels nf_neon_dense = DENSE_KERNELS(NULL);
+const nf_dense_kernels nf_dotprod_dense = DENSE_KERNELS(&nf_neon_coarse);

@@ -9,3 +9,12 @@ const nf_isa nf_neon_isa = {
     .narrow_spmm = &nf_scalar_spmm,
     .layout = nf_scalar_layout,
 };
+
+/* The same with the dot-product extension. */
+const nf_isa nf_dotprod_isa = {
+    .dense = &nf_dotprod_dense,
+    .codes = &nf_neon_codes,
+    .spmm = &nf_scalar_spmm,
+    .narrow_spmm = &nf_scalar_spmm,
+    .layout = nf_scalar_layout,
+};

@@ -54,4 +54,4 @@ NF_INLINE void multiply_tile(const nf_strip *strip, const int16_t *panel, int64_
 
 #include "cpu/isa/dense_loops.h"
 
-const nf_dense_kernels nf_scalar_dense = DENSE_KERNELS;
+const nf_dense_kernels nf_scalar_dense = DENSE_KERNELS(NULL);
