@@ -40,11 +40,15 @@ static nf_radius_search keeping(const nf_matcher *matcher, float radius) {
     return (nf_radius_search){matcher->call, matcher->search.scaling, .radius = radius};
 }
 
+static int64_t sample_size(int64_t rows) {
+    return nf_min(rows, (int64_t)(SAMPLED_PER_ROOT_ROW * sqrt((double)rows)));
+}
+
 static nf_status choose_leaders(clumps *self) {
     const nf_matcher *matcher = self->matcher;
     nf_call *call = matcher->call;
     int64_t rows = matcher->candidates.rows.count, count = 0, mark = nf_mark(call->device);
-    int64_t sampled = nf_min(rows, (int64_t)(SAMPLED_PER_ROOT_ROW * sqrt((double)rows)));
+    int64_t sampled = sample_size(rows);
     nf_radius_search search = keeping(matcher, matcher->search.radius);
     nf_source sample;
     search.skips_self = true;
@@ -223,6 +227,46 @@ static nf_status match_members(const clumps *self) {
     return nf_search_radius_in_buckets(&search, &queries, &members, buckets, 0);
 }
 
+/* ---- Zero rows. Under cosine they match nothing nearer than 1, not even each other, but would fill a cell.
+ * ---- */
+
+typedef struct row_filter {
+    const nf_matcher *matcher;
+    int32_t *kept;
+    int64_t count;
+} row_filter;
+
+static nf_status keep_nonzero(void *argument, const nf_rows *chunk, int64_t first) {
+    row_filter *self = argument;
+    nf_call *call = self->matcher->call;
+    int64_t mark = nf_mark(call->host);
+    nf_points points;
+    const double *inverse_norms;
+    NF_TRY(nf_measure(call, chunk, &self->matcher->search.scaling, &points));
+    NF_BRING(call, call->device, call->host, points.inverse_norms, chunk->count, &inverse_norms);
+    for (int64_t i = 0; i < chunk->count; i++)
+        if (inverse_norms[i] != 0) self->kept[self->count++] = (int32_t)(first + i);
+    nf_release(call->host, mark);
+    return NF_OK;
+}
+
+/* Only where a sample shows a clump of them. */
+static nf_status drop_zero_rows(const nf_matcher *matcher, nf_source *loose) {
+    nf_call *call = matcher->call;
+    int64_t rows = loose->rows.count, sampled = sample_size(rows), mark = nf_mark(call->device);
+    if (!nf_normalises(matcher->options.metric) || matcher->search.radius >= 1 || !rows) return NF_OK;
+    row_filter filter = {.matcher = matcher};
+    nf_source sample;
+    NF_NEW(call->host, filter.kept, rows);
+    NF_TRY(nf_sample(call, loose, sampled, nf_random(matcher->options.seed, 0), &sample));
+    NF_TRY(nf_stream(call, &sample, sizeof(double), keep_nonzero, &filter));
+    nf_release(call->device, mark);
+    if (sampled - filter.count <= LEAST_FOLLOWERS) return NF_OK;
+    filter.count = 0;
+    NF_TRY(nf_stream(call, loose, sizeof(double), keep_nonzero, &filter));
+    return nf_pick_held(call, loose, call->host, filter.kept, filter.count, loose);
+}
+
 nf_status nf_match_clumps(nf_matcher *matcher, nf_source *loose) {
     nf_call *call = matcher->call;
     int64_t rows = matcher->candidates.rows.count;
@@ -238,7 +282,9 @@ nf_status nf_match_clumps(nf_matcher *matcher, nf_source *loose) {
     nf_release(call->device, mark);
     nf_release(call->host, host_mark);
     *loose = matcher->candidates;
-    if (!self.count) return NF_OK;
-    NF_TRY(nf_tell(call, NF_NOTE, "%lld rows are in large clumps", (long long)self.member_count));
-    return nf_pick_held(call, loose, call->host, others, rows - self.member_count, loose);
+    if (self.count) {
+        NF_TRY(nf_tell(call, NF_NOTE, "%lld rows are in large clumps", (long long)self.member_count));
+        NF_TRY(nf_pick_held(call, loose, call->host, others, rows - self.member_count, loose));
+    }
+    return drop_zero_rows(matcher, loose);
 }

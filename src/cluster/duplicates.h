@@ -23,7 +23,7 @@ void nf_record_matches(void *matcher, const nf_close_pair *pairs, int64_t count)
 
 /* ---- clumps.c ---- */
 
-/* Finds the large clumps of candidates, and every match with a row of one. The candidates that are left are
+/* Finds the large clumps of candidates, and every match with a row of one. The others that could match are
  * `loose`, and may be none. */
 NF_CHECKED nf_status nf_match_clumps(nf_matcher *self, nf_source *loose);
 

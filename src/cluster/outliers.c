@@ -10,9 +10,9 @@
 
 enum { SAMPLED_ROWS = 8192, MOST_NEIGHBORS = 15 };
 
-/* Rows whose neighbours are this much nearer than those of the sparsest tenth are in clumps. They may be most
- * of the rows, and have no say in what is usual. */
-static const double CLUMPED = 1e-3, SPARSE_QUANTILE = 0.9;
+/* A row is in a clump if its neighbours are this much nearer than usual: by distance for the outlier factor,
+ * which keeps to its definition as far as it can, and by length for duplicates. */
+static const double CLUMPED = 1e-3, CLUMPED_LENGTH = 0.1;
 
 /* Duplicates are at most this share of the usual length to a neighbour apart, and so close that only this
  * share of distinct rows would have another there by chance. The second decides in few dimensions. */
@@ -47,9 +47,10 @@ static double quantile(double *values, int64_t count, double share) {
     return count ? values[(int64_t)(share * (double)count)] : 0;
 }
 
-/* Of each row's first `most` neighbours. */
+/* Of each row's first `most` neighbours. Clumps may hold most of the rows, and so have no say: those rows are
+ * left out that are nearer by `ratio` than the sparsest tenth, or by its cube than the sparsest hundredth. */
 static nf_status measure_spacing(nf_call *call, const nf_graph *graph, int64_t rows, int64_t most,
-                                 spacing *usual) {
+                                 double ratio, spacing *usual) {
     nf_device *home = graph->home;
     int64_t count = nf_min(rows, SAMPLED_ROWS), pitch = graph->k + 1, kept = 0, rising = 0;
     int64_t mark = nf_mark(home), host_mark = nf_mark(call->host);
@@ -69,7 +70,8 @@ static nf_status measure_spacing(nf_call *call, const nf_graph *graph, int64_t r
         if (length && nf_neighbor_distance(list[length - 1]) > 0)
             distances[kept++] = nf_neighbor_distance(list[length - 1]);
     }
-    double clumped = CLUMPED * quantile(distances, kept, SPARSE_QUANTILE);
+    double clumped =
+        fmax(ratio * quantile(distances, kept, 0.9), pow(ratio, 3) * quantile(distances, kept, 0.99));
     *usual = (spacing){.neighbors = 1};
     kept = 0;
     for (const nf_neighbor *list = lists; list < lists + count * pitch; list += pitch) {
@@ -98,7 +100,7 @@ static nf_status outliers(nf_call *call, const nf_matrix *distances, const nf_ma
     NF_TRY(open_graph(call, distances, indices, &graph));
     int64_t rows = indices->rows;
     NF_TRY(nf_check_result(call, "scores", scores, NF_FLOAT32, rows, 1));
-    NF_TRY(measure_spacing(call, &graph, rows, graph.k, &usual));
+    NF_TRY(measure_spacing(call, &graph, rows, graph.k, CLUMPED, &usual));
     nf_device *home = graph.home;
     nf_outlier_args job = {graph.lists, graph.k, .clumped = (float)(CLUMPED * usual.distance),
                            .usual = (float)usual.distance};
@@ -145,7 +147,9 @@ static nf_status graph_duplicates(nf_call *call, const nf_matrix *distances, con
     int64_t rows = indices->rows, *parents;
     NF_TRY(nf_check_result(call, "first", first, NF_INT64, rows, 1));
     if (*distance < 0) {
-        NF_TRY(measure_spacing(call, &graph, rows, nf_min(graph.k, MOST_NEIGHBORS), &usual));
+        double length = CLUMPED_LENGTH * nf_length_of_distance(metric, 1);
+        double ratio = nf_distance_of_sum(metric, length * length);
+        NF_TRY(measure_spacing(call, &graph, rows, nf_min(graph.k, MOST_NEIGHBORS), ratio, &usual));
         *distance = choose_distance(&usual, metric);
     }
     nf_device *home = graph.home;

@@ -120,6 +120,15 @@ def test_a_large_clump_is_one_group_in_linear_memory(plain_device):
     assert peak < 1000 * len(rows)
 
 
+def test_zero_rows_match_nothing_under_cosine_and_are_not_compared(plain_device):
+    rows = np.concatenate([np.zeros((200_000, 8), np.float32), clump_among_others(300)])
+    first = nf.duplicates(rows, 1e-4, metric="cosine", device=plain_device).first
+    np.testing.assert_array_equal(first, np.r_[np.arange(201_000), np.full(300, 200_007)])
+    zeros = {"data": rows[:99], "metric": "cosine", "device": plain_device}
+    assert (nf.duplicates(**zeros, distance=0.9, against=rows[:99]).first == -1).all()
+    assert not nf.duplicates(**zeros, distance=1).first.any()
+
+
 def test_a_clump_in_both_sets_still_finds_each_copy(plain_device):
     known = clump_among_others(20_000)
     order = np.random.default_rng(0).permutation(len(known))
@@ -190,6 +199,17 @@ def test_a_graph_sees_past_a_clump_of_most_rows(plain_device):
     np.testing.assert_array_equal(first, np.r_[np.arange(1000), np.full(2000, 7)])
     first, distance = from_graph(np.ones((50, 3)), plain_device)
     assert (first.max(), distance) == (0, 0)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize(("others", "noise"), [(400, 0.05), (50, 1e-4)])
+def test_a_graph_tells_a_clump_from_a_bulk_with_outliers(others, noise, metric, plain_device):
+    rows = normal(1000, 40)
+    rows[others:] = rows[0] + noise * rows[others:]
+    first, _ = from_graph(rows, plain_device, metric=metric)
+    np.testing.assert_array_equal(first, np.r_[np.arange(others), np.zeros(1000 - others)])
+    rows = normal(1000, 40) * np.where(np.arange(1000) < 50, 30, 1)[:, None]
+    assert not has_duplicate(from_graph(rows, plain_device, metric=metric)[0]).any()
 
 
 def test_a_graph_takes_a_given_distance(plain_device):
