@@ -7,7 +7,11 @@
 #include "sparse/matrix.h"
 
 /* For each entry of a caller's matrix: both ids, a key that the sort doubles, and what it then gives. */
-enum { ITERATIONS = 3, SORTED_BYTES = 36 };
+enum { SORTED_BYTES = 36 };
+
+/* Three iterations match igraph's modularity. A small graph's varies more with the seed, so it gets as many
+ * as would visit VISITED_ENTRIES. */
+enum { LEAST_ITERATIONS = 3, MOST_ITERATIONS = 10, VISITED_ENTRIES = 1 << 20 };
 
 typedef struct request {
     const nf_leiden_options *options;
@@ -131,12 +135,14 @@ static nf_status run(nf_call *call, const nf_sparse_matrix *weights, void *argum
 
     nf_level level, merged;
     int32_t *labels;
+    int64_t entries = weights ? weights->entries : rows * neighbors.indices.rows.width;
+    int64_t iterations = nf_clamp(VISITED_ENTRIES / nf_max(entries, 1), LEAST_ITERATIONS, MOST_ITERATIONS);
     NF_TRY(nf_stage(call, "weights"));
     NF_TRY(weights ? level_of_weights(call, weights, &level) : level_of_lists(call, &neighbors, &level));
     NF_TRY(nf_stage(call, "communities"));
     NF_NEW(level.worker, labels, rows);
     NF_TRY(
-        nf_find_communities(&level, &(nf_leiden_plan){o.resolution, ITERATIONS, o.seed, 1}, labels, &merged));
+        nf_find_communities(&level, &(nf_leiden_plan){o.resolution, iterations, o.seed, 1}, labels, &merged));
     if (given->modularity)
         NF_TRY(measure_modularity(&level, &merged, labels, o.resolution, given->modularity));
     return deliver(level.worker, labels, merged.graph.nodes, given->labels);

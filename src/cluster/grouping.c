@@ -5,8 +5,9 @@
 #include "kmeans/kmeans.h"
 #include "neighbors/exact.h"
 
-/* An island has fewer than LEAST_ROWS, or than 1 / ISLAND_SHARE of a typical topic's. */
-enum { LEAST_ROWS = 5, ISLAND_SHARE = 32 };
+/* An island has fewer than LEAST_ROWS, or than both 1 / ISLAND_SHARE of a typical topic's and 1 / WHOLE_SHARE
+ * of all. */
+enum { LEAST_ROWS = 5, ISLAND_SHARE = 50, WHOLE_SHARE = 200 };
 
 /* A centre is the mean of up to SAMPLED nodes. A topic may pair with one of its PARTNERS nearest. */
 enum { SAMPLED = 16, PARTNERS = 8 };
@@ -127,7 +128,8 @@ static nf_status nearest_centres(const nf_grouping *g, const int32_t *order, int
 static nf_status join_islands(nf_grouping *g, int64_t parent_count) {
     nf_device *host = g->input->call->host;
     int64_t count = nf_topic_count(g), mainlands = 0, islands = 0, *largest;
-    double least = fmax(LEAST_ROWS, nf_typical_size(g) / ISLAND_SHARE);
+    double least = fmax(LEAST_ROWS, fmin(nf_typical_size(g) / ISLAND_SHARE,
+                                         (double)g->input->level.graph.nodes / WHOLE_SHARE));
     int32_t *order, *hosts;
     nf_neighbor *nearest;
     NF_NEW_FILLED(host, largest, parent_count, 0);

@@ -9,11 +9,14 @@
  * many. */
 static const double COARSEST = 10, LEAST_GROWTH = 5, MOST_GROWTH = 8;
 
+/* Topics of more nodes than this get a finer layer, if the survey could divide them. */
+static const double BROAD_TOPIC = 100;
+
 /* What COARSEST topics of usual sizes are worth in equal ones. */
 static const double COARSEST_EFFECTIVE = 7.5;
 
 /* Fewer distinct rows than this can show only the plainest clusters, so they are taken to have some. */
-enum { TESTABLE_NODES = 500, FIRST_ITERATIONS = 2 };
+enum { TESTABLE_NODES = 500, FIRST_ITERATIONS = 3 };
 
 /* ---- The plan ---- */
 
@@ -87,13 +90,20 @@ static double coarsest_above(const nf_survey *survey, const nf_cut *natural) {
     return count;
 }
 
-/* Without a natural cut, a number of topics that outlasts a halving of the resolution is taken. Failing that,
- * there are the more topics the more uneven they are, so that none is too broad to name. */
+/* Whether the topics after `cut` are much as they were, and about COARSEST. They may be further from that if
+ * their number fell steeply before. */
+static bool is_plateau(const nf_survey *survey, const nf_cut *cut) {
+    bool steep = cut < survey->cuts + 2 || cut[-2].effective > 3 * cut->effective;
+    return cut[1].resolution > 0 && cut->effective <= 1.15 * cut[1].effective && cut[1].effective > 2.5 &&
+           ratio_apart((double)cut[1].count, COARSEST) <= (steep ? 3.5 : 2);
+}
+
+/* Without a natural cut, a plateau is taken. Failing that, there are the more topics the more uneven they
+ * are, so that none is too broad to name. */
 static double coarsest_of(const nf_survey *survey) {
     const nf_cut *first = survey->cuts, *last = first + survey->count - 1, *cut = first;
     for (; cut < last; cut++)
-        if (cut[1].count == cut->count && ratio_apart((double)cut->count, COARSEST) <= 2)
-            return (double)cut->count;
+        if (is_plateau(survey, cut)) return (double)cut[1].count;
     if (first->effective <= COARSEST_EFFECTIVE) return fmin((double)first->count, COARSEST);
     for (cut = first; cut < last && cut[1].effective > COARSEST_EFFECTIVE;)
         cut++;
@@ -121,6 +131,9 @@ static nf_status plan_layers(const nf_topic_input *input, const nf_survey *surve
     *plan = (layer_plan){1, 0, {natural ? coarsest_above(survey, stable) : coarsest_of(survey)}};
     if (natural) plan_as_far_as(plan, (double)stable->count, true);
     plan->default_layer = plan->count - 1;
+    double last = plan->topics[plan->count - 1];
+    if (finest > 1.5 * last && (double)input->level.graph.nodes > BROAD_TOPIC * last)
+        finest = fmax(finest, LEAST_GROWTH * last);
     plan_as_far_as(plan, finest, false);
     return NF_OK;
 }

@@ -64,10 +64,25 @@ static nf_status cut_by_centres(surveyor *s) {
     return NF_OK;
 }
 
+/* Where most nodes have enough copies to be topics by themselves, it is one that merges none. */
+static nf_status finest_resolution(const nf_topic_input *input, double *resolution) {
+    enum { ENOUGH_COPIES = 20 };
+    int64_t nodes = input->level.graph.nodes, heavy = 0;
+    int32_t *copies;
+    *resolution = 1 + (double)nodes / NODES_PER_RESOLUTION;
+    if (2 * input->dedup.rows < ENOUGH_COPIES * nodes) return NF_OK;
+    NF_NEW_FILLED(input->call->host, copies, nodes, 0);
+    for (int64_t row = 0; row < input->dedup.rows; row++)
+        heavy += ++copies[input->node_of[row]] == ENOUGH_COPIES;
+    if (2 * heavy > nodes) *resolution = (double)nodes;
+    return NF_OK;
+}
+
 nf_status nf_take_survey(const nf_topic_input *input, nf_survey *survey) {
     nf_call *call = input->call;
     surveyor s = {survey, .mark = nf_mark(call->device), .host_mark = nf_mark(call->host)};
-    nf_leiden_plan plan = {1 + (double)input->level.graph.nodes / NODES_PER_RESOLUTION, 1, input->seed, 0.25};
+    nf_leiden_plan plan = {.iterations = 1, .seed = input->seed, .share = 0.25};
+    NF_TRY(finest_resolution(input, &plan.resolution));
     NF_TRY(nf_group_nodes(input, &plan, NULL, 1, &s.grouping));
     survey->community_of = s.grouping.community_of;
     survey->count = 0;

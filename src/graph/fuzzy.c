@@ -59,7 +59,8 @@ static nf_status weigh_edges(const builder *b, const nf_graph *graph, const nf_f
     NF_NEW(b->worker, h.strengths, b->nodes * b->k);
     NF_TRY(nf_stream(b->device->call, &lists, b->worker == b->device ? 0 : 8 * b->k, strengths_of_chunk, &h));
     NF_EACH(b->worker, fuzzy_union, b->nodes * b->k, .weights = b->weights, .ids = b->ids,
-            .strengths = h.strengths, .k = b->k, .mix = (float)options->set_op_mix_ratio);
+            .strengths = h.strengths, .k = b->k, .edges = b->nodes * b->k,
+            .mix = (float)options->set_op_mix_ratio);
     nf_release(b->worker, mark);
     return NF_OK;
 }
@@ -113,7 +114,7 @@ static nf_status fill_range(const builder *b, int64_t first, int64_t end, nf_edg
     NF_EACH(worker, reverse_edge_keys, b->nodes, .keys = keys, .starts = starts, .range = range);
     NF_DO(worker, sort, keys, reverse, 32, 32 + nf_bits_for(end - first));
     NF_EACH(worker, place_forward_edges, end - first, .range = range);
-    NF_EACH(worker, place_reverse_edges, reverse, .keys = keys, .range = range);
+    NF_EACH(worker, place_reverse_edges, reverse, .keys = keys, .count = reverse, .range = range);
     NF_EACH(worker, sum_weights, end - first, .degrees = b->degrees, .range = range);
     nf_release(worker, mark);
     return nf_poll(worker->call);

@@ -84,13 +84,16 @@ NF_SCALAR void nf_consider(const nf_moves_job *job, int32_t node, int32_t label,
             bid, nf_gain(weight, job->volumes[label], (double)job->graph.degrees[node] * job->scale), label);
 }
 
-NF_SCALAR int32_t nf_target_of(const nf_moves_job *job, int32_t node, const nf_bid *bid) {
+NF_SCALAR int64_t nf_gain_of_staying(const nf_moves_job *job, int32_t node, int64_t own_weight) {
     int32_t own = job->labels[node];
     int64_t degree = job->graph.degrees[node];
-    int64_t staying =
-        own < 0 ? 0 : nf_gain(bid->own_weight, job->volumes[own] - degree, (double)degree * job->scale);
+    return own < 0 ? 0 : nf_gain(own_weight, job->volumes[own] - degree, (double)degree * job->scale);
+}
+
+NF_SCALAR int32_t nf_target_of(const nf_moves_job *job, int32_t node, const nf_bid *bid) {
+    int64_t staying = nf_gain_of_staying(job, node, bid->own_weight);
     if (bid->gain > staying && bid->gain >= 0) return bid->label;
-    return staying >= 0 ? own : (int32_t)NF_ALONE;
+    return staying >= 0 ? job->labels[node] : (int32_t)NF_ALONE;
 }
 
 NF_SCALAR void nf_activate(const nf_moves_job *job, int64_t entry, int32_t target) {

@@ -16,6 +16,13 @@
 #define NF_DECLARE_STEP(name, grain) extern const int nf_step_##name;
 #endif
 
+/* Tells a CPU of memory that a later i will read. A GPU has other threads to run meanwhile. */
+#ifdef __CUDACC__
+#define NF_PREFETCH(address) ((void)(address))
+#else
+#define NF_PREFETCH(address) __builtin_prefetch(address)
+#endif
+
 /* NF_EACH(device, iota, n, .values = ids) runs a step for i in [0, n). Fields left out are zero. */
 #define NF_EACH(device, name, count, ...)                                                                    \
     NF_DO(device, each, nf_step_##name, count, (&(nf_##name##_args){__VA_ARGS__}))

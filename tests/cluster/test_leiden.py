@@ -23,7 +23,7 @@ def check(weights, found, resolution=1.0):
     assert connected_components(within)[0] == labels.max() + 1 == len(np.unique(labels))
     assert (np.diff(np.bincount(labels)) <= 0).all()
     upper = sp.triu(both).tocoo()
-    graph = igraph.Graph(both.shape[0], list(zip(upper.row.tolist(), upper.col.tolist(), strict=True)))
+    graph = igraph.Graph(both.shape[0], np.column_stack([upper.row, upper.col]))
     graph.es["weight"] = (upper.data / (1 + (upper.row == upper.col))).tolist()  # igraph counts a loop twice
     assert found.modularity == pytest.approx(
         graph.modularity(labels.tolist(), "weight", resolution), abs=1e-6

@@ -53,6 +53,7 @@ def test_digits_are_found(plain_device):
     x, digits = load_digits(return_X_y=True)
     found = checked(x, device=plain_device)
     assert adjusted_mutual_info_score(digits, found.labels[found.layer]) > 0.8
+    assert np.median(found.sizes[-1]) < 100
 
 
 @pytest.mark.parametrize(
@@ -65,8 +66,9 @@ def test_separate_clusters_are_the_default_layer(rows, count, plain_device):
     assert counts(found)[0] <= 20
 
 
-def test_clusters_that_touch_are_found(plain_device):
-    x, which = blobs(3000, 32, 10, apart=0.8)
+@pytest.mark.parametrize("count", [4, 10, 20])
+def test_clusters_that_touch_are_found(count, plain_device):
+    x, which = blobs(3000, 32, count, apart=0.8)
     found = checked(x, device=plain_device)
     assert adjusted_rand_score(which, found.labels[found.layer]) > 0.85
 
@@ -86,6 +88,18 @@ def test_an_island_joins_the_nearest_topic_in_coarse_layers(plain_device):
     found = checked(np.concatenate([x, island]), device=plain_device)
     assert adjusted_rand_score(np.append(which, [1] * 20), found.labels[0]) == 1
     assert found.sizes[-1][found.labels[-1, -1]] == 20
+
+
+def test_small_clusters_stand_beside_a_large_one(plain_device):
+    x, which = blobs(300, 16, 6)
+    found = checked(np.concatenate([x, normal(4000, 16)]), device=plain_device)
+    assert adjusted_rand_score(np.append(which, [6] * 4000), found.labels[found.layer]) == 1
+
+
+@pytest.mark.parametrize("count", [2, 3, 40])
+def test_rows_with_many_copies_are_topics(count, plain_device):
+    found = checked(np.repeat(normal(count, 8), 30, axis=0), device=plain_device)
+    assert counts(found)[-1] == count
 
 
 UNCLUSTERED = {

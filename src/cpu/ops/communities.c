@@ -17,6 +17,14 @@ typedef struct tally {
     uint32_t mask;
 } tally;
 
+/* Entries on their way to the table. Sifting them out first takes no branch. */
+enum { BATCH = 256 };
+
+typedef struct batch {
+    int32_t labels[BATCH];
+    int64_t weights[BATCH], count;
+} batch;
+
 static int64_t slots_for(int64_t labels) {
     int64_t least = nf_max(nf_min(8 * labels, SPARSE_SLOTS), 2 * labels) | 1;
     return nf_min(INT64_C(1) << (64 - __builtin_clzll((uint64_t)least)), INT64_C(1) << 32);
@@ -67,6 +75,12 @@ static inline int64_t take(const tally *t, int64_t i, int32_t *label) {
     return sum;
 }
 
+static inline void prefetch_node(const nf_adjacency *graph, int32_t node) {
+    __builtin_prefetch(graph->begins + node);
+    __builtin_prefetch(graph->ends + node);
+    __builtin_prefetch(graph->degrees + node);
+}
+
 static inline void prefetch_row(const nf_adjacency *graph, int32_t node) {
     int64_t begin = graph->begins[node];
     for (int64_t e = begin; e < begin + 48; e += 16) {
@@ -77,20 +91,43 @@ static inline void prefetch_row(const nf_adjacency *graph, int32_t node) {
 
 /* ---- Moves ---- */
 
-/* Neighbours out of reach make one label more. */
 static int64_t labels_met(const nf_moves_job *job, int64_t entries) {
-    return nf_min(entries, job->label_count + 1);
+    return nf_min(entries, job->label_count);
 }
 
-static inline int32_t best_move(const nf_moves_job *job, int32_t node, tally *t) {
-    int64_t begin = job->graph.begins[node], end = job->graph.ends[node];
-    begin_row(t, labels_met(job, end - begin));
+/* Sets aside the entries in [begin, end) that lead to other communities, and returns their weight. */
+static inline int64_t sift(const nf_moves_job *job, int32_t node, int64_t begin, int64_t end, batch *others,
+                           int64_t *own_weight) {
+    int32_t own = job->labels[node];
+    int64_t count = 0, inside = 0, outside = 0;
     for (int64_t e = begin; e < end; e++) {
         int32_t label = nf_label_in_reach(job, node, e);
-        __builtin_prefetch(job->volumes + nf_max(label, 0));
-        add(t, label, nf_weight_at(&job->graph, e));
+        int64_t weight = nf_weight_at(&job->graph, e) & -(int64_t)(label >= 0);
+        others->labels[count] = label;
+        others->weights[count] = weight;
+        count += (label != own) & (label >= 0);
+        inside += weight & -(int64_t)(label == own);
+        outside += weight;
     }
+    others->count = count;
+    *own_weight += inside;
+    return outside - inside;
+}
+
+static inline int32_t best_move(const nf_moves_job *job, int32_t node, tally *t, batch *others) {
+    int64_t begin = job->graph.begins[node], end = job->graph.ends[node];
     nf_bid bid = nf_no_bid();
+    begin_row(t, labels_met(job, end - begin));
+    for (int64_t e = begin; e < end; e += BATCH) {
+        int64_t outside = sift(job, node, e, nf_min(e + BATCH, end), others, &bid.own_weight);
+        /* Most nodes would stay even if all their other weight were to one empty community. */
+        if (end - begin <= BATCH && outside <= nf_gain_of_staying(job, node, bid.own_weight))
+            return job->labels[node];
+        for (int64_t i = 0; i < others->count; i++) {
+            __builtin_prefetch(job->volumes + others->labels[i]);
+            add(t, others->labels[i], others->weights[i]);
+        }
+    }
     for (int64_t i = 0; i < t->count; i++) {
         int32_t label;
         int64_t weight = take(t, i, &label);
@@ -103,12 +140,6 @@ static inline int32_t best_move(const nf_moves_job *job, int32_t node, tally *t)
     return target;
 }
 
-static inline void prefetch_node(const nf_moves_job *job, int32_t node) {
-    __builtin_prefetch(job->graph.begins + node);
-    __builtin_prefetch(job->graph.ends + node);
-    __builtin_prefetch(job->graph.degrees + node);
-}
-
 /* Long rows make small tasks, or a merged graph would be left to one thread. */
 static int64_t nodes_per_task(const nf_moves_job *job) {
     return nf_clamp(job->count / 16, TASK_NODES / 16, TASK_NODES);
@@ -117,15 +148,16 @@ static int64_t nodes_per_task(const nf_moves_job *job) {
 static void moves_task(void *argument, int64_t task, nf_scratch scratch) {
     const nf_moves_job job = *(const nf_moves_job *)argument;
     tally t = carve_tally(&scratch, labels_met(&job, job.graph.longest));
-    int64_t first = task * nodes_per_task(&job), places[TASK_NODES + 1], count = 0;
+    batch others;
+    int64_t first = task * nodes_per_task(&job), places[TASK_NODES + 1] = {0}, count = 0;
     for (int64_t i = first, end = nf_min(first + nodes_per_task(&job), job.count); i < end; i++) {
         places[count] = i;
         count += job.chosen[i] >= 0;
     }
     for (int64_t i = 0; i < count; i++) {
-        if (i + 2 * PREFETCHED < count) prefetch_node(&job, job.chosen[places[i + 2 * PREFETCHED]]);
+        if (i + 2 * PREFETCHED < count) prefetch_node(&job.graph, job.chosen[places[i + 2 * PREFETCHED]]);
         if (i + PREFETCHED < count) prefetch_row(&job.graph, job.chosen[places[i + PREFETCHED]]);
-        job.targets[places[i]] = best_move(&job, job.chosen[places[i]], &t);
+        job.targets[places[i]] = best_move(&job, job.chosen[places[i]], &t, &others);
     }
 }
 
@@ -145,6 +177,7 @@ static inline void contract_row(const nf_contract_job *job, int64_t row, tally *
     int64_t first = job->starts[row], last = job->starts[row + 1], place = job->places[first];
     begin_row(t, nf_min(job->places[last] - place, job->count));
     for (int64_t m = first; m < last; m++) {
+        prefetch_node(graph, job->members[nf_min(m + 2 * PREFETCHED, graph->nodes - 1)]);
         prefetch_row(graph, job->members[nf_min(m + PREFETCHED, graph->nodes - 1)]);
         for (int64_t e = graph->begins[job->members[m]], end = graph->ends[job->members[m]]; e < end; e++)
             add(t, job->labels[graph->columns[e]], nf_weight_at(graph, e));

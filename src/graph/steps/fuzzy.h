@@ -104,11 +104,22 @@ typedef struct nf_fuzzy_union_args {
     float *weights; /* [nodes][k] */
     const int32_t *ids;
     const float *strengths;
-    int64_t k;
+    int64_t k, edges;
     float mix;
 } nf_fuzzy_union_args;
 
+enum { NF_EDGES_AHEAD = 16 };
+
+/* Both ends of a list, which seldom lies in one cache line. */
+NF_SCALAR void nf_prefetch_list(const int32_t *ids, const float *values, int64_t k, int64_t node) {
+    NF_PREFETCH(ids + node * k);
+    NF_PREFETCH(ids + node * k + k - 1);
+    NF_PREFETCH(values + node * k);
+    NF_PREFETCH(values + node * k + k - 1);
+}
+
 NF_SCALAR void nf_fuzzy_union(const nf_fuzzy_union_args *a, int64_t i) {
+    nf_prefetch_list(a->ids, a->strengths, a->k, nf_max(a->ids[nf_min(i + NF_EDGES_AHEAD, a->edges - 1)], 0));
     int64_t node = i / a->k, other = a->ids[i];
     int64_t back = other < 0 ? -1 : nf_place_of_id(a->ids + other * a->k, a->k, node);
     float weight =

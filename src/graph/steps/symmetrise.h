@@ -112,11 +112,13 @@ NF_SCALAR void nf_place_forward_edges(const nf_place_forward_edges_args *a, int6
 /* i counts the sorted keys. */
 typedef struct nf_place_reverse_edges_args {
     const uint64_t *keys;
+    int64_t count;
     nf_fuzzy_range range;
 } nf_place_reverse_edges_args;
 
 NF_SCALAR void nf_place_reverse_edges(const nf_place_reverse_edges_args *a, int64_t i) {
     const nf_fuzzy_range *r = &a->range;
+    nf_prefetch_list(r->ids, r->weights, r->k, (uint32_t)a->keys[nf_min(i + NF_EDGES_AHEAD, a->count - 1)]);
     int64_t node = r->first + (int64_t)(a->keys[i] >> 32), other = (uint32_t)a->keys[i];
     int64_t from_end = r->reverse_starts[node + 1] - r->reverse_starts[r->first] - i;
     int64_t place = r->offsets[node + 1] - r->offsets[r->first] - from_end;
