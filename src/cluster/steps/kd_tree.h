@@ -59,14 +59,14 @@ NF_SCALAR void nf_choose_splits(const nf_level_args *a, int64_t j) {
     int64_t first = nf_node_start(a->rows.count, a->level, j);
     int64_t size = nf_node_start(a->rows.count, a->level, j + 1) - first, column = 0;
     int count = (int)nf_min(size, NF_SPLIT_SAMPLE);
-    const void *sample[NF_SPLIT_SAMPLE];
+    const void *sampled[NF_SPLIT_SAMPLE];
     double values[NF_SPLIT_SAMPLE], widest = -1;
     for (int s = 0; s < count; s++)
-        sample[s] = nf_row(&a->rows, nf_key_row(a->keys[first + (2 * s + 1) * size / (2 * count)]));
+        sampled[s] = nf_row(&a->rows, nf_key_row(a->keys[first + (2 * s + 1) * size / (2 * count)]));
     for (int64_t c = 0; c < a->rows.width; c++) {
         double low = INFINITY, high = -INFINITY;
         for (int s = 0; s < count; s++) {
-            double value = nf_value(sample[s], a->rows.type, c);
+            double value = nf_value(sampled[s], a->rows.type, c);
             low = value < low ? value : low;
             high = value > high ? value : high;
         }
@@ -75,7 +75,7 @@ NF_SCALAR void nf_choose_splits(const nf_level_args *a, int64_t j) {
     }
     values[0] = 0;
     for (int s = 0; s < count; s++) {
-        double value = nf_value(sample[s], a->rows.type, column);
+        double value = nf_value(sampled[s], a->rows.type, column);
         int place = s;
         for (; place > 0 && values[place - 1] > value; place--)
             values[place] = values[place - 1];
