@@ -17,9 +17,9 @@ extern const nf_spmm_kernels nf_scalar_spmm, nf_avx2_spmm, nf_avx512_spmm;
 /* Moves one block of rows, counted from the job's first. `scratch` has NF_LAYOUT_SCRATCH floats per
  * component. */
 typedef void nf_layout_kernel(const nf_layout_job *job, int64_t number, float *scratch);
-enum { NF_LAYOUT_SCRATCH = 4 * NF_LAYOUT_BLOCK + 256 + 4 * 16 };
+enum { NF_LAYOUT_SCRATCH = 5 * NF_LAYOUT_BLOCK + 256 + 5 * 16 };
 
-nf_layout_kernel nf_scalar_layout, nf_avx2_layout;
+nf_layout_kernel nf_scalar_layout, nf_avx2_layout, nf_avx512_layout;
 
 /* Each folder's table.c fills one in, with another instruction set's kernels where it has none of its own. */
 typedef struct nf_isa {

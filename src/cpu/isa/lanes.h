@@ -46,10 +46,24 @@ NF_LANEWISE nf_lanes nf_root(nf_lanes value) {
     return value;
 }
 
-#if defined(NF_SIXTEEN_LANES) /* only what the sparse products need */
+/* nf_true_lanes gives a bit for each lane of a comparison. nf_store_chosen stores the lanes that have a bit
+ * in `chosen` next to each other, in order, and anything in the rest of a vector's room. */
+#if defined(NF_SIXTEEN_LANES)
 
 NF_LANEWISE nf_lanes nf_multiply_add(nf_lanes a, nf_lanes b, nf_lanes c) {
     return _mm512_fmadd_ps(a, b, c);
+}
+
+NF_LANEWISE nf_lanes nf_clipped(nf_lanes value, float limit) {
+    return _mm512_min_ps(_mm512_max_ps(value, nf_splat(-limit)), nf_splat(limit));
+}
+
+NF_LANEWISE uint64_t nf_true_lanes(nf_int_lanes comparison) {
+    return _mm512_movepi32_mask((__m512i)comparison);
+}
+
+NF_LANEWISE void nf_store_chosen(void *to, nf_lanes lanes, uint64_t chosen) {
+    _mm512_storeu_ps(to, _mm512_mask_compress_ps(lanes, (__mmask16)chosen, lanes));
 }
 
 #elif defined(__AVX2__)
@@ -62,9 +76,25 @@ NF_LANEWISE nf_lanes nf_clipped(nf_lanes value, float limit) {
     return _mm256_min_ps(_mm256_max_ps(value, nf_splat(-limit)), nf_splat(limit));
 }
 
-/* A bit for each lane of a comparison. */
 NF_LANEWISE uint64_t nf_true_lanes(nf_int_lanes comparison) {
     return (uint64_t)_mm256_movemask_ps((nf_lanes)comparison);
+}
+
+/* The places of the bits of m, in hexadecimal digits from the lowest. */
+#define NF_PLACE(m, i) (((m) >> (i)&1u) * (i) << 4 * __builtin_popcount((m) & ((1u << (i)) - 1)))
+#define NF_PLACES_1(m)                                                                                       \
+    NF_PLACE(m, 1) | NF_PLACE(m, 2) | NF_PLACE(m, 3) | NF_PLACE(m, 4) | NF_PLACE(m, 5) | NF_PLACE(m, 6) |    \
+        NF_PLACE(m, 7)
+#define NF_PLACES_4(m) NF_PLACES_1(m), NF_PLACES_1((m) + 1), NF_PLACES_1((m) + 2), NF_PLACES_1((m) + 3)
+#define NF_PLACES_16(m) NF_PLACES_4(m), NF_PLACES_4((m) + 4), NF_PLACES_4((m) + 8), NF_PLACES_4((m) + 12)
+#define NF_PLACES_64(m)                                                                                      \
+    NF_PLACES_16(m), NF_PLACES_16((m) + 16), NF_PLACES_16((m) + 32), NF_PLACES_16((m) + 48)
+
+NF_LANEWISE void nf_store_chosen(void *to, nf_lanes lanes, uint64_t chosen) {
+    static const uint32_t PLACES[256] = {NF_PLACES_64(0), NF_PLACES_64(64), NF_PLACES_64(128),
+                                         NF_PLACES_64(192)};
+    nf_bit_lanes places = PLACES[chosen] >> (nf_bit_lanes){0, 4, 8, 12, 16, 20, 24, 28};
+    _mm256_storeu_ps(to, _mm256_permutevar8x32_ps(lanes, (__m256i)places));
 }
 
 #else
@@ -81,6 +111,14 @@ NF_LANEWISE nf_lanes nf_clipped(nf_lanes value, float limit) {
 NF_LANEWISE uint64_t nf_true_lanes(nf_int_lanes comparison) {
     comparison &= (nf_int_lanes){1, 2, 4, 8};
     return (uint64_t)(comparison[0] | comparison[1] | comparison[2] | comparison[3]);
+}
+
+NF_LANEWISE void nf_store_chosen(void *to, nf_lanes lanes, uint64_t chosen) {
+    uint32_t *next = to;
+    for (int lane = 0; lane < NF_LANES; lane++) {
+        *next = ((nf_bit_lanes)lanes)[lane];
+        next += chosen >> lane & 1;
+    }
 }
 
 #endif

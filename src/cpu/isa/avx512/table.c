@@ -7,5 +7,5 @@ const nf_isa nf_avx512_isa = {
     .codes = &nf_avx512_codes,
     .spmm = &nf_avx512_spmm,
     .narrow_spmm = &nf_avx2_spmm,
-    .layout = nf_avx2_layout,
+    .layout = nf_avx512_layout,
 };
