@@ -65,6 +65,9 @@ typedef struct nf_dense_kernels {
                       double factor, const void *next);
     /* The row's sum of squares: what `compare` gives for it and itself under dot. */
     double (*square)(const void *row, nf_type type, int64_t width, const void *next);
+    /* What `compare` gives under dot, and `square`, in one pass. */
+    double (*product_and_square)(const double *values, const void *row, nf_type type, int64_t width,
+                                 double *square, const void *next);
     /* Widens [low, high] to hold the values. Returns false if one is not finite. */
     bool (*extend)(const double *values, int64_t width, double *low, double *high);
     uint64_t (*hash)(const double *values, int64_t width);

@@ -111,28 +111,43 @@ static double compare(const double *values, const void *row, nf_type type, int64
     return NAN;
 }
 
-NF_INLINE doubles add_squares(doubles x, doubles sum) {
-    return multiply_add(x, x, sum);
-}
-
-NF_INLINE double squares_as(nf_type type, const void *row, int64_t width, const void *next) {
-    doubles sums[CHAINS] = {0};
+/* The sums are in the order of compare_as. `product` is a constant NULL where only the square is wanted. */
+NF_INLINE double square_as(nf_type type, const void *row, int64_t width, const double *values,
+                           double *product, const void *next) {
+    doubles squares[CHAINS] = {0}, products[CHAINS] = {0};
     int64_t j = 0;
     for (; j + STRIDE <= width; j += STRIDE) {
         prefetch_stride(next, type, j);
-        for (int64_t c = 0; c < CHAINS; c++)
-            sums[c] = add_squares(load_at(row, type, j + c * DOUBLES), sums[c]);
+        for (int64_t c = 0; c < CHAINS; c++) {
+            doubles y = load_at(row, type, j + c * DOUBLES);
+            squares[c] = multiply_add(y, y, squares[c]);
+            if (product) products[c] = multiply_add(load(values + j + c * DOUBLES), y, products[c]);
+        }
     }
-    for (; j + DOUBLES <= width; j += DOUBLES)
-        sums[0] = add_squares(load_at(row, type, j), sums[0]);
-    double sum = total((sums[0] + sums[1]) + (sums[2] + sums[3]));
-    for (; j < width; j++)
-        sum += nf_value(row, type, j) * nf_value(row, type, j);
-    return sum;
+    for (; j + DOUBLES <= width; j += DOUBLES) {
+        doubles y = load_at(row, type, j);
+        squares[0] = multiply_add(y, y, squares[0]);
+        if (product) products[0] = multiply_add(load(values + j), y, products[0]);
+    }
+    double square = total((squares[0] + squares[1]) + (squares[2] + squares[3]));
+    if (product) *product = total((products[0] + products[1]) + (products[2] + products[3]));
+    for (; j < width; j++) {
+        double y = nf_value(row, type, j);
+        square += y * y;
+        if (product) *product += values[j] * y;
+    }
+    return square;
 }
 
 static double sum_of_squares(const void *row, nf_type type, int64_t width, const void *next) {
-    return FOR_TYPE(type, squares_as, row, width, next);
+    return FOR_TYPE(type, square_as, row, width, NULL, NULL, next);
+}
+
+static double product_and_square(const double *values, const void *row, nf_type type, int64_t width,
+                                 double *square, const void *next) {
+    double product;
+    *square = FOR_TYPE(type, square_as, row, width, values, &product, next);
+    return product;
 }
 
 static bool extend(const double *restrict values, int64_t width, double *restrict low,
@@ -320,6 +335,7 @@ static bool holds(const int32_t *ids, int64_t count, int32_t id) {
 
 #define DENSE_KERNELS(coarse)                                                                                \
     {                                                                                                        \
-        widen, compare, sum_of_squares, extend, hash, add_fixed, shift, encode, STRIP_ROWS, PANEL_COLUMNS,   \
-            interleave, multiply, dot, coarse, passing, best_score, maxima, kth_largest, holds               \
+        widen, compare, sum_of_squares, product_and_square, extend, hash, add_fixed, shift, encode,          \
+            STRIP_ROWS, PANEL_COLUMNS, interleave, multiply, dot, coarse, passing, best_score, maxima,       \
+            kth_largest, holds                                                                               \
     }

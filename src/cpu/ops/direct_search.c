@@ -52,28 +52,62 @@ static double factor_of(const search *s, const nf_rows *rows, int64_t i, double 
     return nf_normalises(s->job->metric) ? inverse : 1;
 }
 
+static void offer(const search *s, int worker, int64_t query, int64_t i, double distance) {
+    nf_neighbor found = nf_neighbor_at((float)distance, (int32_t)i), *heap = heap_of(s, worker, query);
+    if (found < heap[0]) replace_top(heap, s->job->k, found);
+}
+
+static void measure_row(const search *s, int worker, int64_t i, const void *next, double *magnitude) {
+    const nf_direct_job *job = s->job;
+    const nf_rows *rows = &job->candidates;
+    double factor = factor_of(s, rows, i, row_of(s, worker), next, magnitude);
+    for (int64_t query = 0; query < job->queries.count; query++) {
+        double sum = s->kernels->compare(s->queries + query * s->pitch, nf_row(rows, i), rows->type,
+                                         rows->width, job->metric, factor, next);
+        double distance = factor == 0 || s->factors[query] == 0 ? 1 : nf_distance_of_sum(job->metric, sum);
+        if (nf_is_shift_invariant(job->metric)) raise_to(magnitude, distance);
+        offer(s, worker, query, i, distance);
+    }
+}
+
+/* Far more than a cosine distance from a product can differ from the direct one, even in float32. */
+static const double COSINE_SLACK = 0x1p-20;
+
+/* Where the metric goes by norms, a row's norm comes with its first product, and most rows need no more.
+ * Returns whether it is certain that no list takes this one. */
+static bool is_too_far(const search *s, int worker, int64_t i, const void *next, double *magnitude) {
+    const nf_direct_job *job = s->job;
+    const nf_rows *rows = &job->candidates;
+    const void *row = nf_row(rows, i);
+    double square,
+        product = s->kernels->product_and_square(s->queries, row, rows->type, rows->width, &square, next);
+    if (!nf_is_ordinary_square(square)) return false;
+    double norm = sqrt(square);
+    raise_to(magnitude, norm);
+    for (int64_t query = 0; query < job->queries.count; query++) {
+        if (query > 0)
+            product = s->kernels->compare(s->queries + query * s->pitch, row, rows->type, rows->width, NF_DOT,
+                                          1, next);
+        double least = nf_normalises(job->metric) ? 1 - COSINE_SLACK - product / norm : -product;
+        if (!((float)least > nf_neighbor_distance(heap_of(s, worker, query)[0]))) return false;
+    }
+    return true;
+}
+
 /* Rows are prefetched this many bytes early. */
 enum { AHEAD_BYTES = 4096 };
 
 static void search_task(void *argument, int64_t task, int worker) {
     search *s = argument;
-    const nf_direct_job job = *s->job;
-    const nf_rows *rows = &job.candidates;
+    const nf_rows *rows = &s->job->candidates;
     int64_t first = task * s->task_rows, end = nf_min(first + s->task_rows, rows->count);
     int64_t ahead = nf_div_up(AHEAD_BYTES, nf_row_bytes(rows));
+    bool by_norms = !nf_is_shift_invariant(s->job->metric);
     double magnitude = 0;
     for (int64_t i = first; i < end; i++) {
-        const void *row = nf_row(rows, i), *next = nf_row(rows, nf_min(i + ahead, rows->count - 1));
-        double factor = factor_of(s, rows, i, row_of(s, worker), next, &magnitude);
-        for (int64_t query = 0; query < job.queries.count; query++) {
-            double sum = s->kernels->compare(s->queries + query * s->pitch, row, rows->type, rows->width,
-                                             job.metric, factor, next);
-            double distance = factor == 0 || s->factors[query] == 0 ? 1 : nf_distance_of_sum(job.metric, sum);
-            if (nf_is_shift_invariant(job.metric)) raise_to(&magnitude, distance);
-            nf_neighbor found = nf_neighbor_at((float)distance, (int32_t)i),
-                        *heap = heap_of(s, worker, query);
-            if (found < heap[0]) replace_top(heap, job.k, found);
-        }
+        const void *next = nf_row(rows, nf_min(i + ahead, rows->count - 1));
+        if (!by_norms || !is_too_far(s, worker, i, next, &magnitude))
+            measure_row(s, worker, i, next, &magnitude);
     }
     nf_atomic_max(&s->magnitude, nf_double_key(magnitude));
 }

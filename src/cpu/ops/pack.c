@@ -36,11 +36,11 @@ typedef struct packing {
     int64_t task_rows;
 } packing;
 
-/* Only float64 rows can have squares beyond float64's range; they are measured again, rescaled. */
+/* A row whose square is out of range is measured again, rescaled. */
 double nf_inverse_norm(const nf_dense_kernels *kernels, const nf_rows *rows, int64_t i, double *values,
                        const void *next) {
     double square = kernels->square(nf_row(rows, i), rows->type, rows->width, next), factor = 1;
-    if (square < 0x1p-900 || square > 0x1p900) {
+    if (!nf_is_ordinary_square(square)) {
         factor = square < 1 ? 0x1p600 : 0x1p-600;
         kernels->widen(nf_row(rows, i), rows->type, rows->width, factor, values, next);
         square = kernels->square(values, NF_FLOAT64, rows->width, values);

@@ -53,6 +53,11 @@ void nf_pack_values(const nf_dense_kernels *kernels, const nf_points *points, in
                     double error);
 void nf_summarise(const nf_dense_kernels *kernels, const nf_points *points, int64_t first, int64_t end);
 
+/* Whether a sum of squares is far from overflow and underflow, which only those of float64 rows can reach. */
+static inline bool nf_is_ordinary_square(double square) {
+    return square >= 0x1p-900 && square <= 0x1p900;
+}
+
 /* 1 / |row i|, or 0 for a zero row. `values` is scratch for a row, and `next` is fetched meanwhile. */
 double nf_inverse_norm(const nf_dense_kernels *kernels, const nf_rows *rows, int64_t i, double *values,
                        const void *next);
