@@ -17,6 +17,7 @@ _TO_CONES = np.array([[1, 0.396338, 0.215804], [1, -0.105561, -0.063854], [1, -0
 _TO_LINEAR = np.array(
     [[4.076742, -3.307712, 0.230970], [-1.268438, 2.609757, -0.341319], [-0.004196, -0.703419, 1.707615]]
 )
+_MOST_SWAPS = 40
 _ROUNDS = 64  # topics choose their colours in turns, of which siblings seldom share one
 
 
@@ -84,24 +85,28 @@ def tone_colors(tones: np.ndarray) -> np.ndarray:
     return np.asarray(_tones()[0][tones])
 
 
-def root_tones(beside: np.ndarray) -> np.ndarray:
-    """Hues from all round the wheel, each used once. `beside` lists each topic's neighbours on the map."""
-    n = len(beside)
+def root_tones(closeness: np.ndarray) -> np.ndarray:
+    """Hues from all round the wheel, which pairs of topics swap while that makes close topics less alike."""
+    n = len(closeness)
     slots = np.arange(n)
     tones = _tone(86 + slots * _HUES // n, (slots % 2 * 6 - 3) * (n > 8))
-    places = _tones()[1][tones]
-    chosen = np.full(n, -1)
-    for topic in slots:
-        taken = chosen[beside[topic]]
-        apart = np.linalg.norm(places[:, None] - places[taken[taken >= 0]], axis=2).min(axis=1, initial=1)
-        apart[chosen[:topic]] = -1
-        chosen[topic] = apart.argmax()
-    return np.asarray(tones[chosen])
+    others = 1 - np.eye(n)
+    for _ in range(_MOST_SWAPS):
+        places = _tones()[1][tones]
+        likeness = others / (0.01 + ((places[:, None] - places) ** 2).sum(axis=2))
+        costs = np.einsum("ik,jk->ij", closeness * others, likeness)  # of topic i with the tone of topic j
+        changes = costs - costs.diagonal()[:, None] + closeness * likeness
+        changes = changes + changes.T
+        pair = np.array(np.unravel_index(changes.argmin(), changes.shape))
+        if changes.min() > -1e-6:
+            break
+        tones[pair] = tones[pair[::-1]]
+    return tones
 
 
 def child_tones(inherited: np.ndarray, beside: np.ndarray, depth: int) -> np.ndarray:
     """Of the tones close to the parent's, the one that is farthest from any neighbour's."""
-    reach = max(6 - depth, 3)
+    reach = max(8 - 2 * depth, 4)
     turns, steps = (
         grid.ravel() for grid in np.meshgrid(*[np.rint(np.linspace(-reach, reach, 5)).astype(int)] * 2)
     )

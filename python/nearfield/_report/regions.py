@@ -61,12 +61,12 @@ def regions_of(layout: np.ndarray, topics: TopicLayers) -> list[Regions]:
     for depth, rank in enumerate(ranks):
         order, sizes = np.argsort(rank), np.asarray(topics.sizes[depth])
         anchors = _densest(points, np.bincount(rank[topics.labels[depth][rows]], minlength=len(rank)))
-        beside = _beside(anchors)
-        inherited = tones[np.asarray(topics.parents[depth])[order]] if depth else None
-        tones = (root_tones(beside) if inherited is None else child_tones(inherited, beside, depth))[rank]
-        regions.append(
-            Regions(rank, anchors[rank], np.sqrt(ground * sizes / len(layout)), tone_colors(tones))
-        )
+        widths = np.sqrt(ground * sizes / len(layout))
+        if depth:
+            tones = child_tones(tones[topics.parents[depth][order]], _beside(anchors), depth)[rank]
+        else:
+            tones = root_tones(_closeness(anchors, widths[order]))[rank]
+        regions.append(Regions(rank, anchors[rank], widths, tone_colors(tones)))
     return regions
 
 
@@ -89,6 +89,12 @@ def _densest(points: np.ndarray, counts: np.ndarray) -> np.ndarray:
     weights = np.maximum(1 - squares / np.maximum(1.5 * spread, 1e-12)[:, None, None], 0)
     best = weights[np.arange(len(counts)), weights.sum(axis=2).argmax(axis=1)]
     return np.asarray((best[..., None] * some).sum(axis=1) / best.sum(axis=1, keepdims=True))
+
+
+def _closeness(anchors: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """For each pair of topics: 1 if they touch, and falling quickly with the gap between them."""
+    reach = 0.6 * (widths[:, None] + widths)
+    return np.asarray((reach / np.maximum(np.linalg.norm(anchors[:, None] - anchors, axis=2), reach)) ** 4)
 
 
 def _beside(anchors: np.ndarray) -> np.ndarray:

@@ -56,10 +56,14 @@ function hasSelected({ start, end }) {
 function fittingTopics() {
   const screen = Math.min(view.width, view.height), zoom = view.scale / homeView().scale;
   const fewestRows = Math.min(12, nDrawn / 8) / zoom ** 2; // so that names do not bury a small map
+  const opened = new Set(); // a selected topic shows its parts
+  for (let topic = state.filters.get("region")?.topic; topic; topic = topic.parent) opened.add(topic);
   return nameable.filter((topic) => {
     const width = topic.width * view.scale;
-    if (topic.depth && (width < LEAST_WIDTH || topic.size < fewestRows)) return false;
-    if (width > 0.7 * screen && branchesOf(topic).length) return false;
+    if (topic.depth && !opened.has(topic.parent) && (width < LEAST_WIDTH || topic.size < fewestRows)) {
+      return false;
+    }
+    if ((width > 0.7 * screen || opened.has(topic)) && branchesOf(topic).length) return false;
     return isInView(topic.x, topic.y) && hasSelected(topic);
   });
 }
@@ -75,7 +79,7 @@ export function drawLabels() {
     if (!isMajor && manifest.images && state.showsImages) continue; // the images need the room
     const size = isMajor ? clamp(9.5 + width / 36, 10.5, largest) : 10.5, weight = isMajor ? 650 : 500;
     const label = labelOf(topic), across = label.widthAt(weight) * size, down = label.lines * 1.15 * size;
-    const lift = width < down ? (down + width) / 2 + 2 : 0; // or it would hide its topic
+    const lift = width < 1.5 * down ? down / 2 + width / 3 : 0; // or it would hide its topic
     const boxes = NUDGES.slice(0, isMajor ? NUDGES.length : 1).map(([x, y]) => {
       const left = clamp(screenX(topic.x) + (x - 0.5) * across, 2, view.width - across - 2);
       const top = clamp(screenY(topic.y) + (y - 0.5) * down - lift, 2, view.height - down - 2);

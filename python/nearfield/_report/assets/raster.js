@@ -70,7 +70,7 @@ function toneTable(sums, faintest) {
   for (let level = 0; level < opacities.length; level++) {
     const rows = level / LEVELS, density = clamp(Math.log(rows) / Math.log(crowded), 0, 1) ** contrast;
     opacities[level] = 255 * Math.min(1, faintest + 1.2 * (1 - faintest) * density) * Math.min(1, rows);
-    depths[level] = 0.22 * density ** 3;
+    depths[level] = 0.22 * density ** 3 + (darkScheme.matches ? 0.1 : 0);
   }
   return { opacities, depths };
 }

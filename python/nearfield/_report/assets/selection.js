@@ -22,7 +22,7 @@ export function applyFilters(filters) {
 export function selectTopic(topic) {
   const mask = new Uint8Array(nDrawn).fill(1, topic.start, topic.end);
   setFilter("region", { name: topic.name, color: topic.color, topic, mask });
-  if (topic.end > topic.start) flyToBox(boxOf(placesIn(mask), 0.03));
+  if (topic.end > topic.start) flyToBox(boxOf(placesIn(mask), 0.08), 0.6);
 }
 
 /** Adds a class to those that are selected in its column, or takes it away. */

@@ -69,8 +69,8 @@ export function flyTo(target) {
   advance();
 }
 
-export function flyToBox(box) {
-  const target = fitting(box, 0.75), { scale } = homeView();
+export function flyToBox(box, fill = 0.75) {
+  const target = fitting(box, fill), { scale } = homeView();
   const closest = scale * Math.max(2, Math.sqrt(manifest.drawn) / 6); // some tens of rows stay in view
   flyTo({ ...target, scale: allowedScale(Math.min(target.scale, closest)) });
 }
