@@ -102,7 +102,7 @@ def test_a_topic_has_a_colour_like_its_parents_and_unlike_its_neighbours():
 
 def test_a_name_lies_on_the_larger_of_two_islands():
     layout = normal(500, 2) + np.where(np.arange(500) % 5 < 2, 30, 0)[:, None]
-    (regions,) = regions_of(layout, layers_of([np.zeros(500, int)], [["all"]]))
+    (regions,) = regions_of(layout, layers_of([np.zeros(500, int)], [["all"]]), 1)
     assert np.abs(regions.anchors).max() < 1
 
 

@@ -7,13 +7,15 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from nearfield._neighbors.graph import NeighborGraph
-from nearfield._report.density import Viewport, viewport_of
-from nearfield._report.regions import Regions, TopicLayers, regions_of
+from nearfield._report.density import Viewport, spacing_of, viewport_of
+
+if TYPE_CHECKING:
+    from nearfield._report.regions import Regions, TopicLayers
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class MapData:
     title: str
     layout: np.ndarray  # rows x 2
     graph: NeighborGraph
-    topics: TopicLayers | None = None
+    topics: "TopicLayers | None" = None
     columns: Mapping[str, np.ndarray] = field(default_factory=dict)  # all that may be shown
     text: str | None = None  # the column that stands for a row
     color: str | None = None  # a column; "cluster", for `clusters`; or None, for the topics
@@ -47,9 +49,15 @@ class MapData:
         return viewport_of(self.layout)
 
     @cached_property
-    def regions(self) -> list[Regions]:
+    def spacing(self) -> float:
+        return spacing_of(self.layout)
+
+    @cached_property
+    def regions(self) -> "list[Regions]":
         """For each layer of topics, coarsest first."""
-        return regions_of(self.layout, self.topics) if self.topics else []
+        from nearfield._report.regions import regions_of
+
+        return regions_of(self.layout, self.topics, self.spacing) if self.topics else []
 
     @property
     def all_columns(self) -> dict[str, np.ndarray]:

@@ -33,8 +33,16 @@ def viewport_of(layout: np.ndarray) -> Viewport:
         n_outside += len(near) - len(x)
         low = np.array([x.min(initial=low[0]), y.min(initial=low[1])], np.float64)
         high = np.array([x.max(initial=high[0]), y.max(initial=high[1])], np.float64)
-    margin = 0.025 * ((high - low).max() or 1)
+    margin = float(np.clip(0.9 / np.sqrt(len(layout)), 0.025, 0.2)) * ((high - low).max() or 1)
     return Viewport(low - margin, high + margin, n_outside)
+
+
+def spacing_of(layout: np.ndarray) -> float:
+    """How far apart the rows would be, if spread evenly over the cells of a grid that hold any."""
+    some = layout[sample(len(layout), 20_000)].astype(np.float64)
+    low, high = np.quantile(some, [0.01, 0.99], axis=0)
+    side = ((high - low).max() or 1) / min(40, np.sqrt(len(some)))
+    return float(side * np.sqrt(len(np.unique(np.floor(some / side) @ [1, 1j])) / len(layout)))
 
 
 class Density:

@@ -26,8 +26,8 @@ class Name:
     width: float  # of what it names, in pixels
 
 
-def write_names(figure: Figure, names: Iterable[Name], frame: Bbox) -> None:
-    """The earlier names have the first choice. One that finds no room is left out."""
+def write_names(figure: Figure, names: Iterable[Name], frame: Bbox, dots: np.ndarray) -> None:
+    """The earlier names choose first. Each keeps off `dots` if it can, and is left out if it has no room."""
     taken = np.empty((0, 4))  # left, bottom, right, top
     for name in names:
         text = figure.text(
@@ -54,7 +54,10 @@ def write_names(figure: Figure, names: Iterable[Name], frame: Bbox) -> None:
         if not is_free.any():
             text.remove()
             continue
-        center = centers[is_free.argmax()]
+        costs = ((low < dots) & (high > dots)).all(axis=2).sum(axis=1) + np.abs(moves) / (
+            0.12 * name.width + 1
+        )
+        center = centers[np.where(is_free, costs, np.inf).argmin()]
         text.set_position(center)
         taken = np.vstack([taken, [*(center - half), *(center + half)]])
         edge = name.spot.clip(center - half, center + half)

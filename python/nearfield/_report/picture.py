@@ -1,5 +1,6 @@
 """Writes map.png: the shaded rows, the topics' names, a title, and a key to the colours of a column."""
 
+import re
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +12,8 @@ from matplotlib.colors import ListedColormap, Normalize, to_hex
 from matplotlib.figure import Figure
 from matplotlib.style import context
 from matplotlib.transforms import Bbox
-from PIL import Image, ImageChops, ImageFilter
+from PIL import Image, ImageChops
+from scipy.ndimage import gaussian_filter
 
 from nearfield._report.colors import Coloring, color_by
 from nearfield._report.data import MapData
@@ -26,7 +28,9 @@ _SIDE, _DOTS_PER_INCH = 2000, 200  # of the picture without a key, in pixels
 _KEY_WIDTH = 500
 _FRAME = Bbox.from_extents(40, 40, _SIDE - 40, _SIDE - 170)  # of the map, from the bottom left
 _LONGEST_CLASS, _LONGEST_TOPIC, _LONGEST_TITLE = 24, 44, 60
+_GLOW = 75  # at its deepest, of 255
 _MOST_NAMES = 70
+_FEW_ROWS = 400  # up to which names keep off the dots
 _ROWS_A_NAME = 12  # at least, below the first layer, so that names do not bury a small map
 
 
@@ -43,8 +47,10 @@ def write_picture(path: Path, data: MapData, progress: Callable[[float], None] |
     # Whatever the user's matplotlibrc says, and with $ as a plain character.
     with context(["default", {"text.parse_math": False, "font.family": fonts}]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a line for each
-        figure = _figure(data, coloring, names)
-        image = _rendered(figure, density, corner)
+        figure = _figure(data, coloring)
+        dots = data.layout if len(data.layout) <= _FEW_ROWS else data.layout[:0]
+        write_names(figure, names, _FRAME, np.column_stack(density.pixels(dots)) + corner)
+        image = _rendered(figure, _shaded(density, corner, data.spacing))
     image.save(path, "png", compress_level=1, dpi=(_DOTS_PER_INCH, _DOTS_PER_INCH))
     if not is_whole:
         warnings.warn(f"no font here has all of {path.name}'s characters, which map.html shows", stacklevel=1)
@@ -59,10 +65,11 @@ def _coloring(data: MapData) -> Coloring:
 
 
 def _names(data: MapData, density: Density, corner: np.ndarray) -> list[Name]:
-    """The first layer's, and then the largest of the second's."""
+    """The first layer's, and then the largest of the second's that say something new."""
     if not data.topics:
         return []
-    names: dict[str, Name] = {}
+    names: list[Name] = []
+    stems = set()
     for depth, regions in enumerate(data.regions[:2]):
         sizes = np.asarray(data.topics.sizes[depth])
         spots = np.column_stack(density.pixels(regions.anchors)) + corner
@@ -72,11 +79,14 @@ def _names(data: MapData, density: Density, corner: np.ndarray) -> list[Name]:
             color = _INK if data.color else to_hex(regions.colors[topic] / 255 * 0.45)
             size = 7 if depth else 8.5 + 4 * np.sqrt(sizes[topic] / sizes.max())
             width = regions.widths[topic] * density.scale
-            names.setdefault(text, Name(text, spots[topic], color, size, not depth, width))
-    return list(names.values())
+            stem = re.sub(r" \(\d+\)$", "", text)  # "Boot (4)" says no more than "Boot"
+            if not depth or stem not in stems:
+                names.append(Name(text, spots[topic], color, size, not depth, width))
+            stems.add(stem)
+    return names
 
 
-def _figure(data: MapData, coloring: Coloring, names: list[Name]) -> Figure:
+def _figure(data: MapData, coloring: Coloring) -> Figure:
     width = _SIDE + _KEY_WIDTH * (data.color is not None)
     figure = Figure((width / _DOTS_PER_INCH, _SIDE / _DOTS_PER_INCH), _DOTS_PER_INCH, frameon=False)
     FigureCanvasAgg(figure)
@@ -89,28 +99,28 @@ def _figure(data: MapData, coloring: Coloring, names: list[Name]) -> Figure:
         _add_bar(figure, data.color, coloring, data.all_columns[data.color].dtype.kind == "M")
     elif data.color is not None:
         _add_legend(figure, data.color, coloring)
-    write_names(figure, names, _FRAME)
     return figure
 
 
-def _rendered(figure: Figure, density: Density, corner: np.ndarray) -> Image.Image:
+def _rendered(figure: Figure, shaded: Image.Image) -> Image.Image:
     """The map goes straight into the canvas, because as an artist it would be resampled."""
     renderer = figure.canvas.get_renderer()  # type: ignore[attr-defined]
     paper = np.asarray(renderer.buffer_rgba())
     paper.fill(255)
-    left, top = corner[0], len(paper) - corner[1] - density.height
-    paper[top : top + density.height, left : left + density.width, :3] = _glowing(density.in_color())
+    paper[:, :_SIDE, :3] = shaded
     figure.draw(renderer)
     return Image.fromarray(paper).convert("RGB")
 
 
-def _glowing(pixels: np.ndarray) -> Image.Image:
-    """Over a pale blur of itself, which ties a region's dots together."""
-    image = Image.fromarray(pixels)
-    blur = (
-        image.reduce(8).filter(ImageFilter.GaussianBlur(2.2)).point(lambda shade: 255 - 0.42 * (255 - shade))
-    )
-    return ImageChops.darker(image, blur.resize(image.size, Image.Resampling.BILINEAR))
+def _shaded(density: Density, corner: np.ndarray, spacing: float) -> Image.Image:
+    """The dots over a pale blur of themselves, which ties a region together. They are `spacing` apart."""
+    image = Image.new("RGB", (_SIDE, _SIDE), "white")
+    image.paste(Image.fromarray(density.in_color()), (corner[0], _SIDE - corner[1] - density.height))
+    ink = 255 - np.asarray(image.reduce(8), np.float32)
+    sigma = max(2.2, 0.5 * spacing * density.scale / 8)
+    blur = gaussian_filter(ink, (sigma, sigma, 0), mode="constant")
+    glow = Image.fromarray(np.uint8(255.5 - blur * (_GLOW / max(blur.max(), 1))))
+    return ImageChops.darker(image, glow.resize(image.size, Image.Resampling.BILINEAR))
 
 
 def _write(

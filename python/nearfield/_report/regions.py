@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from nearfield._report.palette import child_tones, root_tones, tone_colors
 from nearfield._report.rows import sample
@@ -46,7 +47,7 @@ def example_rows(examples: Any) -> np.ndarray:
     return np.asarray(rows[rows >= 0])
 
 
-def regions_of(layout: np.ndarray, topics: TopicLayers) -> list[Regions]:
+def regions_of(layout: np.ndarray, topics: TopicLayers, spacing: float) -> list[Regions]:
     ranks: list[np.ndarray] = []
     for parents, sizes in zip(topics.parents, topics.sizes, strict=True):
         above = ranks[-1][parents] if ranks else np.zeros(len(sizes))
@@ -55,27 +56,18 @@ def regions_of(layout: np.ndarray, topics: TopicLayers) -> list[Regions]:
     rows = np.concatenate([sample(len(layout), 300_000), example_rows(topics.examples[-1])])
     rows = rows[np.argsort(ranks[-1][topics.labels[-1][rows]], kind="stable")]
     points = layout[rows].astype(np.float32)
-    ground = _ground(layout)
 
     regions, tones = [], np.empty(0, int)
     for depth, rank in enumerate(ranks):
         order, sizes = np.argsort(rank), np.asarray(topics.sizes[depth])
         anchors = _densest(points, np.bincount(rank[topics.labels[depth][rows]], minlength=len(rank)))
-        widths = np.sqrt(ground * sizes / len(layout))
+        widths = spacing * np.sqrt(sizes)
         if depth:
             tones = child_tones(tones[topics.parents[depth][order]], _beside(anchors), depth)[rank]
         else:
             tones = root_tones(_closeness(anchors, widths[order]))[rank]
         regions.append(Regions(rank, anchors[rank], widths, tone_colors(tones)))
     return regions
-
-
-def _ground(layout: np.ndarray) -> float:
-    """The area of the cells that hold rows, in a grid over the middle 98% of them."""
-    some = layout[sample(len(layout), 20_000)].astype(np.float64)
-    low, high = np.quantile(some, [0.01, 0.99], axis=0)
-    side = ((high - low).max() or 1) / min(40, np.sqrt(len(some)))
-    return float(len(np.unique(np.floor(some / side) @ [1, 1j])) * side**2)
 
 
 def _densest(points: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -98,7 +90,5 @@ def _closeness(anchors: np.ndarray, widths: np.ndarray) -> np.ndarray:
 
 
 def _beside(anchors: np.ndarray) -> np.ndarray:
-    from scipy.spatial import KDTree
-
     nearest = KDTree(anchors).query(anchors, range(1, min(_NEIGHBORS + 1, len(anchors)) + 1))[1]
     return np.asarray(nearest[:, 1:])

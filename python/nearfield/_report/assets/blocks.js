@@ -1,5 +1,10 @@
 // The data that page/document.py describes and page/blocks.py packs.
 
+addEventListener("error", ({ message }) => {
+  if ("ready" in document.body.dataset) return;
+  document.getElementById("caption").textContent = `This browser could not open the map: ${message}`;
+});
+
 export const manifest = JSON.parse(document.getElementById("manifest").textContent);
 
 const ARRAY_TYPES = { u1: Uint8Array, u2: Uint16Array, u4: Uint32Array, f4: Float32Array, f8: Float64Array };

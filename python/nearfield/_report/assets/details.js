@@ -6,7 +6,7 @@ import { columns, textColumn } from "./columns.js";
 import { button, byId, clamp, element, rounded, swatch } from "./dom.js";
 import { maskWhere, rowAt, xs, ys } from "./points.js";
 import { rowEntry, searchTerms } from "./rows.js";
-import { highlighted } from "./search.js";
+import { excerpt, highlighted } from "./search.js";
 import { applyFilters, choose, selectTopic } from "./selection.js";
 import { on, state } from "./state.js";
 import { hasImage, thumbnail } from "./thumbnails.js";
@@ -47,7 +47,9 @@ function detailsOf(place, isBrief) {
   ];
   return [
     hasImage(place) ? thumbnail(place, "large") : "",
-    text ? element("p", "text", ...highlighted(text, searchTerms())) : "",
+    text
+      ? element("p", "text", ...highlighted(isBrief ? excerpt(text, searchTerms()) : text, searchTerms()))
+      : "",
     element("dl", "", ...fields.flat()),
   ];
 }

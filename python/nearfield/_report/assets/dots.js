@@ -3,7 +3,7 @@
 import { manifest, unpack } from "./blocks.js";
 import { colorAt } from "./colorings.js";
 import { byId, clamp } from "./dom.js";
-import { nDrawn, xs, ys } from "./points.js";
+import { FEW_ROWS, nDrawn, xs, ys } from "./points.js";
 import { darkScheme, shade } from "./raster.js";
 import { on, state } from "./state.js";
 import { homeView, isInView, mapElement, mapX, mapY, screenX, screenY, view } from "./view.js";
@@ -55,8 +55,20 @@ const brightPlaces = () => state.selected ?? state.coloring.standsOut?.();
 function drawGlow(context) {
   const small = new OffscreenCanvas(Math.ceil(view.width / 6), Math.ceil(view.height / 6));
   const blurring = small.getContext("2d");
-  Object.assign(blurring, { filter: "blur(1.6px)", imageSmoothingQuality: "medium" });
-  blurring.drawImage(context.canvas, 0, 0, small.width, small.height);
+  if (nDrawn > FEW_ROWS) {
+    Object.assign(blurring, { filter: "blur(1.6px)", imageSmoothingQuality: "medium" });
+    blurring.drawImage(context.canvas, 0, 0, small.width, small.height);
+  } else {
+    const reach = Math.min(1.3 * manifest.spacing * view.scale, 150) / 6;
+    for (let place = 0; place < nDrawn; place++) {
+      const x = screenX(xs[place]) / 6, y = screenY(ys[place]) / 6, color = colorAt(state.coloring, place);
+      blurring.fillStyle = blurring.createRadialGradient(x, y, 0, x, y, reach);
+      for (const [at, alpha] of ["50", "40", "22", "0a", "00"].entries()) {
+        blurring.fillStyle.addColorStop(at / 4, color + alpha);
+      }
+      blurring.fillRect(x - reach, y - reach, 2 * reach, 2 * reach);
+    }
+  }
   context.globalAlpha = 0.42;
   context.drawImage(small, 0, 0, view.width, view.height);
 }

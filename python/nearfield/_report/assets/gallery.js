@@ -1,7 +1,7 @@
 // Lays thumbnails on the map, beside the names: the topics' examples, and the other rows once few are in view.
 
 import { colorAt } from "./colorings.js";
-import { overlaps, shownLabels, toolsBox } from "./labels.js";
+import { dotAt, overlaps, shownLabels, toolsBox } from "./labels.js";
 import { nDrawn, xs, ys } from "./points.js";
 import { state } from "./state.js";
 import { drawThumbnail, hasImage } from "./thumbnails.js";
@@ -47,5 +47,5 @@ export function drawGallery(context, again) {
 }
 
 export function imageAt(x, y) {
-  return shownImages.find((image) => overlaps(image, { left: x, right: x, top: y, bottom: y }, 0))?.place;
+  return shownImages.find((image) => overlaps(image, dotAt(x, y), 0))?.place;
 }

@@ -3,7 +3,7 @@
 import { cached, manifest } from "./blocks.js";
 import { byTopic } from "./colorings.js";
 import { byId, clamp, element, tinted } from "./dom.js";
-import { nDrawn } from "./points.js";
+import { FEW_ROWS, nDrawn, xs, ys } from "./points.js";
 import { state } from "./state.js";
 import { branchesOf, isRepeat, layers } from "./topics.js";
 import { homeView, isInView, screenX, screenY, view } from "./view.js";
@@ -43,6 +43,8 @@ const labelOf = cached((topic) => {
 export const overlaps = (a, b, gap) =>
   a.left < b.right + gap && b.left < a.right + gap && a.top < b.bottom + gap && b.top < a.bottom + gap;
 
+export const dotAt = (x, y) => ({ left: x, right: x, top: y, bottom: y });
+
 export function toolsBox() {
   const { offsetLeft: left, offsetTop: top, offsetHeight } = byId("tools");
   return { left, top, right: view.width, bottom: top + offsetHeight };
@@ -51,6 +53,10 @@ export function toolsBox() {
 /** Under a filter, a name stays only if its topic has selected rows. */
 function hasSelected({ start, end }) {
   return !state.mask || state.mask.subarray(start, end).includes(1);
+}
+
+function dotsUnder(box) {
+  return xs.filter((x, place) => overlaps(box, dotAt(screenX(x), screenY(ys[place])), 5)).length;
 }
 
 function fittingTopics() {
@@ -76,6 +82,7 @@ export function drawLabels() {
     if (names.has(topic.name) || shown.has(topic.parent?.parent)) continue;
     const width = topic.width * view.scale,
       isMajor = !topic.depth || (width > 2 * LEAST_WIDTH && !shown.has(topic.parent));
+    if (!isMajor && names.has(topic.name.replace(/ \(\d+\)$/, ""))) continue; // "Boot (4)" says no more
     if (!isMajor && manifest.images && state.showsImages) continue; // the images need the room
     const size = isMajor ? clamp(9.5 + width / 36, 10.5, largest) : 10.5, weight = isMajor ? 650 : 500;
     const label = labelOf(topic), across = label.widthAt(weight) * size, down = label.lines * 1.15 * size;
@@ -85,6 +92,7 @@ export function drawLabels() {
       const top = clamp(screenY(topic.y) + (y - 0.5) * down - lift, 2, view.height - down - 2);
       return { left, top, right: left + across, bottom: top + down };
     });
+    if (nDrawn <= FEW_ROWS) boxes.sort((a, b) => dotsUnder(a) - dotsUnder(b));
     const box = boxes.find((box) =>
       !overlaps(box, tools, 2) && !placed.some((other) => overlaps(box, other, isMajor ? 5 : 16))
     );
@@ -104,5 +112,5 @@ export function drawLabels() {
 }
 
 export function labelAt(x, y) {
-  return shownLabels.find((label) => overlaps(label, { left: x, right: x, top: y, bottom: y }, 0));
+  return shownLabels.find((label) => overlaps(label, dotAt(x, y), 0));
 }

@@ -4,6 +4,7 @@ import { cached, manifest, unpack } from "./blocks.js";
 
 export const [rowAt, xs, ys] = await unpack(manifest.points);
 export const nDrawn = manifest.drawn;
+export const FEW_ROWS = 400; // up to which each dot counts
 export const isSample = nDrawn < manifest.total;
 
 /** Every place, in the order of the rows. The sample has one row in each of `nDrawn` equal ranges. */

@@ -5,7 +5,7 @@ import { colorAt } from "./colorings.js";
 import { columns, textColumn } from "./columns.js";
 import { button, element, swatch, tinted } from "./dom.js";
 import { nDrawn, rowAt } from "./points.js";
-import { highlighted } from "./search.js";
+import { excerpt, highlighted } from "./search.js";
 import { choose } from "./selection.js";
 import { state, update } from "./state.js";
 import { hasImage, thumbnail } from "./thumbnails.js";
@@ -21,7 +21,7 @@ function captionOf(place) {
 }
 
 export function rowEntry(place, amount = "", isTile = listsTiles) {
-  const color = colorAt(state.coloring, place), caption = captionOf(place);
+  const color = colorAt(state.coloring, place), caption = excerpt(captionOf(place), searchTerms());
   const parts = [hasImage(place) ? thumbnail(place) : swatch(color)];
   if (!isTile) parts.push(element("span", "name", ...highlighted(caption, searchTerms(), 50)));
   if (amount) parts.push(element("span", "figure", amount));

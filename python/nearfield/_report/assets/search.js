@@ -90,6 +90,16 @@ export function searchFilter(query) {
 
 export const hasTerms = (text, terms) => terms.every((term) => findTerm(folded(text), term) >= 0);
 
+/** The part of a long text about its first match. */
+export function excerpt(text, terms = []) {
+  if (text.length <= 500) return text;
+  const plain = terms.length ? folded(text) : "",
+    found = terms.map((term) => findTerm(plain, term)).filter((at) => at >= 0);
+  const first = found.length ? (Math.min(...found) * text.length) / plain.length : 0;
+  const start = first < 150 ? 0 : Math.floor(first) - 150;
+  return `${start ? "…" : ""}${text.slice(start, start + 500)}…`;
+}
+
 /** Nodes for a text, with the terms marked. With `lead`, it starts at most that far before the first. */
 export function highlighted(text, terms = [], lead = Infinity) {
   if (!terms.length) return [text];

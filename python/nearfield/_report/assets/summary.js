@@ -1,8 +1,7 @@
 // Describes the selection: its filters, its count, and its commonest words, topics and classes.
 
-import { manifest } from "./blocks.js";
 import { byColumn, byDuplicates, byOutliers, tally } from "./colorings.js";
-import { textColumn } from "./columns.js";
+import { columns, textColumn } from "./columns.js";
 import { downloadCsv } from "./csv.js";
 import { button, byId, counted, element, entry, grouped, percent, swatch } from "./dom.js";
 import { selectOutliers } from "./legend.js";
@@ -129,8 +128,9 @@ function showSummary() {
   const places = listedPlaces();
   const notes = [
     state.selected && isSample && "Only the sample's rows are counted and listed.",
-    searchTerms()?.length && manifest.cutAt &&
-    `Only the first ${grouped(manifest.cutAt)} characters of a text are searched.`,
+    ...columns.filter(({ cutAt }) => cutAt && searchTerms()?.length).map(({ name, cutAt }) =>
+      `Only the first ${grouped(cutAt)} characters of ${name} are searched.`
+    ),
     !places.length && (state.filters.size > 1 ? "No row passes all of these filters." : "No row matches."),
   ];
   byId("count").textContent = counted(places.length, "row");

@@ -21,7 +21,7 @@ from nearfield._report.text import as_text, shortened
 
 # For each of the most rows that a page may draw. A smaller page has room for more in each row.
 _CELLS, _CHARACTERS = 12, 64
-_SHORTEST_CUT = 40
+_SHORTEST_CUT = 30
 
 
 def packed_columns(blocks: Blocks, data: MapData, rows: np.ndarray, most_rows: int) -> dict[str, Any]:
@@ -34,25 +34,22 @@ def packed_columns(blocks: Blocks, data: MapData, rows: np.ndarray, most_rows: i
     for name in names[:room]:
         values = columns[name]
         span = span_of(values, data.holds_classes(name))
-        if name != data.color and (name == data.text or _tells_rows_apart(data, name, span)):
+        if name != data.color and (name == data.text or _tells_rows_apart(data, name)):
             texts[name] = values
         elif span and not _is_beyond_doubles(values):
             described[name] = _quantity(blocks, values[rows], span)
         else:
             described[name] = _classes(blocks, values[rows])
 
-    prose = [values for name, values in texts.items() if not _is_id(name)]
-    longest = _longest(prose, rows, _CHARACTERS * most_rows)
-    for name, values in texts.items():
-        cut = None if _is_id(name) else longest
-        chunks = [blocks.add(_texts, values, rows[chunk], cut) for chunk in row_blocks(len(rows), CHUNK_ROWS)]
-        described[name] = {"kind": "text", "chunks": chunks}
+    for name, cut in _cuts(texts, data.text, rows, _CHARACTERS * most_rows).items():
+        parts = row_blocks(len(rows), CHUNK_ROWS)
+        chunks = [blocks.add(_texts, texts[name], rows[chunk], cut) for chunk in parts]
+        described[name] = {"kind": "text", "chunks": chunks, "cutAt": cut}
     return {
         "columns": [
             {"name": name, "isId": _is_id(name), **described[name]} for name in columns if name in described
         ],
-        "cutAt": longest,
-        "leftOut": names[room:],
+        "leftOut": [name for name in columns if name not in described],
     }
 
 
@@ -64,9 +61,10 @@ def _is_beyond_doubles(values: np.ndarray) -> bool:
     return values.dtype.kind in "iu" and np.abs(np.ma.filled(values, 0).astype(np.float64)).max() >= 2**53
 
 
-def _tells_rows_apart(data: MapData, name: str, span: tuple[float, float] | None) -> bool:
+def _tells_rows_apart(data: MapData, name: str) -> bool:
     values = data.all_columns[name]
-    if data.holds_classes(name) or (span and not _is_id(name) and not _is_beyond_doubles(values)):
+    is_number = values.dtype.kind in "biufM" and not _is_id(name) and not _is_beyond_doubles(values)
+    if is_number or data.holds_classes(name):
         return False
     some = values[sample(len(values), 20_000)]
     tally = tally_of(*distinct(some))
@@ -75,7 +73,7 @@ def _tells_rows_apart(data: MapData, name: str, span: tuple[float, float] | None
 
 
 def _quantity(blocks: Blocks, values: np.ndarray, span: tuple[float, float]) -> dict[str, Any]:
-    exact = as_numbers(values).astype(np.float32 if values.dtype == np.float32 else np.float64)
+    exact = as_numbers(values).astype(np.float32 if values.dtype in (np.float16, np.float32) else np.float64)
     return {
         "kind": "quantity",
         "span": span,
@@ -100,19 +98,43 @@ def _classes(blocks: Blocks, values: np.ndarray) -> dict[str, Any]:
 
 
 def _as_texts(values: np.ndarray) -> list[str]:
+    values = values.astype(str) if values.dtype.kind == "M" else values
     return [value if type(value) is str else as_text(value) for value in values.tolist()]
 
 
-def _longest(columns: list[np.ndarray], rows: np.ndarray, room: int) -> int | None:
-    """The length at which texts must be cut for all of them to fit, judged by a sample; or None."""
+def _cuts(
+    texts: dict[str, np.ndarray], main: str | None, rows: np.ndarray, room: int
+) -> dict[str, int | None]:
+    """The length at which each column is cut, if it is. Ids never are.
+
+    The main text has `room` characters. The others share half as many, and the last are left out while too
+    little would remain of each. All of this is judged by a sample.
+    """
     some = rows[sample(len(rows), 20_000)]
-    lengths = np.sort([len(text) for values in columns for text in _as_texts(values[some])])
-    totals = (np.cumsum(lengths) + lengths * np.arange(len(lengths))[::-1]) * (len(rows) / len(some))
+    lengths = {name: list(map(len, _as_texts(values[some]))) for name, values in texts.items()}
+    share = room * len(some) / len(rows)
+    cuts = {
+        name: _longest(lengths[name], share) if name == main else None
+        for name in texts
+        if name == main or _is_id(name)
+    }
+    others = [name for name in texts if name not in cuts]
+    while others:
+        cut = _longest(np.concatenate([lengths[name] for name in others]), share / 2)
+        if cut is None or cut >= _SHORTEST_CUT:
+            return cuts | {name: cut if cut and max(lengths[name]) > cut else None for name in others}
+        others.pop()
+    return cuts
+
+
+def _longest(lengths: Any, room: float) -> int | None:
+    """The greatest length at which all fit, or None if they fit whole."""
+    lengths = np.sort(lengths)
+    totals = np.cumsum(lengths) + lengths * np.arange(len(lengths))[::-1]  # if cut at each length
     n_whole = int(np.searchsorted(totals, room, "right"))
-    if n_whole == len(lengths):
-        return None
-    left = room * len(some) / len(rows) - lengths[:n_whole].sum()
-    return max(_SHORTEST_CUT, int(left / (len(lengths) - n_whole)))
+    return (
+        int((room - lengths[:n_whole].sum()) / (len(lengths) - n_whole)) if n_whole < len(lengths) else None
+    )
 
 
 def _texts(values: np.ndarray, rows: np.ndarray, longest: int | None) -> list[Block]:

@@ -112,6 +112,7 @@ def _manifest(blocks: Blocks, data: MapData, most_rows: int) -> dict[str, Any]:
         "drawn": len(rows),
         "chunkRows": CHUNK_ROWS,
         "viewport": [*data.viewport.low.tolist(), *data.viewport.high.tolist()],
+        "spacing": data.spacing,
         "outside": data.viewport.n_outside,
         "points": blocks.add_numbers(rows, *data.layout[rows].astype(np.float32).T),
         "layers": [_layer(blocks, data, depth, rows, places) for depth in range(len(data.regions))],
