@@ -21,9 +21,9 @@ export function unpack(block) {
 
 async function unpackPart(part) {
   const [type, planes] = part.getAttribute("data-type").split(" ");
-  const packed = new Blob([fromBase85(part.textContent)]);
-  if (type.startsWith("image/")) return createImageBitmap(packed);
-  const inflated = packed.stream().pipeThrough(new DecompressionStream("deflate"));
+  const packed = fromBase85(part.textContent);
+  if (type.startsWith("image/")) return createImageBitmap(new Blob([packed]));
+  const inflated = new Response(packed).body.pipeThrough(new DecompressionStream("deflate"));
   const bytes = new Uint8Array(await new Response(inflated).arrayBuffer());
   if (type === "text") return new TextDecoder("utf-8", { ignoreBOM: true }).decode(bytes);
   return fromPlanes(bytes, ARRAY_TYPES[type], Number(planes));
@@ -36,7 +36,7 @@ function fromBase85(text) {
   for (let i = 0; i < length; i++) {
     let word = 0;
     for (let at = 1 + 4 * length + i; at > 0; at -= length) {
-      word = (Math.imul(word, 85) + DIGITS[codes[at]]) | 0;
+      word = (Math.imul(word, 85) + DIGITS[text.charCodeAt(at)]) | 0;
     }
     words[i] = word;
   }
