@@ -30,8 +30,7 @@ async function unpackPart(part) {
 }
 
 function fromBase85(text) {
-  const codes = new TextEncoder().encode(text),
-    length = (codes.length - 1) / 5,
+  const length = (text.length - 1) / 5,
     words = new Uint32Array(length);
   for (let i = 0; i < length; i++) {
     let word = 0;
