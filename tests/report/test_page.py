@@ -14,10 +14,12 @@ from matplotlib.colors import to_rgb
 from matplotlib.path import Path as Polygon
 from PIL import Image
 
-from maps import LAYOUT, MARKUP, ODD_TEXTS, QUARTERS, VECTORS, N, grid_map
-from nearfield._report.data import Images
+import nearfield as nf
+from maps import LAYOUT, MARKUP, ODD_TEXTS, QUARTERS, VECTORS, N, grid_map, layers_of
+from nearfield._report.data import Images, MapData
 from nearfield._report.page import Shown, inline_page, write_page
 from nearfield._report.palette import PALETTE
+from reference import normal
 
 if os.environ.get("NEARFIELD_REQUIRE_BROWSER") != "1":
     pytest.importorskip("playwright")
@@ -472,3 +474,42 @@ def test_past_the_limit_only_examples_have_images(browser, tmp_path, monkeypatch
         np.testing.assert_allclose(
             thumbnail_colors(page, "#tree")[:, 0], pixels[DATA.topics.examples[0][3], 0, 0], atol=4
         )
+
+
+def test_two_rows_on_one_spot_with_long_texts(browser, tmp_path):
+    texts = np.array(["filler " * 5000 + "needle " + "filler " * 5000, None], object)
+    columns = {
+        "text": texts,
+        "when": np.array(["2020-01-02", "NaT"], "M8[ns]"),
+        "row": np.array([True, False]),
+    }
+    graph = nf.knn_graph(np.ones((2, 3), np.float32), 1, device="cpu")
+    topics = layers_of([np.zeros(2, int)], [[""]])
+    write_page(
+        tmp_path / "map.html", MapData("", np.zeros((2, 2), np.float32), graph, topics, columns, "text")
+    )
+    with opened(browser, tmp_path / "map.html") as page:
+        lines = downloaded(page)
+        assert [line["row_found"] + line["row"] + line["when"][:10] for line in lines] == [
+            "0True2020-01-02",
+            "1False",
+        ]
+        assert search(page, "need") == [0]
+        expect(page.locator("#list mark")).to_be_in_viewport()
+        page.click("#zoom-to")
+        page.click("#list [data-row]")
+        expect(page.locator("#neighbors .figure")).to_have_text(["0.000"])
+        assert np.isfinite(view(page)).all()
+
+
+def test_a_list_taller_than_any_element_reaches_its_last_row(browser, tmp_path):
+    n = 300_000
+    others = np.arange(1, n + 1)[:, None] % n
+    graph = replace(DATA.graph, indices=others, distances=np.full((n, 1), -1234, np.float32))
+    topics = layers_of([np.arange(n) % 3], [QUARTERS[:3]])
+    assert write_page(tmp_path / "map.html", MapData("", normal(n, 2), graph, topics)) == Shown(n)
+    with opened(browser, tmp_path / "map.html") as page:
+        page.locator("#list").press("End")
+        expect(page.locator(f"#list [data-row='{n - 1}']")).to_be_in_viewport(ratio=0.9)
+        page.keyboard.press("Enter")
+        expect(page.locator("#neighbors .entry")).to_have_text(["Row 0-1230"])

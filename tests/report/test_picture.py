@@ -13,7 +13,6 @@ from maps import MARKUP, grid_map, layers_of
 from nearfield._report import picture
 from nearfield._report.colors import color_by
 from nearfield._report.density import Density, viewport_of
-from nearfield._report.fonts import fonts_for
 from nearfield._report.palette import PALETTE
 from nearfield._report.regions import regions_of
 from nearfield._report.rows import sample
@@ -23,18 +22,17 @@ from reference import normal
 @pytest.fixture
 def draw(tmp_path, monkeypatch):
     """Returns the picture's pixels, and the box of each text on it."""
-    figures, render = [], picture._rendered
-    monkeypatch.setattr(
-        picture, "_rendered", lambda figure, *rest: figures.append(figure) or render(figure, *rest)
-    )
+    boxes, render = {}, picture._rendered
+
+    def noting(figure, shaded):
+        boxes.update({" ".join(text.get_text().split()): text.get_window_extent() for text in figure.texts})
+        return render(figure, shaded)
 
     def draw(data):
         picture.write_picture(tmp_path / "map.png", data)
-        texts = figures[-1].texts
-        return imread(tmp_path / "map.png"), {
-            " ".join(t.get_text().split()): t.get_window_extent() for t in texts
-        }
+        return imread(tmp_path / "map.png"), boxes
 
+    monkeypatch.setattr(picture, "_rendered", noting)
     return draw
 
 
@@ -112,14 +110,16 @@ def test_characters_that_the_font_lacks_get_one_warning(draw):
     assert len(warned) == 1
 
 
-def test_other_fonts_fill_the_gaps_even_if_matplotlib_has_not_listed_them(monkeypatch):
-    paths = [font.fname for font in fontManager.ttflist if "STIX" in font.name]  # which Matplotlib brings
+def test_other_fonts_fill_the_gaps_even_if_matplotlib_has_not_listed_them(draw, monkeypatch, caplog):
+    paths = [
+        font.fname for font in fontManager.ttflist if font.fname.endswith("STIXGeneral.ttf")
+    ]  # which Matplotlib brings
     monkeypatch.setattr(
         fontManager, "ttflist", [font for font in fontManager.ttflist if font.name == "DejaVu Sans"]
     )
     monkeypatch.setattr("nearfield._report.fonts.findSystemFonts", lambda: paths)
-    fonts, is_whole = fonts_for("a\u24b6")
-    assert (len(fonts), is_whole) == (2, True)
+    draw(replace(grid_map(), title="a\u24b6"))  # a missing character would be a warning, and so an error
+    assert not caplog.records
 
 
 def test_classes_are_counted_over_every_run_of_rows():

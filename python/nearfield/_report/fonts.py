@@ -1,21 +1,38 @@
 """Finds installed fonts that have a text's characters."""
 
-from contextlib import suppress
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from matplotlib.font_manager import findSystemFonts, fontManager, get_font
+from matplotlib.style import context
 
 _FIRST = "DejaVu Sans"  # Matplotlib brings it
 
 
-def fonts_for(text: str) -> tuple[list[str], bool]:
-    """The usual font, then those that fill its gaps, and whether they fill them all."""
-    fonts, missing = _covering(set(map(ord, text)) - {ord("\n")})
+@contextmanager
+def fonts_for(text: str) -> Iterator[bool]:
+    """Sets the usual font, and those that fill its gaps. Yields whether they fill them all."""
+    fonts, missing = _covering(set(map(ord, text)))
     if missing:  # Matplotlib lists the fonts once, and misses those that are installed later
         for path in set(findSystemFonts()) - {font.fname for font in fontManager.ttflist}:
             with suppress(OSError, RuntimeError, NotImplementedError):
                 fontManager.addfont(path)
-        fonts, missing = _covering(set(map(ord, text)) - {ord("\n")})
-    return fonts, not missing
+        fonts, missing = _covering(set(map(ord, text)))
+    log = logging.getLogger("matplotlib.font_manager")
+    level = log.level
+    log.setLevel(logging.ERROR)  # or a font without a bold face gets a line for each name
+    try:
+        # Whatever the user's matplotlibrc says, and with $ as a plain character.
+        with (
+            context(["default", {"text.parse_math": False, "font.family": fonts}]),
+            warnings.catch_warnings(),
+        ):
+            warnings.filterwarnings("ignore", "Glyph .* missing")
+            yield not missing
+    finally:
+        log.setLevel(level)
 
 
 def _covering(missing: set[int]) -> tuple[list[str], set[int]]:

@@ -1,5 +1,6 @@
 """Writes names on the picture, each near its spot, and none over another."""
 
+import re
 import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -33,7 +34,7 @@ def write_names(figure: Figure, names: Iterable[Name], frame: Bbox, dots: np.nda
         text = figure.text(
             0,
             0,
-            textwrap.fill(name.text, _LINE, break_long_words=False),
+            textwrap.fill(re.sub(r"(\S{24})(?=\S{3})", r"\1 ", name.text), _LINE, break_long_words=False),
             transform=IdentityTransform(),
             ha="center",
             va="center",

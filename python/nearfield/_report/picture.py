@@ -10,7 +10,6 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import ListedColormap, Normalize, to_hex
 from matplotlib.figure import Figure
-from matplotlib.style import context
 from matplotlib.transforms import Bbox
 from PIL import Image, ImageChops
 from scipy.ndimage import gaussian_filter
@@ -43,10 +42,7 @@ def write_picture(path: Path, data: MapData, progress: Callable[[float], None] |
 
     written = [one_line(data.title, _LONGEST_TITLE), *(name.text for name in names)]
     written += [one_line(name, _LONGEST_CLASS) for name in (data.color or "", *coloring.classes)]
-    fonts, is_whole = fonts_for("".join(written))
-    # Whatever the user's matplotlibrc says, and with $ as a plain character.
-    with context(["default", {"text.parse_math": False, "font.family": fonts}]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # a line for each
+    with fonts_for("".join(written)) as is_whole:
         figure = _figure(data, coloring)
         dots = data.layout if len(data.layout) <= _FEW_ROWS else data.layout[:0]
         write_names(figure, names, _FRAME, np.column_stack(density.pixels(dots)) + corner)

@@ -100,7 +100,7 @@ export function drawLabels() {
     Object.assign(label.element.style, {
       fontSize: `${size}px`,
       fontWeight: weight,
-      transform: `translate(${box.left}px, ${box.top}px)`,
+      transform: `translate(${Math.round(box.left)}px, ${Math.round(box.top)}px)`,
     });
     placed.push({ topic, element: label.element, ...box });
     names.add(topic.name);
