@@ -14,7 +14,8 @@ void nf_sort_neighbors(nf_neighbor *neighbors, int64_t count); /* on the calling
 nf_status nf_cpu_statistics(nf_device *device, const nf_statistics_job *job);
 int64_t nf_cpu_packed_bytes(int64_t count, int64_t width);
 nf_status nf_cpu_pack(nf_device *device, const nf_points *points);
-int64_t nf_cpu_elkan_bytes(int64_t rows, int64_t centres, int64_t problems, int64_t width);
+int64_t nf_cpu_elkan_bytes(const nf_device *device, int64_t rows, int64_t centres, int64_t problems,
+                           int64_t width);
 nf_status nf_cpu_assign(nf_device *device, const nf_assign_job *job);
 nf_status nf_cpu_nearest(nf_device *device, const nf_nearest_job *job);
 nf_status nf_cpu_direct_search(nf_device *device, const nf_direct_job *job);

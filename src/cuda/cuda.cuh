@@ -56,6 +56,8 @@ nf_status nf_cuda_statistics(nf_device *device, const nf_statistics_job *job);
 int64_t nf_cuda_packed_bytes(int64_t count, int64_t width);
 nf_status nf_cuda_pack(nf_device *device, const nf_points *points);
 nf_status nf_cuda_assign(nf_device *device, const nf_assign_job *job);
+int64_t nf_cuda_elkan_bytes(const nf_device *device, int64_t rows, int64_t centres, int64_t problems,
+                            int64_t width);
 nf_status nf_cuda_nearest(nf_device *device, const nf_nearest_job *job);
 nf_status nf_cuda_distances(nf_device *device, const nf_distances_job *job);
 nf_status nf_cuda_centre_sums(nf_device *device, const nf_sums_job *job);

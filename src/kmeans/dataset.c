@@ -106,7 +106,7 @@ nf_status nf_keep_elkan_bounds(nf_call *call, nf_dataset *set, int64_t centres) 
     if (!device->table->elkan_bytes || !set->resident.resident ||
         rows->count < nf_dataset_share(call, set).count)
         return NF_OK;
-    int64_t bytes = device->table->elkan_bytes(rows->count, centres, set->problems, rows->width);
+    int64_t bytes = device->table->elkan_bytes(device, rows->count, centres, set->problems, rows->width);
     int64_t needed = rows->count * WORKING_BYTES_PER_ROW + sums_bytes(call, set, centres);
     if (bytes == 0 || bytes + needed > nf_spare(device) / 4) return NF_OK;
     char *elkan_bounds;

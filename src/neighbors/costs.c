@@ -4,34 +4,42 @@
 /* A pair's time grows as its columns and this many more. The figures are for rows of USUAL_WIDTH. */
 enum { FIXED_COLUMNS = 64, USUAL_WIDTH = 384 };
 
+/* From this width, a GPU's exact search multiplies int8. */
+enum { COARSE_WIDTH = 192 };
+
 /* A GPU's partition is many short launches, which take as long as this many pairs however few the rows. */
 static const double LAUNCH_PAIRS = 5e9;
 
-nf_costs nf_costs_for(const nf_call *call, const nf_rows *rows) {
+nf_graph_costs nf_graph_costs_for(const nf_call *call, const nf_rows *rows) {
     double count = (double)rows->count;
     double narrow = (double)(USUAL_WIDTH + FIXED_COLUMNS) / (double)(rows->width + FIXED_COLUMNS);
     double mixed = (1 + narrow) / 2; /* half of the work reads the rows, and half only the lists */
     if (call->device->number == NF_HOST)
-        return (nf_costs){count, 4000, 1.3, 300 * mixed, 20 * mixed, 200 * mixed, 4000 * mixed};
-    return (nf_costs){
-        count,        25000 + LAUNCH_PAIRS * narrow / count, 2.3, 2000 * mixed, 180 * mixed, 2000 * mixed,
-        26000 * mixed};
+        return (nf_graph_costs){count, 4000, 1.3, 300 * mixed, 20 * mixed, 200 * mixed, 4000 * mixed, 1};
+    return (nf_graph_costs){.rows = count,
+                            .partition = 20000 + LAUNCH_PAIRS * narrow / count,
+                            .cell_pair = 2.3,
+                            .member = 2000 * mixed,
+                            .cell_entry = 180 * mixed,
+                            .exact_entry = 2200 * mixed,
+                            .round = 26000 * mixed,
+                            .bounded_pair = rows->width >= COARSE_WIDTH ? 0.45 : 0.87};
 }
 
-double nf_cost_of_exact(const nf_costs *costs, int64_t k) {
-    return costs->rows + costs->exact_entry * (double)k;
+double nf_cost_of_exact(const nf_graph_costs *costs, int64_t k, bool bounded) {
+    return costs->rows * (bounded ? costs->bounded_pair : 1) + costs->exact_entry * (double)k;
 }
 
-double nf_cost_of_searching(const nf_costs *costs, double share) {
+double nf_cost_of_searching(const nf_graph_costs *costs, double share) {
     return fmin(2 * share, 1) * costs->rows;
 }
 
-double nf_cost_of_cells(const nf_costs *costs, const nf_spill_plan *plan, int64_t k) {
+double nf_cost_of_cells(const nf_graph_costs *costs, const nf_spill_plan *plan, int64_t k) {
     return costs->cell_pair * plan->pairs * costs->rows +
            plan->cells_per_row * (costs->member + costs->cell_entry * (double)k);
 }
 
 /* Long lists take more offers. */
-double nf_cost_of_round(const nf_costs *costs, int64_t k) {
+double nf_cost_of_round(const nf_graph_costs *costs, int64_t k) {
     return costs->round * (0.8 + (double)k / 160);
 }

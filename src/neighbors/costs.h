@@ -5,26 +5,27 @@
 
 #include "neighbors/plan.h"
 
-typedef struct nf_costs {
+typedef struct nf_graph_costs {
     double rows;
-    double partition;   /* finding the cells, each row's nearest, and the sample's true neighbours */
-    double cell_pair;   /* a pair within a cell, whose rows are gathered */
-    double member;      /* putting a row in one cell */
-    double cell_entry;  /* and there, for each entry of its list */
-    double exact_entry; /* in an exact search, for each entry */
-    double round;       /* of NN-descent over the graph */
-} nf_costs;
+    double partition;    /* finding the cells, each row's nearest, and the sample's true neighbours */
+    double cell_pair;    /* a pair within a cell, whose rows are gathered */
+    double member;       /* putting a row in one cell */
+    double cell_entry;   /* and there, for each entry of its list */
+    double exact_entry;  /* in an exact search, for each entry */
+    double round;        /* of NN-descent over the graph */
+    double bounded_pair; /* a pair in an exact search that has a close bound on each row's neighbours */
+} nf_graph_costs;
 
-nf_costs nf_costs_for(const nf_call *call, const nf_rows *rows);
+nf_graph_costs nf_graph_costs_for(const nf_call *call, const nf_rows *rows);
 
-double nf_cost_of_exact(const nf_costs *costs, int64_t k);
+double nf_cost_of_exact(const nf_graph_costs *costs, int64_t k, bool bounded);
 
 /* Of an exact search for this share of the rows, which cannot score each pair only once. */
-double nf_cost_of_searching(const nf_costs *costs, double share);
+double nf_cost_of_searching(const nf_graph_costs *costs, double share);
 
 /* Without the partition. */
-double nf_cost_of_cells(const nf_costs *costs, const nf_spill_plan *plan, int64_t k);
+double nf_cost_of_cells(const nf_graph_costs *costs, const nf_spill_plan *plan, int64_t k);
 
-double nf_cost_of_round(const nf_costs *costs, int64_t k);
+double nf_cost_of_round(const nf_graph_costs *costs, int64_t k);
 
 #endif

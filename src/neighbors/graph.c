@@ -6,7 +6,7 @@
 #include "kmeans/kmeans.h"
 #include "neighbors/method.h"
 #include "neighbors/refine.h"
-#include "ops/steps/lists.h"
+#include "neighbors/steps/lists.h"
 
 #include <stdio.h>
 
@@ -79,12 +79,44 @@ static nf_status report_plan(const nf_builder *self, int64_t cells, const nf_spi
                    ceil((double)nf_min(wanted, device->used + nf_spare(device)) / 1e6), host);
 }
 
-static nf_status build_exactly(nf_builder *self) {
+/* Thin cells soon give each row k neighbours that are nearly its nearest, which spares exact search its
+ * sample and most of its hits. */
+static nf_status search_within_bounds(const nf_builder *self, int64_t count, const nf_corpus *known) {
+    nf_call *call = self->call;
+    nf_device *device = call->device;
+    nf_graph graph = *self->graph;
+    nf_builder thin = *self;
+    nf_corpus centres;
+    float *reach;
+    NF_NEW(device, reach, self->count);
+    int64_t mark = nf_mark(device);
+    if (known)
+        centres = *known;
+    else
+        NF_TRY(partition(self, count, &centres));
+    graph.cells = (nf_cells){centres.source, {NF_BOUNDING_OVERLAP, INFINITY}, device, NULL};
+    thin.graph = &graph;
+    thin.cell_count = count;
+    NF_NEW(device, graph.cells.probes, self->count * NF_BOUNDING_OVERLAP);
+    NF_TRY(nf_spill_rows(call, &self->corpus, &centres, graph.cells.rule, 0, device, graph.cells.probes));
+    NF_TRY(nf_search_cells(&thin, 0));
+    NF_EACH(device, list_reach, self->count, .reach = reach, .lists = graph.lists, .k = self->k);
+    nf_release(device, mark);
+    const nf_points *points = &self->corpus.points;
+    return device->table->nearest(device, &(nf_nearest_job){points, points, self->k, graph.lists,
+                                                            .reach = reach, .share = 1, .close = true});
+}
+
+/* `centres` are those of a partition that was made before exact search was chosen, or NULL. */
+static nf_status build_exactly(nf_builder *self, const nf_corpus *centres) {
     nf_call *call = self->call;
     nf_graph *graph = self->graph;
     NF_TRY(report_plan(self, 0, &(nf_spill_plan){0}));
-    if (graph->home == call->device)
-        return nf_search_exactly(call, &self->corpus, NULL, self->k, 1, graph->lists);
+    if (graph->home == call->device) {
+        int64_t cells = nf_cells_to_bound_search(self, centres);
+        return cells ? search_within_bounds(self, cells, centres)
+                     : nf_search_exactly(call, &self->corpus, NULL, self->k, 1, graph->lists);
+    }
 
     int64_t held = graph->held.count, step = nf_div_up(held, self->checkpoint.path ? NF_CHECKPOINT_PARTS : 1);
     NF_TRY(nf_resume(self));
@@ -162,6 +194,7 @@ static nf_status search_and_refine(nf_builder *self, const nf_corpus *centres, n
     heads.width = self->k = graph->k + 1;
     if (nf_is_first(call) && heads.count) NF_DO(graph->home, copy, kept, nf_row_bytes(&heads), &heads);
     graph->lists = kept;
+    graph->cells.rule.margin = INFINITY; /* new rows get no rounds, so they probe more cells */
     NF_TRY(nf_local_barrier(call));
     nf_release(graph->home, mark);
     return NF_OK;
@@ -194,7 +227,7 @@ static nf_status build_by_cells(nf_builder *self, int64_t count) {
         self->k = self->checkpoint.plan.length;
     } else {
         NF_TRY(nf_choose_spill(self, &centres, &truth, &plan, &self->k));
-        if (!plan.rule.overlap) return build_exactly(self);
+        if (!plan.rule.overlap) return build_exactly(self, &centres);
         NF_TRY(report_plan(self, count, &plan));
     }
 
@@ -235,7 +268,7 @@ nf_status nf_build_graph(nf_call *call, const nf_dedup *dedup, int64_t k, const 
 
     int64_t mark = nf_mark(device);
     if (in_core) NF_TRY(nf_open_corpus(call, &dedup->source, &dedup->scaling, &self.corpus));
-    NF_TRY(cells ? build_by_cells(&self, cells) : build_exactly(&self));
+    NF_TRY(cells ? build_by_cells(&self, cells) : build_exactly(&self, NULL));
     /* The cells outlive the packed rows, on top of which they were allocated. */
     const void *kept[] = {graph->cells.centres.rows.data, graph->cells.probes};
     nf_release_except(device, mark, kept, 2);

@@ -120,39 +120,44 @@ nf_status nf_join_sets(const nf_refinement *self, nf_share sets) {
 
 /* ---- Measuring ---- */
 
-/* Merges into their lists what the nodes were offered: `ids`, which are rows `places` of `others`. Both are
- * at the round's home. */
-static nf_status admit(const nf_refinement *self, nf_share nodes, const nf_points *others, const int32_t *ids,
-                       const int32_t *places) {
+/* Merges into their lists what the nodes, which are `points`, were offered: `ids`, which are rows `places` of
+ * `others`. Both are at the round's home. */
+static nf_status admit(const nf_refinement *self, int64_t first, const nf_points *points,
+                       const nf_points *others, const int32_t *ids, const int32_t *places) {
     nf_call *call = self->call;
     nf_device *device = call->device;
     const nf_round *round = &self->round;
-    int64_t slots = nodes.count * NF_OFFER_SLOTS;
-    nf_source rows = nf_source_slice(&self->corpus.source, nodes.first, nodes.count);
-    nf_points points;
-    nf_distances_job job = {&points, others, .per_row = NF_OFFER_SLOTS, .type = NF_FLOAT32};
+    int64_t slots = points->rows.count * NF_OFFER_SLOTS;
+    nf_distances_job job = {points, others, .per_row = NF_OFFER_SLOTS, .type = NF_FLOAT32};
     float *distances;
-    NF_TRY(nf_fetch(call, &rows));
-    NF_TRY(nf_measure(call, &rows.rows, &self->corpus.scaling, &points));
     NF_BRING(call, self->home, device, places, slots, &job.ids);
     NF_NEW(device, distances, slots);
     job.distances = distances;
     NF_DO(device, distances, &job);
     NF_BRING(call, device, self->home, distances, slots, &distances);
-    NF_EACH(self->home, admit_offers, nodes.count, .lists = round->lists + nodes.first * round->length,
+    NF_EACH(self->home, admit_offers, points->rows.count, .lists = round->lists + first * round->length,
             .ids = ids, .distances = distances, .length = round->length);
     return NF_OK;
+}
+
+static nf_status admit_in_core(const nf_refinement *self, nf_share nodes, const int32_t *ids) {
+    const nf_points *all = &self->corpus.points;
+    nf_points points = {nf_slice(&all->rows, nodes.first, nodes.count), all->scaling,
+                        all->inverse_norms ? all->inverse_norms + nodes.first : NULL, NULL};
+    return admit(self, nodes.first, &points, all, ids, ids);
 }
 
 static nf_status admit_batch(const nf_refinement *self, nf_share nodes, const batch *current,
                              const int32_t *ids) {
     nf_call *call = self->call;
     int64_t mark = nf_mark(call->device), host_mark = nf_mark(call->host);
-    nf_source rows;
-    nf_points others;
+    nf_source rows, own = nf_source_slice(&self->corpus.source, nodes.first, nodes.count);
+    nf_points points, others;
+    NF_TRY(nf_fetch(call, &own));
+    NF_TRY(nf_measure(call, &own.rows, &self->corpus.scaling, &points));
     NF_TRY(fetch_batch(self, current, &rows));
     NF_TRY(nf_measure(call, &rows.rows, &self->corpus.scaling, &others));
-    NF_TRY(admit(self, nodes, &others, ids, current->lists));
+    NF_TRY(admit(self, nodes.first, &points, &others, ids, current->lists));
     nf_release(call->device, mark);
     nf_release(call->host, host_mark);
     return NF_OK;
@@ -177,15 +182,14 @@ nf_status nf_take_offers(const nf_refinement *self, nf_share nodes) {
     bool packed = self->corpus.points.packed;
     int64_t mark = nf_mark(call->device), host_mark = nf_mark(call->host), end = nodes.first + nodes.count;
     int64_t step = call->device->number == NF_HOST ? HOST_NODES : MOST_NODES_AT_A_TIME;
-    if (packed) step = nf_min(step, nf_rows_at_a_time(call, NF_OFFER_SLOTS * SLOT_BYTES + sizeof(double)));
+    if (packed) step = nf_min(step, nf_rows_at_a_time(call, (int64_t)NF_OFFER_SLOTS * SLOT_BYTES));
     for (int64_t first = nodes.first; first < end; first += step) {
         nf_share part = {first, nf_min(step, end - first)};
         int32_t *ids;
         NF_NEW(self->home, ids, part.count * NF_OFFER_SLOTS);
         NF_EACH(self->home, offered_ids, part.count, .ids = ids,
                 .offers = self->round.offers + first * NF_OFFER_SLOTS);
-        NF_TRY(packed ? admit(self, part, &self->corpus.points, ids, ids)
-                      : admit_in_batches(self, part, ids));
+        NF_TRY(packed ? admit_in_core(self, part, ids) : admit_in_batches(self, part, ids));
         nf_release(call->device, mark);
         nf_release(call->host, host_mark);
     }

@@ -16,8 +16,10 @@ enum { DESCENT_CELLS = 24, DESCENT_CELL_ROWS = 4096, CPU_DESCENT_ROWS = 1 << 16,
 /* Before the rows are seen, each is taken to need this many cells, as images do. Text needs more. */
 enum { USUAL_CELLS_PER_ROW = 3 };
 
-/* On text, each of the first rounds of refinement halves the misses, provided that the cells found most. */
-static const double REFINED_MISSES = 0.3, PLANNED_ROUNDS = 2.5, LEAST_RECALL_TO_REFINE = 0.85;
+/* The share of the cells' misses that is left after so many rounds of refinement. That is on text, with room
+ * for the error of measuring it, and provided that the cells found most. */
+static const double MISSES_LEFT[] = {1, 0.5, 0.29, 0.2}, LEAST_RECALL_TO_REFINE = 0.85;
+enum { SPILLS = sizeof MISSES_LEFT / sizeof *MISSES_LEFT };
 
 static int64_t count_cells(const nf_builder *builder) {
     if (builder->options->n_cells) return nf_min(builder->options->n_cells, builder->count);
@@ -27,14 +29,25 @@ static int64_t count_cells(const nf_builder *builder) {
                   (int64_t)(CELLS_PER_ROOT_ROW * sqrt((double)builder->count)));
 }
 
+static double cost_of_thin_cells(const nf_builder *builder, const nf_graph_costs *costs, int64_t cells,
+                                 double overlap) {
+    nf_spill_plan plan = {.pairs = overlap * overlap / (double)cells, .cells_per_row = overlap};
+    return nf_cost_of_cells(costs, &plan, builder->k);
+}
+
+/* Of an exact search, with bounds from cells whose partition costs this much more. */
+static double cost_of_bounded(const nf_builder *builder, const nf_graph_costs *costs, int64_t cells,
+                              double partition) {
+    return partition + cost_of_thin_cells(builder, costs, cells, NF_BOUNDING_OVERLAP) +
+           nf_cost_of_exact(costs, builder->k, true);
+}
+
 static bool may_repay_partition(const nf_builder *builder, int64_t cells) {
     if (cells < FEWEST_CELLS) return false;
-    nf_costs costs = nf_costs_for(builder->call, &builder->corpus.source.rows);
-    nf_spill_plan usual = {.pairs = (double)(USUAL_CELLS_PER_ROW * USUAL_CELLS_PER_ROW) / (double)cells,
-                           .cells_per_row = USUAL_CELLS_PER_ROW};
+    nf_graph_costs costs = nf_graph_costs_for(builder->call, &builder->corpus.source.rows);
     return builder->call->internal.graph_rounds ||
-           costs.partition + nf_cost_of_cells(&costs, &usual, builder->k) <
-               nf_cost_of_exact(&costs, builder->k);
+           costs.partition + cost_of_thin_cells(builder, &costs, cells, USUAL_CELLS_PER_ROW) <
+               nf_cost_of_exact(&costs, builder->k, false);
 }
 
 nf_method nf_choose_method(const nf_builder *builder) {
@@ -52,24 +65,41 @@ nf_method nf_choose_method(const nf_builder *builder) {
     return (nf_method){cells, large && options->local == NF_LOCAL_AUTO};
 }
 
-enum { CELLS_ALONE, REFINED, SPILLS };
+int64_t nf_cells_to_bound_search(const nf_builder *builder, bool partitioned) {
+    int64_t cells = count_cells(builder);
+    if (cells < FEWEST_CELLS || nf_settings_given(builder->options) ||
+        builder->options->local == NF_LOCAL_NN_DESCENT)
+        return 0;
+    nf_graph_costs costs = nf_graph_costs_for(builder->call, &builder->corpus.source.rows);
+    bool pays = cost_of_bounded(builder, &costs, cells, partitioned ? 0 : costs.partition) <
+                nf_cost_of_exact(&costs, builder->k, false);
+    return pays || builder->call->internal.graph_rounds ? cells : 0;
+}
 
+/* Plan r is for r rounds of refinement. */
 static nf_status choose_cheapest(const nf_builder *builder, const nf_spill_plan *plans, nf_spill_plan *plan,
                                  int64_t *length) {
-    nf_costs costs = nf_costs_for(builder->call, &builder->corpus.source.rows);
+    nf_graph_costs costs = nf_graph_costs_for(builder->call, &builder->corpus.source.rows);
     int64_t longer = nf_refined_length(builder->k), forced = builder->call->internal.graph_rounds;
-    double exact = nf_cost_of_exact(&costs, builder->k), alone = INFINITY, refined = INFINITY;
-    if (plans[CELLS_ALONE].reachable) alone = nf_cost_of_cells(&costs, &plans[CELLS_ALONE], builder->k);
-    if (plans[REFINED].reachable && longer <= NF_LONGEST_REFINED)
-        refined = nf_cost_of_cells(&costs, &plans[REFINED], longer) +
-                  PLANNED_ROUNDS * nf_cost_of_round(&costs, longer);
+    double exact = fmin(nf_cost_of_exact(&costs, builder->k, false),
+                        cost_of_bounded(builder, &costs, count_cells(builder), 0));
+    double alone = plans[0].reachable ? nf_cost_of_cells(&costs, plans, builder->k) : INFINITY,
+           refined = INFINITY;
+    const nf_spill_plan *thin = &plans[SPILLS - 1];
+    for (int rounds = 1; rounds < SPILLS && longer <= NF_LONGEST_REFINED; rounds++) {
+        double cost =
+            nf_cost_of_cells(&costs, &plans[rounds], longer) + rounds * nf_cost_of_round(&costs, longer);
+        if (!plans[rounds].reachable || cost >= refined) continue;
+        refined = cost;
+        thin = &plans[rounds];
+    }
 
     *plan = (nf_spill_plan){0};
     if (forced ? forced > 0 : refined < fmin(alone, exact)) {
-        *plan = plans[REFINED];
+        *plan = *thin;
         *length = longer;
     } else if (forced || alone < exact) {
-        *plan = plans[CELLS_ALONE];
+        *plan = plans[0];
     }
     return nf_tell(builder->call, NF_NOTE,
                    "beside exact search, cells should cost %.2g, and thin cells with NN-descent %.2g",
@@ -86,8 +116,9 @@ nf_status nf_choose_spill(const nf_builder *builder, const nf_corpus *centres, c
     if (overlap) return NF_OK;
 
     /* NN-descent within the cells is left half of the misses allowed. */
-    double recalls[SPILLS] = {builder->descends ? (1 + options->recall) / 2 : options->recall,
-                              fmax(1 - (1 - options->recall) / REFINED_MISSES, LEAST_RECALL_TO_REFINE)};
+    double recalls[SPILLS] = {builder->descends ? (1 + options->recall) / 2 : options->recall};
+    for (int rounds = 1; rounds < SPILLS; rounds++)
+        recalls[rounds] = fmax(1 - (1 - options->recall) / MISSES_LEFT[rounds], LEAST_RECALL_TO_REFINE);
     nf_call *call = builder->call;
     const nf_source *rows = &builder->corpus.source;
     if (options->n_cells || builder->descends)

@@ -17,6 +17,10 @@ typedef struct nf_method {
 
 nf_method nf_choose_method(const nf_builder *builder);
 
+/* How many cells to search, with this overlap, for bounds on an exact search; 0 where that would not pay. */
+enum { NF_BOUNDING_OVERLAP = 3 };
+int64_t nf_cells_to_bound_search(const nf_builder *builder, bool partitioned);
+
 /* Leaves the plan's overlap 0 where exact search is the cheapest. `length` is that of the lists, which is
  * more than the builder's where they are to be refined. */
 NF_CHECKED nf_status nf_choose_spill(const nf_builder *builder, const nf_corpus *centres,

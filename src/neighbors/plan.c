@@ -11,6 +11,9 @@ enum { ROWS_PER_SAMPLED_ROW = 128, LEAST_HALF = 384, GREATEST_HALF = 1024 };
 
 enum { WIDEST_OVERLAP = 24, BISECTIONS = 16 };
 
+/* Rows differ far more than one row's neighbours do, so this many of those say enough. */
+enum { MOST_PAIRS = 16 };
+
 /* Rows this close to a border join both cells even where the recall is met without them. Otherwise a cluster
  * that a border cuts has no edge between its halves, and a beam search that enters the wrong one stays there.
  * Of 20,000 rows in 50 tight clusters, up to 23 missed themselves at a margin of 0.01, and none at 0.03. */
@@ -72,21 +75,37 @@ static double lower_bound(const moments *self) {
 
 typedef struct planner {
     const nf_exact_sample *truth;
-    int64_t depth;      /* cells known for each row */
-    nf_neighbor *cells; /* [half][depth] for the sampled rows, then [half][k][depth] for their neighbours */
-    int32_t *place_of;  /* [cells] each one's place among a row's nearest; -1 between uses */
-    float *needs;       /* [half][k - 1] the least setting at which each true pair shares a cell */
+    int64_t depth; /* cells known for each row */
+    int64_t pairs; /* true neighbours looked at for each */
+    nf_neighbor
+        *cells; /* [half][depth] for the sampled rows, then [half][pairs][depth] for those neighbours */
+    int32_t *place_of; /* [cells] each one's place among a row's nearest; -1 between uses */
+    float *needs;      /* [half][pairs] the least setting at which each pair shares a cell */
 } planner;
+
+/* Spreads a row's pairs evenly over its other neighbours, from a start that differs between rows. */
+static void pick_pairs(const planner *self, int64_t i, int32_t *picks) {
+    const nf_exact_sample *truth = self->truth;
+    const nf_neighbor *list = truth->lists + i * truth->k;
+    int64_t others = truth->k - 1, own = 0;
+    while (own < others && nf_neighbor_id(list[own]) != truth->rows[i])
+        own++;
+    for (int64_t n = 0; n < self->pairs; n++) {
+        int64_t rank = (n * others + i % others) / self->pairs;
+        picks[n] = nf_neighbor_id(list[rank + (rank >= own)]);
+    }
+}
 
 static nf_status find_cells(nf_call *call, const nf_source *rows, const nf_corpus *cells, planner *self) {
     const nf_exact_sample *truth = self->truth;
-    int64_t count = truth->half * (1 + truth->k), mark = nf_mark(call->device);
+    int64_t count = truth->half * (1 + self->pairs), mark = nf_mark(call->device);
     int32_t *picks;
     nf_source picked;
     NF_NEW(call->host, picks, count);
     NF_NEW(call->host, self->cells, count * self->depth);
     NF_COPY(call->host, picks, truth->rows, truth->half);
-    NF_EACH(call->host, list_ids, truth->half * truth->k, .ids = picks + truth->half, .lists = truth->lists);
+    for (int64_t i = 0; i < truth->half; i++)
+        pick_pairs(self, i, picks + truth->half + i * self->pairs);
     nf_share own = nf_own_share(call, count, 1);
     if (own.count) {
         NF_TRY(nf_pick_held(call, rows, call->host, picks + own.first, own.count, &picked));
@@ -118,10 +137,9 @@ static void find_needs(const planner *self, int64_t overlap, bool by_margin) {
         const nf_neighbor *own = self->cells + i * self->depth;
         for (int64_t nth = 0; nth < overlap; nth++)
             self->place_of[nf_neighbor_id(own[nth])] = (int32_t)nth;
-        for (int64_t entry = i * truth->k, n = 0; n < truth->k - 1; entry++) {
-            if (nf_neighbor_id(truth->lists[entry]) == truth->rows[i]) continue;
-            const nf_neighbor *other = self->cells + (truth->half + entry) * self->depth;
-            self->needs[i * (truth->k - 1) + n++] = pair_need(self, own, other, overlap, by_margin);
+        for (int64_t pair = i * self->pairs; pair < (i + 1) * self->pairs; pair++) {
+            const nf_neighbor *other = self->cells + (truth->half + pair) * self->depth;
+            self->needs[pair] = pair_need(self, own, other, overlap, by_margin);
         }
         for (int64_t nth = 0; nth < overlap; nth++)
             self->place_of[nf_neighbor_id(own[nth])] = -1;
@@ -129,13 +147,12 @@ static void find_needs(const planner *self, int64_t overlap, bool by_margin) {
 }
 
 static double recall_lower_bound(const planner *self, float setting) {
-    int64_t others = self->truth->k - 1;
     moments recall = {0};
     for (int64_t i = 0; i < self->truth->half; i++) {
         int hits = 0;
-        for (int64_t n = 0; n < others; n++)
-            hits += self->needs[i * others + n] <= setting;
-        add_value(&recall, hits / (double)others);
+        for (int64_t n = 0; n < self->pairs; n++)
+            hits += self->needs[i * self->pairs + n] <= setting;
+        add_value(&recall, hits / (double)self->pairs);
     }
     return lower_bound(&recall);
 }
@@ -169,10 +186,10 @@ nf_status nf_plan_spills(nf_call *call, const nf_source *rows, const nf_corpus *
                          const nf_exact_sample *truth, int count, const double *recalls,
                          nf_spill_plan *plans) {
     int64_t mark = nf_mark(call->host), cell_count = cells->source.rows.count;
-    planner self = {.truth = truth, .depth = nf_min(WIDEST_OVERLAP, cell_count)};
+    planner self = {truth, nf_min(WIDEST_OVERLAP, cell_count), .pairs = nf_min(truth->k - 1, MOST_PAIRS)};
     NF_TRY(find_cells(call, rows, cells, &self));
     NF_NEW_FILLED(call->host, self.place_of, cell_count, 0xff);
-    NF_NEW(call->host, self.needs, truth->half * truth->k);
+    NF_NEW(call->host, self.needs, truth->half * self.pairs);
 
     find_needs(&self, self.depth, false);
     for (int i = 0; i < count; i++) {

@@ -101,7 +101,8 @@ static nf_status draw_sets(const nf_refinement *self) {
     NF_DO(home, fill, round->offers, NF_NO_OFFER_BYTE, bytes);
     NF_DO(home, each, nf_step_draw_reverse, count * NF_FORWARD, round);
     NF_DO(home, each, nf_step_list_members, count * NF_JOIN_SIZE, round);
-    NF_DO(home, each, nf_step_make_filters, count, round);
+    NF_DO(home, fill, round->filters, 0, count * (int64_t)sizeof *round->filters);
+    NF_DO(home, each, nf_step_fill_filters, count * round->length, round);
     return home->table->fill(home, round->offers, NF_NO_OFFER_BYTE, bytes);
 }
 
@@ -138,7 +139,7 @@ static nf_status store_lists(const nf_builder *builder, const nf_refinement *sel
 /* Gains dwindle, so the exact search may cost more the longer that the rounds have not done without it. This
  * looks at nothing but the lists and the count, so a run that resumes decides alike. */
 static bool is_time_to_stop(const nf_builder *builder, const nf_shortfall *shortfall) {
-    nf_costs costs = nf_costs_for(builder->call, &builder->corpus.source.rows);
+    nf_graph_costs costs = nf_graph_costs_for(builder->call, &builder->corpus.source.rows);
     if (builder->rounds < builder->call->internal.graph_rounds) return false;
     return builder->rounds >= MOST_ROUNDS ||
            nf_cost_of_searching(&costs, shortfall->share) <=

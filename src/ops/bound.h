@@ -77,6 +77,13 @@ NF_SCALAR float nf_distance_scoring(const nf_bound *bound, float square, float r
            (1 + NF_BOUND_SLACK);
 }
 
+/* The least true distance that a candidate with at most this score can have. Not for dot. */
+NF_SCALAR float nf_least_distance(const nf_bound *bound, float square, float residual, float score) {
+    float error = nf_score_error(bound, sqrtf(square), bound->norm);
+    float rounded = sqrtf(nf_larger(0, square - 2 * (score + error)));
+    return rounded * (1 - NF_BOUND_SLACK) - (residual + bound->residual) * (1 + NF_BOUND_SLACK);
+}
+
 /* Given the k-th best score, the least score that one of the true k nearest can have. */
 NF_SCALAR float nf_score_limit(const nf_bound *bound, float square, float residual, float kth_score) {
     return nf_score_within(bound, square, residual, nf_distance_scoring(bound, square, residual, kth_score));

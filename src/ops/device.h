@@ -80,7 +80,8 @@ typedef struct nf_device_table {
 
     /* The size of an nf_assign_job's Elkan bounds, or 0 if they would not pay. NULL where the back end keeps
      * none. */
-    int64_t (*elkan_bytes)(int64_t rows, int64_t centres, int64_t problems, int64_t width);
+    int64_t (*elkan_bytes)(const nf_device *device, int64_t rows, int64_t centres, int64_t problems,
+                           int64_t width);
 
     nf_status (*descent_round)(nf_device *device, const struct nf_descent_job *job);
     nf_status (*local_join)(nf_device *device, const struct nf_join_job *job);

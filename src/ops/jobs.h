@@ -65,6 +65,7 @@ typedef struct nf_nearest_job {
 
     const float *reach; /* [queries] candidates beyond this distance may be left out; may be NULL */
     double share;       /* of the current stage, for nf_advance */
+    bool close;         /* a hint: most queries have few more than k candidates within their reach */
 } nf_nearest_job;
 
 /* The lists of an nf_nearest_job without buckets, from one pass over rows that need no packing. Their values

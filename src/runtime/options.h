@@ -11,14 +11,14 @@ typedef struct nf_internal_options {
     int64_t portable;       /* the sm_80 kernels, even on Hopper */
     int64_t tile_variant;   /* this variant of the GPU's shortlist kernel, counted from 1 */
     int64_t no_peer_access; /* logical devices act like cards that cannot reach each other's memory */
+    int64_t coarse;         /* shortlists are in int8 wherever they can be (1), or never (-1) */
 
     /* Flash-KMeans */
     int64_t direct; /* no shortlist: direct differences for every pair */
     int64_t resum;  /* every row is sorted and summed in every iteration */
 
     /* The neighbour graph */
-    int64_t graph_rounds; /* cells even where exact search is cheaper, then at least so many rounds; -1 for
-                             none */
+    int64_t graph_rounds; /* cells whatever they cost, then at least so many rounds; -1 for none */
 
     /* PathWeaver */
     int64_t ghosts;          /* a shard gets this many; -1 enters at random rows instead */

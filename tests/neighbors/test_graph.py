@@ -7,7 +7,18 @@ from hypothesis import strategies as st
 from sklearn.neighbors import kneighbors_graph
 
 import nearfield as nf
-from reference import METRICS, assert_distances_belong, assert_exact, blobs, graph_recall, normal, sheet
+from nearfield._binding import internal
+from reference import (
+    METRICS,
+    assert_distances_belong,
+    assert_exact,
+    assert_same_bits,
+    blobs,
+    graph_recall,
+    normal,
+    parts,
+    sheet,
+)
 
 
 def assert_well_formed(x, graph):
@@ -22,6 +33,17 @@ def test_recall_one_is_exact(width, metric, device):
     graph = nf.knn_graph(x, 9, metric=metric, recall=1, device=device)
     assert_exact(x, x, graph.distances, graph.indices, metric, skip_self=True)
     assert (graph.recall, graph.n_cells, graph.overlap) == (1, 1, 1)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("coarse", [1, -1])
+def test_an_exact_graph_may_take_its_bounds_from_cells(coarse, metric, plain_device):
+    x = sheet(8500, 24, dimensions=12)
+    with internal.options(graph_rounds=-1, coarse=coarse):
+        graph = nf.knn_graph(x, 9, metric=metric, recall=1, device=plain_device)
+    assert (graph.recall, graph.n_cells, graph.overlap) == (1, 1, 1)
+    assert graph_recall(x, graph.indices, metric) == 1
+    assert_same_bits(parts(graph), parts(nf.knn_graph(x, 9, metric=metric, recall=1, device=plain_device)))
 
 
 @pytest.mark.parametrize(

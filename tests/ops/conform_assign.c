@@ -104,8 +104,10 @@ static nf_status check_moving(trial *t, const void *argument) {
     labelling l;
     nf_assign_job job;
     NF_TRY(prepare(t, s, &l, &job));
+    t->call.internal.coarse = s->coarse;
     const nf_device_table *table = t->device->table;
-    int64_t bytes = table->elkan_bytes ? table->elkan_bytes(s->rows, s->others, l.problems, s->width) : 0;
+    int64_t bytes =
+        table->elkan_bytes ? table->elkan_bytes(t->device, s->rows, s->others, l.problems, s->width) : 0;
     if (bytes) {
         NF_TRY(guarded(t, NULL, bytes, &job.elkan_bounds));
         NF_DO(t->device, fill, job.elkan_bounds, 0, bytes);
@@ -169,6 +171,25 @@ void conform_assign(void) {
     run_spec("assign-moving", check_moving, (spec){.kind = BLOBS, .rows = 500, .others = 400, .width = 3});
     run_spec("assign-moving", check_moving,
              (spec){.kind = BLOBS, .rows = 500, .others = 400, .width = 100, .problems = 4});
+    for (int i = 0; i < 2 * DATA_KINDS; i++)
+        run_spec("assign-moving", check_moving,
+                 (spec){.kind = (data_kind)(i / 2),
+                        .metric = (nf_metric)(i % 2),
+                        .rows = 140,
+                        .others = 300,
+                        .width = 20,
+                        .coarse = true});
+    static const spec coarse[] = {
+        {.rows = 1, .others = 1, .width = 1},
+        {.rows = 400, .others = 1100, .width = 129, .kind = BLOBS, .halted = true},
+        {.rows = 130, .others = 700, .width = 784, .type = NF_FLOAT16, .mixed = true},
+        {.rows = 3000, .others = 600, .width = 12, .spare = 100000},
+    };
+    for (int64_t i = 0; i < COUNT(coarse); i++) {
+        spec s = coarse[i];
+        s.coarse = true;
+        run_spec("assign-moving", check_moving, s);
+    }
     run_spec("assign-moving", check_moving, (spec){.kind = BLOBS, .rows = 120, .others = 600, .width = 64});
     run_spec("assign-moving", check_moving,
              (spec){.kind = BLOBS, .rows = 700, .others = 300, .width = 64, .problems = 7, .halted = true});

@@ -160,7 +160,9 @@ static nf_status check_nearest(trial *t, const void *argument) {
                           .buckets = s->buckets,
                           .probe_count = s->probes,
                           .mutual = s->mutual,
-                          .share = 0.5};
+                          .share = 0.5,
+                          .close = s->close};
+    t->call.internal.coarse = s->coarse;
     if (s->buckets) NF_TRY(make_buckets(t, &found, &job));
     if (s->reach) NF_TRY(make_reach(t, &found, &job));
     POISONED(t, job.lists, s->rows * s->k);
@@ -203,6 +205,13 @@ static const spec CASES[] = {
     {.rows = 500, .others = 4200, .width = 256, .k = 8, .kind = ALIGNED},
     {.rows = 500, .others = 4200, .width = 256, .k = 1, .kind = SORTED, .metric = NF_COSINE},
     {.rows = 2100, .width = 256, .k = 4, .kind = SORTED},
+    /* int8, over several tiles and slices, and with a reach in place of a sample. */
+    {.rows = 300, .others = 3000, .width = 200, .k = 10, .coarse = true},
+    {.rows = 2700, .width = 33, .k = 16, .kind = BLOBS, .coarse = true},
+    {.rows = 900, .width = 784, .k = 8, .metric = NF_DOT, .coarse = true},
+    {.rows = 1000, .width = 130, .k = 8, .kind = ZERO_ROWS, .metric = NF_COSINE, .coarse = true},
+    {.rows = 1300, .width = 40, .k = 8, .reach = true, .close = true},
+    {.rows = 1300, .width = 40, .k = 8, .reach = true, .close = true, .coarse = true},
     /* Buckets. */
     {.rows = 200, .others = 300, .width = 16, .k = 4, .buckets = 1, .probes = 1},
     {.rows = 300, .others = 400, .width = 64, .k = 30, .buckets = 150, .probes = 2},
@@ -228,6 +237,8 @@ static const spec CASES[] = {
 
 void conform_nearest(void) {
     sweep_data("nearest", check_nearest, (spec){.rows = 130, .others = 420, .width = 40, .k = 10}, 3);
+    sweep_data("nearest", check_nearest,
+               (spec){.rows = 40, .others = 300, .width = 40, .k = 5, .coarse = true}, 3);
     sweep_data("nearest-buckets", check_nearest,
                (spec){.rows = 350, .width = 24, .k = 16, .buckets = 7, .probes = 3, .mutual = true}, 3);
     static const int64_t edges[] = {1, 2, 63, 64, 65, 127, 128, 129, 255, 256, 257, 513};

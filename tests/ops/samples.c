@@ -30,6 +30,8 @@ void run_spec(const char *operation, nf_status (*check)(trial *t, const void *s)
                   {"probes", s.probes, true},
                   {"mutual", s.mutual, false},
                   {"reach", s.reach, false},
+                  {"close", s.close, false},
+                  {"coarse", s.coarse, false},
                   {"problems", s.problems, true},
                   {"halted", s.halted, false},
                   {"limbs", s.limbs, true},

@@ -35,7 +35,8 @@ typedef struct spec {
     int64_t k, buckets, probes, problems, limbs, spare;
     bool mixed;     /* the others are float32, whatever the rows are */
     bool uncentred; /* the scaling's origin is zero */
-    bool mutual, reach, halted, weights, ids;
+    bool coarse;    /* int8 shortlists are forced */
+    bool close, mutual, reach, halted, weights, ids;
 } spec;
 
 /* Names the case after its spec, and runs it. */

@@ -13,6 +13,7 @@ class Options(ctypes.Structure):
         ("portable", ctypes.c_int64),
         ("tile_variant", ctypes.c_int64),
         ("no_peer_access", ctypes.c_int64),
+        ("coarse", ctypes.c_int64),
         ("direct", ctypes.c_int64),
         ("resum", ctypes.c_int64),
         ("graph_rounds", ctypes.c_int64),

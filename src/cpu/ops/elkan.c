@@ -27,7 +27,9 @@ static nf_elkan_bounds lay_out(nf_scratch *memory, int64_t rows, int64_t centres
     return bounds;
 }
 
-int64_t nf_cpu_elkan_bytes(int64_t rows, int64_t centres, int64_t problems, int64_t width) {
+int64_t nf_cpu_elkan_bytes(const nf_device *device, int64_t rows, int64_t centres, int64_t problems,
+                           int64_t width) {
+    (void)device;
     if (!nf_elkan_pays(rows / problems, centres / problems, width)) return 0;
     nf_scratch size = {0};
     lay_out(&size, rows, centres, problems, width);

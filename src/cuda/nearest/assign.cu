@@ -1,7 +1,7 @@
 /* FlashAssign: the tensor cores label the rows whose nearest centre is certain, and direct distances the
  * rest. */
+#include "cuda/nearest/assign.cuh"
 #include "cuda/nearest/heuristics.cuh"
-#include "cuda/nearest/shortlist.cuh"
 #include "cuda/rows/subwarp.cuh"
 
 enum { THREADS = ITEM_QUERIES, WARPS = THREADS / WARP };
@@ -15,13 +15,8 @@ typedef struct resolver {
     nf_shortlist shortlist;
 } resolver;
 
-typedef struct choice {
-    double distance;
-    int32_t centre;
-} choice;
-
-NF_DEVICE choice nearer(choice a, choice b) {
-    return b.distance < a.distance || (b.distance == a.distance && b.centre < a.centre) ? b : a;
+NF_DEVICE nf_choice nearer(nf_choice a, nf_choice b) {
+    return is_nearer(b, a) ? b : a;
 }
 
 /* With three contending blocks there may be more, so all are taken. */
@@ -55,9 +50,9 @@ NF_DEVICE const nf_near_tie *near_tie_of(const resolver *r, int32_t row) {
 
 /* The nearest of the contenders that fall to this warp, if `subwarps` take them in turn. */
 template <typename T>
-NF_DEVICE choice nearest_contender(const resolver *r, const nf_item *item, int32_t row, uint32_t count,
-                                   int subwarps) {
-    choice best = {INFINITY, INT32_MAX};
+NF_DEVICE nf_choice nearest_contender(const resolver *r, const nf_item *item, int32_t row, uint32_t count,
+                                      int subwarps) {
+    nf_choice best = {INFINITY, INT32_MAX};
     for (uint32_t n = threadIdx.x / SUBWARP % subwarps; n < count; n += subwarps) {
         uint32_t candidate = contender(near_tie_of(r, row), item->candidates, n);
         int32_t centre = item->first_candidate + min(candidate, item->candidates - 1u);
@@ -73,7 +68,7 @@ NF_DEVICE choice nearest_contender(const resolver *r, const nf_item *item, int32
 template <typename T>
 static __global__ void __launch_bounds__(THREADS, 6) resolve_near_ties(const __grid_constant__ resolver r) {
     __shared__ uint32_t counts[THREADS];
-    __shared__ choice choices[WARPS];
+    __shared__ nf_choice choices[WARPS];
     nf_item item = item_at(&r.shortlist, blockIdx.x);
     int32_t *labels = r.shortlist.labels + item.first_query;
     uint32_t count = 0;
@@ -87,12 +82,12 @@ static __global__ void __launch_bounds__(THREADS, 6) resolve_near_ties(const __g
     for (unsigned small = __ballot_sync(ALL_LANES, count && count <= FEW_CONTENDERS); small;
          small &= small - 1) {
         int i = threadIdx.x - lane() + __ffs(small) - 1;
-        choice best = nearest_contender<T>(&r, &item, item.first_query + i, counts[i], SUBWARPS_PER_WARP);
+        nf_choice best = nearest_contender<T>(&r, &item, item.first_query + i, counts[i], SUBWARPS_PER_WARP);
         if (lane() == 0) labels[i] = best.centre;
     }
     for (int i = 0; any_large && i < THREADS; i++) {
         if (counts[i] <= FEW_CONTENDERS) continue;
-        choice best = nearest_contender<T>(&r, &item, item.first_query + i, counts[i], THREADS / SUBWARP);
+        nf_choice best = nearest_contender<T>(&r, &item, item.first_query + i, counts[i], THREADS / SUBWARP);
         if (lane() == 0) choices[threadIdx.x / WARP] = best;
         __syncthreads();
         if (threadIdx.x == 0)
@@ -101,17 +96,42 @@ static __global__ void __launch_bounds__(THREADS, 6) resolve_near_ties(const __g
     }
 }
 
-nf_status nf_cuda_assign(nf_device *device, const nf_assign_job *job) {
+static resolver resolver_for(const nf_device *device, const nf_assign_job *job) {
+    resolver r = {*job->rows, *job->centres, {}};
+    r.shortlist.mode = NF_BEST;
+    r.shortlist.queries = {packed_of(job->rows), job->rows->rows.count, NULL, NULL, 0, false};
+    r.shortlist.candidates = {packed_of(job->centres), job->centres->rows.count, NULL, NULL, 0, false};
+    r.shortlist.stride = 1;
+    r.shortlist.labels = job->labels;
+    r.shortlist.rerank_all = device->call->internal.direct;
+    return r;
+}
+
+static nf_status label_items(nf_device *device, const resolver *r) {
+    NF_TRY(nf_run_shortlist(device, &r->shortlist));
+    NF_LAUNCH_FOR(is_plain(&r->rows.rows) && is_plain(&r->centres.rows), device, resolve_near_ties,
+                  r->shortlist.item_count, THREADS, 0, *r);
+    return NF_OK;
+}
+
+nf_status nf_assign_items(nf_device *device, const nf_assign_job *job, int64_t first, int64_t rows,
+                          const nf_item *items, int64_t count) {
+    int64_t mark = nf_mark(device);
+    resolver r = resolver_for(device, job);
+    r.shortlist.items = items;
+    r.shortlist.item_count = count;
+    r.shortlist.bucketing.first_query = first;
+    NF_NEW(device, r.shortlist.near_ties, rows);
+    NF_TRY(label_items(device, &r));
+    nf_release(device, mark);
+    return NF_OK;
+}
+
+nf_status nf_assign_afresh(nf_device *device, const nf_assign_job *job) {
     int64_t rows = job->rows->rows.count, centres = job->centres->rows.count, mark = nf_mark(device);
     if (rows == 0) return NF_OK;
-    resolver r = {*job->rows, *job->centres, {}};
+    resolver r = resolver_for(device, job);
     nf_shortlist *shortlist = &r.shortlist;
-    shortlist->mode = NF_BEST;
-    shortlist->queries = {packed_of(job->rows), rows, NULL, NULL, 0, false};
-    shortlist->candidates = {packed_of(job->centres), centres, NULL, NULL, 0, false};
-    shortlist->stride = 1;
-    shortlist->labels = job->labels;
-    shortlist->rerank_all = device->call->internal.direct;
 
     /* Every row of a launch may be a near tie. */
     int64_t room = (nf_spare(device) / (int64_t)sizeof(nf_item) - job->problems) / (1 + 2 * ITEM_QUERIES);
@@ -129,9 +149,7 @@ nf_status nf_cuda_assign(nf_device *device, const nf_assign_job *job) {
     for (; bucketing->first_query < rows; bucketing->first_query += step) {
         bucketing->queries = nf_min(step, rows - bucketing->first_query);
         NF_TRY(nf_plan_items(device, shortlist, 0, count_items(bucketing), items));
-        NF_TRY(nf_run_shortlist(device, shortlist));
-        NF_LAUNCH_FOR(is_plain(&r.rows.rows) && is_plain(&r.centres.rows), device, resolve_near_ties,
-                      shortlist->item_count, THREADS, 0, r);
+        NF_TRY(label_items(device, &r));
         if (rows - bucketing->first_query > 2 * step) NF_TRY(nf_cuda_wait(device));
         NF_TRY(nf_poll(device->call));
     }

@@ -9,9 +9,12 @@
  *   select_scores  sees 128 candidates, for as long as there are any
  *   select_end     writes what it has kept
  *
- * The scores include the product of the candidate's tail and the query's `tail_operand`. */
+ * The scores include the product of the candidate's tail and the query's `tail_operand`. Coarse ones are bare
+ * products. */
 #ifndef NF_CUDA_NEAREST_EPILOGUE_CUH
 #define NF_CUDA_NEAREST_EPILOGUE_CUH
+
+#include <type_traits>
 
 #include "cuda/nearest/shortlist.cuh"
 
@@ -27,12 +30,16 @@ typedef struct hit_queue {
 template <nf_shortlist_mode MODE>
 struct selector;
 
+template <nf_shortlist_mode MODE>
+using score_type = std::conditional_t<MODE == NF_COLLECT_COARSE, int32_t, float>;
+
 NF_DEVICE int quad_lane(void) {
     return threadIdx.x % 4;
 }
 
 /* Value v of a half's 32 is score 4 (v / 2) + 2 half + v % 2. */
-NF_DEVICE float value_of(const float *scores, int half, int v) {
+template <typename T>
+NF_DEVICE T value_of(const T *scores, int half, int v) {
     return scores[v / 2 * 4 + 2 * half + v % 2];
 }
 
@@ -64,7 +71,7 @@ NF_DEVICE query_state select_fetch(const nf_shortlist *job, const nf_item *item,
         int32_t local_id = state.local_ids[half] = !real             ? -1
                                                    : MODE == NF_BEST ? (int32_t)slot
                                                                      : local_id_at(&job->queries, slot);
-        if (MODE == NF_COLLECT) state.limits[half] = real ? job->limits[local_id] : INFINITY;
+        if (MODE >= NF_COLLECT) state.limits[half] = real ? job->limits[local_id] : INFINITY;
         /* With its own tail's halves swapped, a query adds its own bias too. */
         state.tail_operand[half] = quad_lane() == 0 ? BF16_ONES : quad_lane() == 1 ? BF16_ONE : 0;
         if (MODE == NF_BEST && real)
@@ -227,12 +234,14 @@ NF_DEVICE void select_end(selector<NF_MAXIMA> *s, const nf_shortlist *job, const
 
 /* ---- NF_COLLECT ---- */
 
-template <>
-struct selector<NF_COLLECT> {
+typedef struct collector {
     query_state state;
     hit_queue *queue;
     int queued;
-};
+} collector;
+
+template <>
+struct selector<NF_COLLECT> : collector {};
 
 enum { FLUSH_ROUNDS = QUEUE_LENGTH / WARP };
 
@@ -250,7 +259,8 @@ NF_DEVICE void append_hits(const nf_shortlist *job, const int32_t (&local_ids)[F
                 nf_neighbor_at(-scores[r], rows[r]);
 }
 
-NF_DEVICE void flush_hits(selector<NF_COLLECT> *s, const nf_shortlist *job) {
+template <typename T>
+NF_DEVICE void flush_hits(collector *s, const nf_shortlist *job) {
     int32_t local_ids[FLUSH_ROUNDS], rows[FLUSH_ROUNDS];
     float scores[FLUSH_ROUNDS];
     __syncwarp();
@@ -259,6 +269,10 @@ NF_DEVICE void flush_hits(selector<NF_COLLECT> *s, const nf_shortlist *job) {
         local_ids[r] = i < s->queued ? s->queue->local_ids[i] : -1;
         rows[r] = i < s->queued ? local_id_at(&job->candidates, s->queue->slots[i]) : 0;
         scores[r] = i < s->queued ? s->queue->scores[i] : 0;
+        if constexpr (std::is_integral_v<T>) {
+            float step = job->candidates.packed.step;
+            scores[r] = fmaf(scores[r], step * step, bias_of(job, rows[r]));
+        }
     }
     __syncwarp();
     s->queued = 0;
@@ -273,18 +287,18 @@ NF_DEVICE void flush_hits(selector<NF_COLLECT> *s, const nf_shortlist *job) {
     append_hits(job, rows, local_ids, scores);
 }
 
-NF_DEVICE void select_begin(selector<NF_COLLECT> *s, query_state state) {
+NF_DEVICE void select_begin(collector *s, query_state state) {
     s->state = state;
 }
 
 /* Value v by a tree of selects: indexing registers at run time would move them all to local memory. */
-template <int COUNT>
-NF_DEVICE float pick_value(const float *scores, int half, int v, int first) {
+template <int COUNT, typename T>
+NF_DEVICE T pick_value(const T *scores, int half, int v, int first) {
     if constexpr (COUNT == 1) {
         return value_of(scores, half, first);
     } else {
-        float low = pick_value<COUNT / 2>(scores, half, v, first);
-        float high = pick_value<COUNT / 2>(scores, half, v, first + COUNT / 2);
+        T low = pick_value<COUNT / 2>(scores, half, v, first);
+        T high = pick_value<COUNT / 2>(scores, half, v, first + COUNT / 2);
         return v & COUNT / 2 ? high : low;
     }
 }
@@ -295,16 +309,10 @@ NF_DEVICE uint32_t from_diagonal(int query) {
     return __funnelshift_rc(UINT32_MAX, 0, before);
 }
 
-NF_DEVICE void select_scores(selector<NF_COLLECT> *s, const nf_shortlist *job, const nf_item *item,
-                             const float *scores, int first_candidate) {
-    /* Shifting in the sign of score - limit takes one integer operation a score. Value v ends at bit 31 -
-     * v. */
-    uint32_t below[2] = {0, 0};
-#pragma unroll
-    for (int v = 0; v < 32; v++) {
-        below[0] = __funnelshift_l(__float_as_uint(value_of(scores, 0, v) - s->state.limits[0]), below[0], 1);
-        below[1] = __funnelshift_l(__float_as_uint(value_of(scores, 1, v) - s->state.limits[1]), below[1], 1);
-    }
+/* Queues the lane's values that are not `below`, which has bit 31 - v for value v. */
+template <typename T>
+NF_DEVICE void queue_hits(collector *s, const nf_shortlist *job, const nf_item *item, const T *scores,
+                          int first_candidate, const uint32_t (&below)[2]) {
     if (!__any_sync(ALL_LANES, ~(below[0] & below[1]))) return;
 #pragma unroll
     for (int half = 0; half < 2; half++) {
@@ -312,9 +320,9 @@ NF_DEVICE void select_scores(selector<NF_COLLECT> *s, const nf_shortlist *job, c
         if (job->bucketing.triangular && first_candidate == 0 && item->first_candidate == item->first_query)
             hits &= from_diagonal(s->state.first_query + 8 * half);
         for (unsigned lanes; (lanes = __ballot_sync(ALL_LANES, hits));) {
-            if (s->queued > QUEUE_LENGTH - WARP) flush_hits(s, job);
+            if (s->queued > QUEUE_LENGTH - WARP) flush_hits<T>(s, job);
             int v = __clz(hits), place = s->queued + __popc(lanes & ((1u << threadIdx.x % WARP) - 1));
-            float score = pick_value<32>(scores, half, v, 0);
+            float score = (float)pick_value<32>(scores, half, v, 0);
             if (hits) {
                 s->queue->local_ids[place] = s->state.local_ids[half];
                 s->queue->slots[place] = item->first_candidate + first_candidate + candidate_of(v);
@@ -326,20 +334,70 @@ NF_DEVICE void select_scores(selector<NF_COLLECT> *s, const nf_shortlist *job, c
     }
 }
 
-NF_DEVICE void select_end(selector<NF_COLLECT> *, const nf_shortlist *, const nf_item *) {
+/* Shifting in the sign of score - limit takes one integer operation a score. */
+NF_DEVICE void select_scores(selector<NF_COLLECT> *s, const nf_shortlist *job, const nf_item *item,
+                             const float *scores, int first_candidate) {
+    uint32_t below[2] = {0, 0};
+#pragma unroll
+    for (int v = 0; v < 32; v++) {
+        below[0] = __funnelshift_l(__float_as_uint(value_of(scores, 0, v) - s->state.limits[0]), below[0], 1);
+        below[1] = __funnelshift_l(__float_as_uint(value_of(scores, 1, v) - s->state.limits[1]), below[1], 1);
+    }
+    queue_hits(s, job, item, scores, first_candidate, below);
+}
+
+NF_DEVICE void select_end(collector *, const nf_shortlist *, const nf_item *) {
+}
+
+/* ---- NF_COLLECT_COARSE. One addition takes off both the bias and the limit. ---- */
+
+template <>
+struct selector<NF_COLLECT_COARSE> : collector {
+    float step;
+    int32_t limits[2];
+};
+
+NF_DEVICE void select_begin(selector<NF_COLLECT_COARSE> *s, query_state state) {
+    s->state = state;
+    s->limits[0] = in_squared_steps(state.limits[0], s->step, GREATEST_COARSE_LIMIT);
+    s->limits[1] = in_squared_steps(state.limits[1], s->step, GREATEST_COARSE_LIMIT);
+}
+
+/* Brings the biases of a tile into L1, while it is being multiplied. */
+NF_DEVICE void prefetch_biases(const nf_shortlist *job, const nf_item *item, int first_candidate) {
+    int candidate = first_candidate + threadIdx.x % WARP * 8;
+    if (candidate < item->candidates)
+        asm volatile("prefetch.global.L1 [%0];" ::"l"(job->biases + item->first_candidate + candidate));
+}
+
+NF_DEVICE void select_scores(selector<NF_COLLECT_COARSE> *s, const nf_shortlist *job, const nf_item *item,
+                             const int32_t *products, int first_candidate) {
+    if (first_candidate >= item->candidates) return;
+    const int4 *fours = (const int4 *)(job->biases + item->first_candidate + first_candidate) + quad_lane();
+    uint32_t below[2] = {0, 0};
+#pragma unroll
+    for (int first = 0; first < 32; first += 4) {
+        int4 four = __ldg(fours + first);
+        const int32_t biases[4] = {four.x, four.y, four.z, four.w};
+#pragma unroll
+        for (int v = first; v < first + 4; v++) {
+            below[0] = __funnelshift_l(value_of(products, 0, v) - biases[v % 4] - s->limits[0], below[0], 1);
+            below[1] = __funnelshift_l(value_of(products, 1, v) - biases[v % 4] - s->limits[1], below[1], 1);
+        }
+    }
+    queue_hits(s, job, item, products, first_candidate, below);
 }
 
 template <nf_shortlist_mode MODE>
 NF_DEVICE void select_open(selector<MODE> *s, const nf_shortlist *job, hit_queue *queue) {
-    const nf_packed *candidates = &job->candidates.packed;
-    if constexpr (MODE == NF_BEST)
-        s->bound = bound_of(*candidates->extremes, candidates->pitch, NF_EUCLIDEAN);
-    if constexpr (MODE == NF_COLLECT) s->queue = queue, s->queued = 0;
+    if constexpr (MODE == NF_BEST) s->bound = bound_of(&job->candidates.packed, NF_EUCLIDEAN);
+    if constexpr (MODE >= NF_COLLECT) s->queue = queue, s->queued = 0;
+    if constexpr (MODE == NF_COLLECT_COARSE) s->step = job->candidates.packed.step;
 }
 
 template <nf_shortlist_mode MODE>
 NF_DEVICE void select_close(selector<MODE> *s, const nf_shortlist *job) {
-    if constexpr (MODE == NF_COLLECT) flush_hits(s, job);
+    if constexpr (MODE >= NF_COLLECT) flush_hits<score_type<MODE>>(s, job);
 }
 
 #endif

@@ -40,6 +40,9 @@ static inline int choose_stride(const search_shape *shape) {
     return ((int)fmin(fmin(stride, 13), (double)shape->bucket_size / (8 * k))) | 1;
 }
 
+/* A close reach brings as many hits as a sample of this stride would, for all but a few queries. */
+enum { CLOSE_HITS = 3 };
+
 /* Twice the hits expected, of which many are met again in a query's other buckets. */
 static inline int64_t first_capacity(const search_shape *shape, int stride) {
     double repeats = 1 + 0.75 * (double)nf_min(shape->probes - 1, 8);
@@ -77,6 +80,53 @@ static inline int choose_triangular_pieces(const nf_device *device, int64_t slot
     int64_t pieces = nf_div_up(bytes / buckets * L2_SHARE, nf_gpu_of(device)->l2_bytes);
     pieces = nf_max(pieces, nf_min(slots / buckets / 2048, 16)); /* enough items to even out their lengths */
     return (int)nf_clamp(pieces, 1, UINT16_MAX);
+}
+
+/* Cuts the candidates only as far as it takes for few queries to fill the GPU. */
+static inline int pieces_to_fill(const nf_device *device, int64_t queries, int64_t candidates) {
+    int64_t pieces = 4 * nf_gpu_of(device)->multiprocessors / nf_div_up(queries, ITEM_QUERIES);
+    return (int)nf_clamp(nf_min(pieces, candidates / 256), 1, UINT16_MAX);
+}
+
+/* ---- int8 in `nearest` ---- */
+
+/* A pilot of this many queries shows whether int8 lets too many candidates through, as it does where one in
+ * so many of them overflows. Each has more room than it would in fp16. */
+enum { PILOT_QUERIES = 1024, QUERIES_PER_OVERFLOW = 16, COARSE_ROOM = 3 };
+
+/* The products must be most of the time, and repay both the codes and the pilot. */
+static inline bool coarse_may_pay(const search_shape *shape, int64_t queries, bool close) {
+    double products = (double)shape->bucket_size * (double)shape->width;
+    return shape->width >= 192 && queries >= 16 * PILOT_QUERIES &&
+           products >= HIT_PRODUCTS * (close ? 50 : 250) * (double)shape->k;
+}
+
+/* ---- `assign` from the last call's labels ---- */
+
+/* Costs are in fp16 products of a row and a centre. This is a rival's direct distance. */
+enum { RIVAL_PAIRS = 400 };
+
+/* A smaller share of a row's cost is not worth trying for. */
+static const double LEAST_SAVING = 0.15;
+
+/* It bounds the rivals' scratch. */
+enum { MOST_ROWS_REASSIGNED = 1 << 20 };
+
+/* A call must be long beside the two times that it then waits for the GPU. */
+static inline bool history_may_pay(int64_t rows, int64_t centres, int64_t width) {
+    return centres >= 1024 && width >= 192 && (double)rows * (double)(centres * width) >= 0x1p37;
+}
+
+/* For a row, before its rivals. It is read again if its centre has moved, and always keeps its bounds. */
+static inline double saving_of_reassigning(const nf_rows *rows, int64_t centres, int64_t searched,
+                                           int64_t moved) {
+    double own_centre = 150.0 * (double)nf_type_size(rows->type) * (double)moved / (double)centres;
+    return (double)centres - 0.54 * (double)searched - own_centre - 50000 / (double)rows->width;
+}
+
+/* One wave of tiles. */
+static inline int64_t pilot_rows(const nf_device *device) {
+    return nf_gpu_of(device)->multiprocessors * ITEM_QUERIES;
 }
 
 /* ---- Launches short enough to be cancelled between ---- */

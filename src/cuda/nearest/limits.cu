@@ -15,27 +15,39 @@ NF_DEVICE uint32_t kth_greatest(const uint32_t *keys, int count, int64_t k) {
     return kth;
 }
 
+/* A distance within which the query has k candidates, in the codes' units; or infinity. */
+NF_DEVICE float radius_of(const nf_query_batch *s, int64_t local_id, int32_t row) {
+    const nf_shortlist *sampled = &s->shortlist;
+    float radius = INFINITY;
+    if (s->job.reach)
+        radius =
+            nf_scaled_distance(sampled->metric, s->queries.scaling.scale * CODE_SCALE, s->job.reach[row]);
+    if (!sampled->maxima) return radius;
+    int count = sampled->bucketing.pieces * MAXIMA_CLASSES;
+    uint32_t kth = kth_greatest(sampled->maxima + local_id * count, count, s->job.k);
+    if (kth <= nf_float_key(PADDING_BIAS / 2)) return radius;
+    const nf_packed *queries = &sampled->queries.packed;
+    nf_bound bound = bound_of(&sampled->candidates.packed, sampled->metric);
+    return fminf(radius, nf_distance_scoring(&bound, queries->squares[row], queries->residuals[row],
+                                             nf_key_float(kth)));
+}
+
 static __global__ void __launch_bounds__(THREADS)
-    set_limits(const __grid_constant__ nf_query_batch s, float *limits) {
+    set_limits(const __grid_constant__ nf_query_batch s, const __grid_constant__ nf_packed queries,
+               const __grid_constant__ nf_packed candidates, float *limits) {
     int64_t local_id = global_thread() / WARP;
     if (local_id >= s.count) return;
-    const nf_shortlist *shortlist = &s.shortlist;
-    int32_t row = row_in(&shortlist->queries, (int32_t)local_id);
-    int count = shortlist->bucketing.pieces * MAXIMA_CLASSES;
-    uint32_t kth = kth_greatest(shortlist->maxima + local_id * count, count, s.job.k);
-    float limit = PADDING_BIAS / 2;
-    if (kth > nf_float_key(limit)) limit = fmaxf(limit, limit_for(&s, row, nf_key_float(kth)));
-    if (s.job.reach && isfinite(s.job.reach[row])) {
-        const nf_packed *queries = &shortlist->queries.packed;
-        nf_bound bound = bound_of(*shortlist->candidates.packed.extremes, queries->pitch, shortlist->metric);
-        float reach =
-            nf_scaled_distance(shortlist->metric, s.queries.scaling.scale * CODE_SCALE, s.job.reach[row]);
-        limit = fmaxf(limit, nf_score_within(&bound, queries->squares[row], queries->residuals[row], reach));
-    }
+    int32_t row = row_in(&s.shortlist.queries, (int32_t)local_id);
+    float radius = radius_of(&s, local_id, row), limit = PADDING_BIAS / 2;
+    nf_bound bound = bound_of(&candidates, s.shortlist.metric);
+    if (isfinite(radius))
+        limit = fmaxf(limit, nf_score_within(&bound, queries.squares[row], queries.residuals[row], radius));
     if (lane() == 0) limits[local_id] = limit;
 }
 
-nf_status nf_set_limits(nf_device *device, const nf_query_batch *batch, float *limits) {
-    NF_LAUNCH(device, set_limits, nf_div_up(batch->count, WARPS), THREADS, 0, *batch, limits);
+nf_status nf_set_limits(nf_device *device, const nf_query_batch *batch, const nf_packed *queries,
+                        const nf_packed *candidates, float *limits) {
+    NF_LAUNCH(device, set_limits, nf_div_up(batch->count, WARPS), THREADS, 0, *batch, *queries, *candidates,
+              limits);
     return NF_OK;
 }

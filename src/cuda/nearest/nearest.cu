@@ -4,9 +4,13 @@
  * sample of each query's candidates bounds its k-th best score from below. A second collects every candidate
  * that could beat that bound, rounding allowed for. A warp then sorts the hits and reranks those still in
  * contention. A query with more hits than room goes round again, with a tighter limit and more room, and in
- * the end is answered by brute force. */
+ * the end is answered by brute force.
+ *
+ * A large search collects from int8 codes, if a pilot shows that they are fine enough. A query that overflows
+ * there starts again in fp16. */
 #include "cuda/nearest/heuristics.cuh"
 #include "cuda/nearest/passes.cuh"
+#include "cuda/rows/coarse.cuh"
 #include "ops/buckets.h"
 
 enum { THREADS = 256, ROOM_GROWTH = 8, ATTEMPTS = 3 };
@@ -15,15 +19,19 @@ enum { THREADS = 256, ROOM_GROWTH = 8, ATTEMPTS = 3 };
 typedef struct pending {
     const int32_t *rows;
     int64_t first, count;
-    const float *limits; /* NULL before the first attempt */
+    const float *limits; /* NULL where they are yet to be found */
 } pending;
+
+enum { QUERIES, CANDIDATES, SIDES };
 
 typedef struct search {
     nf_device *device;
     nf_query_batch batch;
     search_shape shape;
     int64_t candidate_slots;
-    int stride; /* of the sample */
+    int stride;                           /* of the sample */
+    nf_packed fine[SIDES], coarse[SIDES]; /* the coarse have no codes unless the first attempt takes them */
+    int64_t overflows;                    /* in first attempts */
 } search;
 
 /* ---- One attempt ---- */
@@ -73,12 +81,10 @@ static nf_status run_pass(const search *self, nf_shortlist shortlist, const nf_b
 
 /* Sets the limits from a sample of each query's first bucket, in whose order the queries are later reranked.
  */
-static nf_status find_limits(search *self, const int32_t *probes) {
+static nf_status sample_maxima(search *self, const int32_t *probes, const nf_packed *codes, float *limits) {
     nf_device *device = self->device;
     nf_query_batch *batch = &self->batch;
     nf_bucketing bucketing;
-    float *limits;
-    NF_NEW(device, limits, batch->count);
     NF_TRY(bucket_queries(self, probes, 1, &bucketing));
     batch->order = batch->shortlist.queries.local_ids;
 
@@ -91,15 +97,26 @@ static nf_status find_limits(search *self, const int32_t *probes) {
     batch->shortlist.mode = NF_MAXIMA;
     batch->shortlist.stride = self->stride;
     NF_TRY(run_pass(self, batch->shortlist, &bucketing, 0));
-    NF_TRY(nf_set_limits(device, batch, limits));
+    NF_TRY(nf_set_limits(device, batch, &codes[QUERIES], &codes[CANDIDATES], limits));
     nf_release(device, mark);
-    batch->shortlist.limits = limits;
+    batch->shortlist.maxima = NULL;
     return NF_OK;
+}
+
+/* A close reach needs no sample, except for the queries that it has failed. */
+static nf_status find_limits(search *self, const int32_t *probes, const nf_packed *codes) {
+    nf_query_batch *batch = &self->batch;
+    float *limits;
+    NF_NEW(self->device, limits, batch->count);
+    batch->shortlist.limits = limits;
+    if (batch->job.close && !batch->shortlist.queries.rows)
+        return nf_set_limits(self->device, batch, &codes[QUERIES], &codes[CANDIDATES], limits);
+    return sample_maxima(self, probes, codes, limits);
 }
 
 /* Only the first attempt counts as progress. */
 static double share_of(const search *self, pending queries) {
-    return queries.limits
+    return queries.rows
                ? 0
                : self->batch.job.share * (double)queries.count / (double)self->batch.queries.rows.count;
 }
@@ -111,6 +128,15 @@ static void set_batch(search *self, pending queries) {
     batch->shortlist.queries.rows = queries.rows;
     batch->shortlist.queries.first_row = (int32_t)queries.first;
     batch->shortlist.limits = queries.limits;
+}
+
+static void use_codes(nf_shortlist *shortlist, const nf_packed *codes) {
+    shortlist->queries.packed = codes[QUERIES];
+    shortlist->candidates.packed = codes[CANDIDATES];
+}
+
+static bool takes_coarse(const search *self, pending queries) {
+    return self->coarse[QUERIES].codes && !queries.rows;
 }
 
 static nf_status attempt(search *self, pending queries, int64_t capacity, bool triangular,
@@ -127,8 +153,11 @@ static nf_status attempt(search *self, pending queries, int64_t capacity, bool t
         probes = gathered;
     }
     set_batch(self, queries);
-    if (!queries.limits) NF_TRY(find_limits(self, probes));
+    const nf_packed *codes = takes_coarse(self, queries) ? self->coarse : self->fine;
+    use_codes(shortlist, self->fine);
+    if (!queries.limits) NF_TRY(find_limits(self, probes, codes));
 
+    use_codes(shortlist, codes);
     shortlist->mode = NF_COLLECT;
     shortlist->stride = 1;
     shortlist->capacity = (int)capacity;
@@ -141,6 +170,7 @@ static nf_status attempt(search *self, pending queries, int64_t capacity, bool t
     }
     nf_shortlist collecting = *shortlist;
     if (triangular) NF_TRY(nf_make_triangular(device, job, self->candidate_slots, &collecting, &bucketing));
+    if (takes_coarse(self, queries)) NF_TRY(nf_set_biases(device, &collecting));
     NF_TRY(run_pass(self, collecting, &bucketing, share_of(self, queries)));
     return nf_rerank(device, &self->batch, retries);
 }
@@ -166,13 +196,14 @@ static nf_status brute_force(search *self, pending queries) {
 }
 
 /* Scoring half the pairs needs room for every row's hits at once. */
-static bool suits_triangular(const search *self, int64_t query_bytes) {
+static bool suits_triangular(const search *self, pending queries, int64_t query_bytes) {
     const nf_nearest_job *job = &self->batch.job;
     int64_t count = self->batch.queries.rows.count, width = self->batch.queries.rows.width;
     int64_t bytes =
         count * (query_bytes + 32) + (job->buckets ? 32 * job->buckets : nf_cuda_packed_bytes(count, width));
     bool self_join = job->buckets ? job->mutual : job->queries == job->candidates;
-    return self_join && triangular_pays(&self->shape) && bytes <= nf_spare(self->device) / 4 * 3;
+    return self_join && !queries.rows && queries.count == count && triangular_pays(&self->shape) &&
+           bytes <= nf_spare(self->device) / 4 * 3;
 }
 
 static nf_status search_queries(search *self, pending queries, int64_t capacity, int attempts) {
@@ -184,11 +215,11 @@ static nf_status search_queries(search *self, pending queries, int64_t capacity,
         8 * nf_max(capacity, least_pieces(job->k) * MAXIMA_CLASSES / 2) + 32 * self->shape.probes + 32;
     int64_t step = (nf_spare(device) / 4 * 3 - 32 * job->buckets) / query_bytes;
     if (attempts == 0 || step < 1 || capacity > INT32_MAX / 4) return brute_force(self, queries);
-    bool triangular = !queries.limits && suits_triangular(self, query_bytes);
+    bool triangular = suits_triangular(self, queries, query_bytes);
     /* Without buckets, nothing else is lost by taking a launch's worth of queries at a time. */
     if (!job->buckets && !triangular)
-        step = nf_min(step, ITEM_QUERIES * items_per_launch(device, self->shape.bucket_size,
-                                                            self->batch.shortlist.queries.packed.pitch));
+        step = nf_min(step, ITEM_QUERIES *
+                                items_per_launch(device, self->shape.bucket_size, self->fine[QUERIES].pitch));
 
     for (int64_t first = 0, start = nf_mark(device); first < queries.count; first += step) {
         pending some = some_of(queries, first, step);
@@ -201,11 +232,57 @@ static nf_status search_queries(search *self, pending queries, int64_t capacity,
         NF_TRY(attempt(self, some, capacity, triangular, retries));
         nf_release(device, mark);
         NF_COPY(device, &left, retries.count, 1);
-        if (left)
+        if (!some.rows) self->overflows += left;
+        /* Limits from int8 would not hold in fp16, and those from a reach that was not close are far too low.
+         */
+        if (left && !some.rows && (takes_coarse(self, some) || job->close))
+            NF_TRY(search_queries(self, {retries.rows, 0, left, NULL},
+                                  first_capacity(&self->shape, self->stride), ATTEMPTS));
+        else if (left)
             NF_TRY(search_queries(self, {retries.rows, 0, left, retries.limits}, capacity * ROOM_GROWTH,
                                   attempts - 1));
         nf_release(device, start);
     }
+    return NF_OK;
+}
+
+/* ---- int8 ---- */
+
+static nf_status make_coarse(search *self) {
+    nf_device *device = self->device;
+    const nf_points *points[SIDES] = {self->batch.job.queries, self->batch.job.candidates};
+    nf_extremes extremes;
+    NF_COPY(device, &extremes, self->fine[CANDIDATES].extremes, 1);
+    for (int side = 0; side < SIDES; side++) {
+        const nf_rows *rows = &points[side]->rows;
+        char *room;
+        self->coarse[side] = self->coarse[QUERIES];
+        if (side == CANDIDATES && points[side] == points[QUERIES]) break;
+        NF_NEW(device, room, coarse_bytes(rows->count, rows->width));
+        self->coarse[side] = coarse_at(room, rows->count, rows->width, extremes.largest);
+        NF_TRY(nf_coarsen(device, points[side], &self->coarse[side]));
+    }
+    return NF_OK;
+}
+
+/* Leaves the search with coarse codes if they pay. The pilot's lists are found again later. */
+static nf_status try_coarse(search *self, int64_t capacity) {
+    nf_device *device = self->device;
+    const nf_nearest_job *job = &self->batch.job;
+    int64_t queries = job->queries->rows.count, width = self->shape.width, mark = nf_mark(device);
+    int64_t forced = device->call->internal.coarse;
+    if (job->buckets || width > WIDEST_COARSE ||
+        (forced ? forced < 0 : !coarse_may_pay(&self->shape, queries, job->close)) ||
+        coarse_bytes(queries, width) + coarse_bytes(self->candidate_slots, width) > nf_spare(device) / 4)
+        return NF_OK;
+    NF_TRY(make_coarse(self));
+    if (forced) return NF_OK;
+    search pilot = *self;
+    pilot.batch.job.share = 0;
+    NF_TRY(search_queries(&pilot, {NULL, 0, PILOT_QUERIES, NULL}, capacity * COARSE_ROOM, ATTEMPTS));
+    if (pilot.overflows * QUERIES_PER_OVERFLOW <= PILOT_QUERIES) return NF_OK;
+    self->coarse[QUERIES].codes = NULL;
+    nf_release(device, mark);
     return NF_OK;
 }
 
@@ -218,9 +295,11 @@ nf_status nf_cuda_nearest(nf_device *device, const nf_nearest_job *job) {
     self.batch.queries = *job->queries;
     self.batch.candidates = *job->candidates;
     self.batch.shortlist.metric = job->queries->scaling.metric;
-    self.batch.shortlist.queries = {packed_of(job->queries), queries, NULL, NULL, 0, false};
+    self.fine[QUERIES] = packed_of(job->queries);
+    self.fine[CANDIDATES] = packed_of(job->candidates);
+    self.batch.shortlist.queries = {self.fine[QUERIES], queries, NULL, NULL, 0, false};
     self.batch.shortlist.candidates = {
-        packed_of(job->candidates), candidates, job->buckets ? job->members : NULL, NULL, 0, false};
+        self.fine[CANDIDATES], candidates, job->buckets ? job->members : NULL, NULL, 0, false};
     self.shape.probes = job->buckets ? job->probe_count : 1;
     self.shape.k = job->k;
     self.shape.width = job->queries->rows.width;
@@ -231,7 +310,13 @@ nf_status nf_cuda_nearest(nf_device *device, const nf_nearest_job *job) {
                (long long)self.shape.probes);
     self.shape.bucket_size = self.candidate_slots / nf_max(job->buckets, 1);
     self.stride = choose_stride(&self.shape);
-    bool direct = device->call->internal.direct || self.candidate_slots == 0;
-    return search_queries(&self, {NULL, 0, queries, NULL}, first_capacity(&self.shape, self.stride),
-                          direct ? 0 : ATTEMPTS);
+    pending all = {NULL, 0, queries, NULL};
+    if (device->call->internal.direct || self.candidate_slots == 0) return brute_force(&self, all);
+
+    int64_t capacity = first_capacity(&self.shape, job->close ? CLOSE_HITS : self.stride),
+            mark = nf_mark(device);
+    NF_TRY(try_coarse(&self, capacity));
+    NF_TRY(search_queries(&self, all, capacity * (takes_coarse(&self, all) ? COARSE_ROOM : 1), ATTEMPTS));
+    nf_release(device, mark);
+    return NF_OK;
 }

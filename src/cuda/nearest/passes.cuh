@@ -24,7 +24,7 @@ typedef struct nf_query_batch {
 /* The least score that a candidate can have, if it is as near as one that scores `kth_score`. */
 NF_DEVICE float limit_for(const nf_query_batch *s, int32_t row, float kth_score) {
     const nf_packed *queries = &s->shortlist.queries.packed;
-    nf_bound bound = bound_of(*s->shortlist.candidates.packed.extremes, queries->pitch, s->shortlist.metric);
+    nf_bound bound = bound_of(&s->shortlist.candidates.packed, s->shortlist.metric);
     return nf_score_limit(&bound, queries->squares[row], queries->residuals[row], kth_score);
 }
 
@@ -32,8 +32,9 @@ static inline bool both_plain(const nf_query_batch *batch) {
     return is_plain(&batch->queries.rows) && is_plain(&batch->candidates.rows);
 }
 
-/* Each query's limit, from the k-th of its maxima and from its reach. */
-NF_CHECKED nf_status nf_set_limits(nf_device *device, const nf_query_batch *batch, float *limits);
+/* Each query's limit among these codes, from its reach and from the k-th of its maxima, if it has any. */
+NF_CHECKED nf_status nf_set_limits(nf_device *device, const nf_query_batch *batch, const nf_packed *queries,
+                                   const nf_packed *candidates, float *limits);
 
 /* Reranks the hits that may be among the k nearest, and writes the lists. A query whose hits overflowed goes
  * to `retries`. */

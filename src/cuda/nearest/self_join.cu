@@ -30,17 +30,6 @@ static __global__ void __launch_bounds__(THREADS)
     if (slot < count) rows[slot] = nf_neighbor_id(order[ranks ? ranks[slot] : slot]);
 }
 
-/* A warp copies a row. */
-static __global__ void __launch_bounds__(THREADS)
-    copy_codes(nf_packed to, nf_packed from, const int32_t *rows, int64_t count) {
-    int64_t slot = global_thread() / WARP;
-    if (slot >= count) return;
-    const uint4 *codes = (const uint4 *)(from.codes + (int64_t)rows[slot] * from.pitch);
-    for (int chunk = threadIdx.x % WARP; chunk < from.pitch / 8; chunk += WARP)
-        ((uint4 *)(to.codes + slot * to.pitch))[chunk] = codes[chunk];
-    if (threadIdx.x % WARP == 0) to.tails[slot] = from.tails[rows[slot]];
-}
-
 static nf_status order_buckets(nf_device *device, const nf_nearest_job *job, const uint64_t *order,
                                int64_t slots, nf_side *side) {
     int32_t *probes;
@@ -59,17 +48,10 @@ static nf_status order_buckets(nf_device *device, const nf_nearest_job *job, con
 /* One bucket reads every row thousands of times, which repays a copy that TMA can take. */
 static nf_status order_all(nf_device *device, const uint64_t *order, nf_side *side) {
     int32_t *rows;
-    nf_packed from = side->packed;
     NF_NEW(device, rows, side->count);
-    NF_NEW(device, side->packed.tails, side->count);
-    NF_NEW(device, side->packed.codes, side->count * from.pitch);
     NF_LAUNCH(device, ranks_to_rows, nf_div_up(side->count, THREADS), THREADS, 0, rows, NULL, order,
               side->count);
-    NF_LAUNCH(device, copy_codes, nf_div_up(side->count * WARP, THREADS), THREADS, 0, side->packed, from,
-              rows, side->count);
-    side->local_ids = rows;
-    side->by_slot = true;
-    return NF_OK;
+    return nf_copy_by_slot(device, rows, side);
 }
 
 nf_status nf_make_triangular(nf_device *device, const nf_nearest_job *job, int64_t slots,

@@ -23,8 +23,8 @@ NF_DEVICE int64_t first_tile(const nf_bucketing *bucketing, int64_t bucket) {
 }
 
 static __global__ void __launch_bounds__(THREADS)
-    plan_items(const __grid_constant__ nf_bucketing bucketing, int stride, int64_t first, int64_t count,
-               nf_item *items) {
+    plan_items(const __grid_constant__ nf_bucketing bucketing, int stride, bool whole_tiles, int64_t first,
+               int64_t count, nf_item *items) {
     if (global_thread() >= count) return;
     /* Blocks that run together share a tile's pieces, to keep few queries in L2. In a triangular self-join,
      * tiles begin at different candidates, so they share a piece that L2 can hold. */
@@ -39,10 +39,10 @@ static __global__ void __launch_bounds__(THREADS)
     int64_t queries = nf_clamp(query_start(&bucketing, bucket + 1) - query, 0, ITEM_QUERIES);
     int64_t begin = candidate_start(&bucketing, bucket, stride),
             end = candidate_start(&bucketing, bucket + 1, stride);
-    /* Pieces are whole tiles where they are long or a diagonal must not be cut, and never less than a set of
+    /* Pieces are whole tiles where they are long or must be, and never less than a set of
      * classes. */
     int64_t length = nf_div_up(end - begin, bucketing.pieces);
-    length = nf_round_up(length, length > 1024 || bucketing.triangular ? 256 : MAXIMA_CLASSES);
+    length = nf_round_up(length, length > 1024 || whole_tiles ? 256 : MAXIMA_CLASSES);
     begin += piece * length;
     end = nf_min(end, begin + length);
     if (bucketing.triangular) begin = nf_max(begin, query);
@@ -55,11 +55,13 @@ nf_status nf_plan_items(nf_device *device, nf_shortlist *job, int64_t first, int
     const nf_bucketing *bucketing = &job->bucketing;
     bool simple = !bucketing->query_starts && bucketing->pieces == 1 && job->stride == 1 && first == 0 &&
                   !bucketing->triangular;
+    /* Neither a diagonal nor a block of biases may be cut. */
+    bool whole_tiles = bucketing->triangular || job->biases;
     job->items = simple ? NULL : room;
     job->item_count = count;
     if (!simple)
-        NF_LAUNCH(device, plan_items, nf_div_up(count, THREADS), THREADS, 0, *bucketing, job->stride, first,
-                  count, room);
+        NF_LAUNCH(device, plan_items, nf_div_up(count, THREADS), THREADS, 0, *bucketing, job->stride,
+                  whole_tiles, first, count, room);
     return NF_OK;
 }
 

@@ -8,10 +8,11 @@
 #include "cuda/rows/packed.cuh"
 
 typedef enum nf_shortlist_mode {
-    NF_BEST,   /* labels the queries whose best candidate is certain, and lists the rest as near ties */
-    NF_MAXIMA, /* the best score in each of 64 classes of candidates; the k-th of them bounds the k-th of all
-                */
-    NF_COLLECT /* every candidate whose score reaches the query's limit */
+    NF_BEST,    /* labels the queries whose best candidate is certain, and lists the rest as near ties */
+    NF_MAXIMA,  /* the best score in each of 64 classes of candidates; the k-th of them bounds the k-th of all
+                 */
+    NF_COLLECT, /* every candidate whose score reaches the query's limit */
+    NF_COLLECT_COARSE /* the kernel that NF_COLLECT takes where the sides are coarse copies */
 } nf_shortlist_mode;
 
 enum { ITEM_QUERIES = 128, SLICE = 64, MAXIMA_CLASSES = 64, SELECT_CANDIDATES = 128 };
@@ -94,7 +95,28 @@ typedef struct nf_shortlist {
     uint64_t *found;     /* [local id][capacity] nf_neighbor_at(-score, row), in any order */
     uint32_t *counts;    /* [local id] may pass the capacity */
     int capacity;
+    const int32_t *biases; /* of coarse candidates, by bias_place of their slots, in whole blocks */
 } nf_shortlist;
+
+static inline nf_shortlist_mode kernel_mode(const nf_shortlist *job) {
+    return job->candidates.packed.step ? NF_COLLECT_COARSE : job->mode;
+}
+
+/* Coarse scores are integers, in squared steps. Products and biases are within 2^28, and limits are clamped
+ * to 2^29, so that no sum overflows and padding reaches no limit. */
+enum { GREATEST_COARSE_BIAS = 1 << 28, GREATEST_COARSE_LIMIT = 1 << 29, COARSE_PADDING = 1 << 30 };
+
+/* Rounds a score down to those units, by more than its own rounding. */
+NF_DEVICE int32_t in_squared_steps(float score, float step, int32_t greatest) {
+    float steps = score / (step * step);
+    return (int32_t)fmaxf(fminf(floorf(steps * (steps > 0 ? 1 - 0x1p-20f : 1 + 0x1p-20f)), (float)greatest),
+                          (float)-greatest);
+}
+
+/* Of every 16 candidates a lane scores four, whose biases are put side by side. */
+NF_SCALAR int64_t bias_place(int64_t slot) {
+    return slot / 16 * 16 + slot % 8 / 2 * 4 + slot % 16 / 8 * 2 + slot % 2;
+}
 
 NF_DEVICE nf_item item_at(const nf_shortlist *job, int64_t index) {
     if (index >= job->item_count) return {};
@@ -121,6 +143,12 @@ NF_CHECKED nf_status nf_plan_items(nf_device *device, nf_shortlist *job, int64_t
 
 /* Runs the variant that the tile rule picks. */
 NF_CHECKED nf_status nf_run_shortlist(nf_device *device, const nf_shortlist *job);
+
+/* Makes a side `by_slot`, with `rows` for its local ids. */
+NF_CHECKED nf_status nf_copy_by_slot(nf_device *device, const int32_t *rows, nf_side *side);
+
+/* For coarse candidates, once they are in their order. They cannot be gathered, bucketed or sampled. */
+NF_CHECKED nf_status nf_set_biases(nf_device *device, nf_shortlist *job);
 
 /* Turns a self-join's NF_COLLECT job, whose limits are set, into one over half the pairs. */
 NF_CHECKED nf_status nf_make_triangular(nf_device *device, const nf_nearest_job *job, int64_t slots,

@@ -27,10 +27,18 @@ NF_DEVICE void load_matrices(uint32_t (&matrices)[4], uint32_t address) {
                  : "memory");
 }
 
-NF_DEVICE void multiply_16x8x16(float *sums, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+/* Over 32 bytes of each row: 16 codes of fp16, or 32 of int8. */
+NF_DEVICE void multiply_16x8(float *sums, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
     asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
         "{%0, %1, %2, %3};"
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+NF_DEVICE void multiply_16x8(int32_t *sums, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+    asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+        "{%0, %1, %2, %3};"
+        : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
         : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
@@ -48,7 +56,8 @@ NF_DEVICE int first_query_of(int band) {
     return (threadIdx.x / WARP * BANDS + band) * 16;
 }
 
-NF_DEVICE void multiply_slice(float (&scores)[BANDS][SELECT_SCORES], uint32_t queries, uint32_t candidates) {
+template <typename T>
+NF_DEVICE void multiply_slice(T (&scores)[BANDS][SELECT_SCORES], uint32_t queries, uint32_t candidates) {
     int lane = threadIdx.x % WARP;
 #pragma unroll
     for (int step = 0; step < SLICE / 16; step++) {
@@ -63,8 +72,8 @@ NF_DEVICE void multiply_slice(float (&scores)[BANDS][SELECT_SCORES], uint32_t qu
                                  swizzled(16 * pair + lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2));
 #pragma unroll
             for (int band = 0; band < BANDS; band++) {
-                multiply_16x8x16(&scores[band][8 * pair], a[band], b[0], b[1]);
-                multiply_16x8x16(&scores[band][8 * pair + 4], a[band], b[2], b[3]);
+                multiply_16x8(&scores[band][8 * pair], a[band], b[0], b[1]);
+                multiply_16x8(&scores[band][8 * pair + 4], a[band], b[2], b[3]);
             }
         }
     }
@@ -83,7 +92,7 @@ NF_DEVICE void fetch(workspace *shared, const nf_shortlist *job, const nf_item *
     uint32_t slot = item->first_candidate + first;
     find_rows(candidates, slot, item->candidates - first, job->stride, rows);
     gather_tile(shared_address(shared->candidates[buffer]), &candidates->packed, rows, slice);
-    if (slice == 0)
+    if (slice == 0 && candidates->packed.tails)
         gather_tail(shared_address(&shared->tails[first / TILE % 2][threadIdx.x]), &candidates->packed,
                     row_at(candidates, slot, threadIdx.x, item->candidates - first, job->stride));
 }
@@ -105,7 +114,7 @@ static __global__ void __launch_bounds__(THREADS, 2)
 
     int slices = (job.queries.packed.pitch + SLICE - 1) / SLICE, buffer = 0;
     for (int64_t first = 0; first < item.candidates; first += TILE) {
-        float scores[BANDS][SELECT_SCORES] = {};
+        score_type<MODE> scores[BANDS][SELECT_SCORES] = {};
         for (int slice = 0; slice < slices; slice++, buffer ^= 1) {
             wait_for_copies();
             __syncthreads();
@@ -117,7 +126,9 @@ static __global__ void __launch_bounds__(THREADS, 2)
         }
 #pragma unroll
         for (int band = 0; band < BANDS; band++) {
-            multiply_tails(scores[band], selectors[band].state.tail_operand, shared->tails[first / TILE % 2]);
+            if constexpr (MODE != NF_COLLECT_COARSE)
+                multiply_tails(scores[band], selectors[band].state.tail_operand,
+                               shared->tails[first / TILE % 2]);
             select_scores(&selectors[band], &job, &item, scores[band], (int)first);
         }
     }
@@ -129,9 +140,10 @@ static __global__ void __launch_bounds__(THREADS, 2)
 }
 
 nf_status nf_launch_portable(nf_device *device, const nf_shortlist *job) {
-    auto kernel = job->mode == NF_BEST     ? shortlist_portable<NF_BEST>
-                  : job->mode == NF_MAXIMA ? shortlist_portable<NF_MAXIMA>
-                                           : shortlist_portable<NF_COLLECT>;
+    void (*const kernels[])(nf_shortlist) = {shortlist_portable<NF_BEST>, shortlist_portable<NF_MAXIMA>,
+                                             shortlist_portable<NF_COLLECT>,
+                                             shortlist_portable<NF_COLLECT_COARSE>};
+    auto kernel = kernels[kernel_mode(job)];
     NF_CUDA(device,
             cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(workspace)));
     NF_LAUNCH(device, kernel, job->item_count, THREADS, sizeof(workspace), *job);

@@ -4,13 +4,13 @@
 
 enum { THREADS = 256 };
 
-/* Rounds one row, and returns its norm and residual, rounded up. */
+/* Rounds one row, and returns its norm and residual, rounded up, and the lane's largest code. */
 template <typename T>
 NF_DEVICE nf_extremes pack_row(const nf_points *points, const nf_packed *packed, int64_t i, double inverse) {
     const void *row = nf_row(&points->rows, i);
     int width = (int)points->rows.width;
     double scale = points->scaling.scale * CODE_SCALE, squares = 0;
-    float errors = 0;
+    float errors = 0, largest = 0;
     for (int span = 0; span < width; span += SPAN) {
         T values[SPAN_VALUES];
         load_span(row, points->rows.type, span, width, values);
@@ -25,6 +25,7 @@ NF_DEVICE nf_extremes pack_row(const nf_points *points, const nf_packed *packed,
                 float exact = (float)((__dmul_rn(values[four + v], inverse) - origin) * scale);
                 codes[v] = __float2half_rn(exact);
                 float rounded = __half2float(codes[v]);
+                largest = fmaxf(largest, fabsf(rounded));
                 four_squares = fmaf(rounded, rounded, four_squares);
                 errors = fmaf(exact - rounded, exact - rounded, errors);
             }
@@ -44,28 +45,22 @@ NF_DEVICE nf_extremes pack_row(const nf_points *points, const nf_packed *packed,
         packed->squares[i] = square;
         packed->residuals[i] = residual;
     }
-    return {norm, residual};
+    return {norm, residual, largest};
 }
 
 template <typename T>
 static __global__ void __launch_bounds__(THREADS)
     pack_rows(const __grid_constant__ nf_points points, const __grid_constant__ nf_packed packed) {
-    nf_extremes worst = {0, 0};
+    nf_extremes worst = {};
     for (int64_t i = global_thread() / SUBWARP; i < points.rows.count; i += grid_threads() / SUBWARP) {
         double inverse = 1;
         if (nf_normalises(points.scaling.metric))
             inverse = inverse_norm<T>(&points.rows, nf_row(&points.rows, i));
         if (points.inverse_norms && subwarp_lane() == 0) points.inverse_norms[i] = inverse;
         if (!points.packed) continue;
-        nf_extremes row = pack_row<T>(&points, &packed, i, inverse);
-        worst = {fmaxf(worst.norm, row.norm), fmaxf(worst.residual, row.residual)};
+        worst = worse_of(worst, pack_row<T>(&points, &packed, i, inverse));
     }
-    unsigned norm = __reduce_max_sync(ALL_LANES, __float_as_uint(worst.norm));
-    unsigned residual = __reduce_max_sync(ALL_LANES, __float_as_uint(worst.residual));
-    if (points.packed && lane() == 0) {
-        atomicMax((unsigned *)&packed.extremes->norm, norm);
-        atomicMax((unsigned *)&packed.extremes->residual, residual);
-    }
+    if (points.packed) raise_extremes(packed.extremes, worst);
 }
 
 int64_t nf_cuda_packed_bytes(int64_t count, int64_t width) {

@@ -12,10 +12,27 @@
  * outliers. */
 #define CODE_SCALE 0x1p14
 
-/* Greatest over the rows. Both are positive, so their bits order them. */
+/* Greatest over the rows. None is negative, so their bits order them. */
 typedef struct nf_extremes {
     float norm, residual;
+    float largest; /* magnitude of a code */
 } nf_extremes;
+
+NF_DEVICE nf_extremes worse_of(nf_extremes a, nf_extremes b) {
+    return {fmaxf(a.norm, b.norm), fmaxf(a.residual, b.residual), fmaxf(a.largest, b.largest)};
+}
+
+NF_DEVICE void raise_to(float *greatest, float value) {
+    unsigned bits = __reduce_max_sync(ALL_LANES, __float_as_uint(value));
+    if (threadIdx.x % WARP == 0) atomicMax((unsigned *)greatest, bits);
+}
+
+/* The whole warp calls it. */
+NF_DEVICE void raise_extremes(nf_extremes *extremes, nf_extremes own) {
+    raise_to(&extremes->norm, own.norm);
+    raise_to(&extremes->residual, own.residual);
+    raise_to(&extremes->largest, own.largest);
+}
 
 /* A row's tail is eight bfloat16, (b1, b2, b3, 0, 1, 1, 1, 0), where b1 + b2 + b3 is exactly its bias: what
  * it adds, as a candidate, to a product to make the score. Multiplying by tails lets the tensor cores do the
@@ -41,6 +58,7 @@ typedef struct nf_packed {
     float *squares, *residuals;
     __half *codes; /* [count][pitch], padded with zeros */
     int pitch;
+    float step; /* of the codes of a coarse copy (coarse.cuh); otherwise 0 */
 } nf_packed;
 
 enum { PACKED_ALIGNMENT = 256 };
@@ -63,7 +81,8 @@ static inline nf_packed packed_of(const nf_points *points) {
             squares,
             squares + count,
             (__half *)((char *)points->packed + codes_offset(count)),
-            code_pitch(points->rows.width)};
+            code_pitch(points->rows.width),
+            0};
 }
 
 /* The rounding of a subnormal code, over a whole row. */
@@ -72,10 +91,13 @@ NF_DEVICE float least_residual(int pitch) {
 }
 
 /* Tensor cores align each 16 products to the largest and truncate, which loses at most 11 units in the last
- * place of float32 on Ampere and 6 on Hopper; gamma allows 16, and 8 more for the bias. */
-NF_DEVICE nf_bound bound_of(nf_extremes candidates, int pitch, nf_metric metric) {
-    return {metric,      (float)(pitch + 8) * 0x1p-23f, candidates.norm, candidates.residual,
-            0x1.01p-11f, least_residual(pitch)};
+ * place of float32 on Ampere and 6 on Hopper; gamma allows 16, and 8 more for the bias. Sums of int8 are
+ * exact until they are scaled. */
+NF_DEVICE nf_bound bound_of(const nf_packed *candidates, nf_metric metric) {
+    nf_extremes worst = *candidates->extremes;
+    if (candidates->step) return {metric, 0x1p-20f, worst.norm, worst.residual, 0, worst.residual};
+    return {metric,      (float)(candidates->pitch + 8) * 0x1p-23f, worst.norm, worst.residual,
+            0x1.01p-11f, least_residual(candidates->pitch)};
 }
 
 #endif

@@ -186,4 +186,23 @@ NF_DEVICE double direct_distance(const nf_points *a, int64_t i, const nf_points 
     return nf_distance_of_sum(metric, sum);
 }
 
+/* The same for each lane that `wants` its own pair's. The warp's subwarps take the pairs in turn. */
+template <typename T>
+NF_DEVICE double direct_distance_by_lane(bool wants, const nf_points *a, int32_t i, const nf_points *b,
+                                         int32_t j) {
+    unsigned pending = __ballot_sync(ALL_LANES, wants);
+    double own = 0;
+    for (int turn = __popc(pending & ((1u << lane()) - 1)); pending; turn -= SUBWARPS_PER_WARP) {
+        int from = __ffs(pending) - 1;
+#pragma unroll
+        for (int subwarp = 0; subwarp < SUBWARPS_PER_WARP; subwarp++, pending &= pending - 1)
+            if (pending && subwarp == lane() / SUBWARP) from = __ffs(pending) - 1;
+        double distance =
+            direct_distance<T>(a, __shfl_sync(ALL_LANES, i, from), b, __shfl_sync(ALL_LANES, j, from));
+        distance = __shfl_sync(ALL_LANES, distance, turn * SUBWARP);
+        if (turn >= 0) own = distance;
+    }
+    return own;
+}
+
 #endif

@@ -136,9 +136,17 @@ NF_DEVICE void pin_sums(float (&sums)[128]) {
         asm volatile("" : "+f"(sums[i])::"memory");
 }
 
-#define NF_SUMS_4(i) "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3])
-#define NF_SUMS_16(i) NF_SUMS_4(i), NF_SUMS_4(i + 4), NF_SUMS_4(i + 8), NF_SUMS_4(i + 12)
-#define NF_SUMS_64(i) NF_SUMS_16(i), NF_SUMS_16(i + 16), NF_SUMS_16(i + 32), NF_SUMS_16(i + 48)
+NF_DEVICE void pin_sums(int32_t (&sums)[128]) {
+#pragma unroll
+    for (int i = 0; i < 128; i++)
+        asm volatile("" : "+r"(sums[i])::"memory");
+}
+
+#define NF_SUMS_4(as, i) as(sums[i]), as(sums[i + 1]), as(sums[i + 2]), as(sums[i + 3])
+#define NF_SUMS_16(as, i) NF_SUMS_4(as, i), NF_SUMS_4(as, i + 4), NF_SUMS_4(as, i + 8), NF_SUMS_4(as, i + 12)
+#define NF_SUMS_64(as, i)                                                                                    \
+    NF_SUMS_16(as, i), NF_SUMS_16(as, i + 16), NF_SUMS_16(as, i + 32), NF_SUMS_16(as, i + 48)
+#define NF_SUMS(as) NF_SUMS_64(as, 0), NF_SUMS_64(as, 64)
 
 #define NF_SUMS_TEXT                                                                                         \
     "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, "       \
@@ -150,14 +158,26 @@ NF_DEVICE void pin_sums(float (&sums)[128]) {
     "%113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127}"
 
 /* sums = a b' + (accumulate ? sums : 0), for fp16 a of 64 x 16 and b of 256 x 16. */
-NF_DEVICE void multiply_64x256x16(float (&sums)[128], uint64_t a, uint64_t b, bool accumulate) {
+NF_DEVICE void multiply_64x256(float (&sums)[128], uint64_t a, uint64_t b, bool accumulate) {
     asm volatile("{\n"
                  ".reg .pred accumulate;\n"
                  "setp.ne.b32 accumulate, %130, 0;\n"
                  "wgmma.mma_async.sync.aligned.m64n256k16.f32.f16.f16 " NF_SUMS_TEXT
                  ", %128, %129, accumulate, 1, 1, 0, 0;\n"
                  "}"
-                 : NF_SUMS_64(0), NF_SUMS_64(64)
+                 : NF_SUMS("+f")
+                 : "l"(a), "l"(b), "r"((int)accumulate));
+}
+
+/* The same for int8 a of 64 x 32 and b of 256 x 32, which are as many bytes. */
+NF_DEVICE void multiply_64x256(int32_t (&sums)[128], uint64_t a, uint64_t b, bool accumulate) {
+    asm volatile("{\n"
+                 ".reg .pred accumulate;\n"
+                 "setp.ne.b32 accumulate, %130, 0;\n"
+                 "wgmma.mma_async.sync.aligned.m64n256k32.s32.s8.s8 " NF_SUMS_TEXT
+                 ", %128, %129, accumulate;\n"
+                 "}"
+                 : NF_SUMS("+r")
                  : "l"(a), "l"(b), "r"((int)accumulate));
 }
 
@@ -165,7 +185,7 @@ NF_DEVICE void multiply_64x256x16(float (&sums)[128], uint64_t a, uint64_t b, bo
 NF_DEVICE void multiply_64x256x16_bf16(float (&sums)[128], const uint32_t (&a)[4], uint64_t b) {
     asm volatile("wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16 " NF_SUMS_TEXT
                  ", {%128, %129, %130, %131}, %132, 1, 1, 1, 0;"
-                 : NF_SUMS_64(0), NF_SUMS_64(64)
+                 : NF_SUMS("+f")
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b));
 }
 

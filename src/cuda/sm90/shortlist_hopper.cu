@@ -111,7 +111,7 @@ NF_DEVICE void produce(const launch *l, uint32_t shared, int slices) {
                                       job->stride);
 #pragma unroll 1
             for (d.slice = 0; d.slice < slices; d.slice++, d.stage++, d.query_turn += d.queries) {
-                d.tails = d.slice == slices - 1;
+                d.tails = d.slice == slices - 1 && candidates->packed.tails;
                 wait_for_room(shared, &d);
                 if (threadIdx.x == 0) send_by_tma(l, shared, &d);
                 if (!GATHERING) continue;
@@ -149,12 +149,13 @@ NF_DEVICE void free_slice(const consumer *c, int slice, bool free_queries) {
 }
 
 /* Multiplies the consumer's queries by the next tile. SLICES is 0 where it is not compiled in. */
-template <int SLICES>
-NF_DEVICE void multiply_tile(consumer *c, float (&scores)[128], const query_state *state, int slices,
+template <int SLICES, typename T>
+NF_DEVICE void multiply_tile(consumer *c, T (&scores)[128], const query_state *state, int slices,
                              bool free_queries) {
+    constexpr bool TAILS = std::is_floating_point_v<T>;
     uint32_t operand[4] = {state->tail_operand[0], state->tail_operand[1], 0, 0};
     uint64_t tails = narrow_operand(SLOT_ADDRESS(c->shared, tails, c->stage + slices - 1));
-    pin_operand(operand);
+    if (TAILS) pin_operand(operand);
     __builtin_assume(slices > 0);
 #pragma unroll(SLICES ? SLICES : 1)
     for (int slice = 0; slice < slices; slice++) {
@@ -168,8 +169,9 @@ NF_DEVICE void multiply_tile(consumer *c, float (&scores)[128], const query_stat
         multiplies_begin();
 #pragma unroll
         for (int step = 0; step < SLICE / 16; step++) /* 16 codes are two units of a descriptor's address */
-            multiply_64x256x16(scores, a + 2 * step, b + 2 * step, slice > 0 || step > 0);
-        if (slice == SLICES - 1) multiply_64x256x16_bf16(scores, operand, tails);
+            multiply_64x256(scores, a + 2 * step, b + 2 * step, slice > 0 || step > 0);
+        if constexpr (TAILS)
+            if (slice == SLICES - 1) multiply_64x256x16_bf16(scores, operand, tails);
         multiplies_commit();
         if (slice == 0) {
             give_turn(2 - c->number);
@@ -178,14 +180,14 @@ NF_DEVICE void multiply_tile(consumer *c, float (&scores)[128], const query_stat
         multiplies_wait<1>();
         free_slice(c, slice - 1, free_queries);
     }
-    if (!SLICES) {
+    if constexpr (TAILS && !SLICES) {
         multiplies_begin();
         multiply_64x256x16_bf16(scores, operand, tails);
         multiplies_commit();
     }
     multiplies_wait<0>();
     pin_sums(scores);
-    pin_operand(operand);
+    if (TAILS) pin_operand(operand);
     free_slice(c, slices - 1, free_queries);
     c->stage += slices;
     if (free_queries) c->query_turn += slices;
@@ -196,7 +198,7 @@ NF_DEVICE void consume(const launch *l, consumer c, hit_queue *queues, int slice
     const nf_shortlist *job = &l->job;
     int warp = threadIdx.x / WARP - WARPGROUP / WARP;
     selector<MODE> selection;
-    float scores[128];
+    score_type<MODE> scores[128];
     select_open(&selection, job, queues + warp);
     if (c.number == 1) give_turn(1);
 
@@ -209,6 +211,7 @@ NF_DEVICE void consume(const launch *l, consumer c, hit_queue *queues, int slice
         next_state = select_fetch<MODE>(job, &next, 16 * warp);
         if (item.candidates == 0) continue;
         for (int left = item.candidates; left > 0; left -= TILE) {
+            if (MODE == NF_COLLECT_COARSE) prefetch_biases(job, &item, item.candidates - left);
             multiply_tile<SLICES>(&c, scores, &selection.state, slices,
                                   !(SLICES || l->resident) || left <= TILE);
 #pragma unroll
@@ -275,9 +278,10 @@ static nf_status map_codes(nf_device *device, const nf_side *side, int stride, u
 
 template <int SLICES>
 static nf_status launch_with(nf_device *device, const launch *l) {
-    auto kernel = l->job.mode == NF_BEST     ? shortlist_hopper<NF_BEST, SLICES>
-                  : l->job.mode == NF_MAXIMA ? shortlist_hopper<NF_MAXIMA, SLICES>
-                                             : shortlist_hopper<NF_COLLECT, SLICES>;
+    void (*const kernels[])(launch) = {shortlist_hopper<NF_BEST, SLICES>, shortlist_hopper<NF_MAXIMA, SLICES>,
+                                       shortlist_hopper<NF_COLLECT, SLICES>,
+                                       shortlist_hopper<NF_COLLECT_COARSE, 0>};
+    auto kernel = kernels[kernel_mode(&l->job)];
     NF_CUDA(device,
             cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(workspace)));
     NF_LAUNCH(device, kernel, nf_min(l->job.item_count, nf_gpu_of(device)->multiprocessors), THREADS,

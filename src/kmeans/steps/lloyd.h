@@ -42,17 +42,24 @@ NF_SCALAR double nf_centre_sum(const nf_update *a, int64_t centre, int64_t colum
            a->units[column];
 }
 
+/* Unit rows have one unit for all columns. The loop has no division, for a GPU runs it on one thread. */
+NF_SCALAR double nf_sum_length(const nf_update *a, int64_t centre) {
+    const int64_t *high = a->sums + centre * a->limbs * (a->width + 1),
+                  *low = high + (a->limbs - 1) * (a->width + 1);
+    double squares = 0, step = 1 / a->units[0], low_step = a->limbs > 1 ? 1 / a->limb_unit : 0;
+    for (int64_t j = 0; j < a->width; j++) {
+        double sum = ((double)high[j] + (double)low[j] * low_step) * step;
+        squares += sum * sum;
+    }
+    return sqrt(squares);
+}
+
 NF_SCALAR void nf_weigh_centres(const nf_update *a, int64_t centre) {
     int64_t *state = &a->states[nf_segment_of(a->starts, a->problems, centre)];
     double divisor = nf_centre_sum(a, centre, a->width);
     if (divisor == 0 && a->phase == NF_RUNNING) nf_atomic_swap_if(state, NF_RUNNING, NF_HAS_EMPTY);
     if (a->normalise) {
-        double squares = 0;
-        for (int64_t j = 0; j < a->width; j++) {
-            double sum = nf_centre_sum(a, centre, j);
-            squares += sum * sum;
-        }
-        divisor = sqrt(squares);
+        divisor = nf_sum_length(a, centre);
     }
     a->divisors[centre] = divisor;
     a->shifts[centre] = 0;

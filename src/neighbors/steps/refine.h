@@ -8,7 +8,7 @@
 #define NF_REFINE_STEPS(X)                                                                                   \
     X(draw_reverse, 16384)                                                                                   \
     X(list_members, 16384)                                                                                   \
-    X(make_filters, 1024)                                                                                    \
+    X(fill_filters, 16384)                                                                                   \
     X(offered_ids, 1024)                                                                                     \
     X(admit_offers, 1024)
 NF_REFINE_STEPS(NF_DECLARE_STEP)
@@ -32,7 +32,7 @@ typedef struct nf_round {
     int64_t *offers;         /* [nodes][NF_OFFER_SLOTS] until the sets are listed, the reverse neighbours */
 } nf_round;
 
-typedef nf_round nf_draw_reverse_args, nf_list_members_args, nf_make_filters_args;
+typedef nf_round nf_draw_reverse_args, nf_list_members_args, nf_fill_filters_args;
 
 /* A node asks to be in the sets of NF_FORWARD of its neighbours; i counts those. Each round goes on through a
  * long list from where the last one stopped. A slot goes to the node that ranks the set's owner highest. */
@@ -53,14 +53,21 @@ NF_SCALAR void nf_list_members(const nf_round *a, int64_t i) {
                                     : nf_offered_id(a->offers[node * NF_OFFER_SLOTS + place - NF_FORWARD]);
 }
 
-NF_SCALAR void nf_make_filters(const nf_round *a, int64_t node) {
-    const nf_neighbor *list = a->lists + node * a->length;
-    nf_join_filter filter = {{0}, nf_neighbor_distance(list[a->length - 1])};
-    for (int64_t n = 0; n < a->length && list[n] != NF_NO_NEIGHBOR; n++) {
-        uint32_t bit = nf_known_bit(nf_join_hash(a->seed, nf_neighbor_id(list[n])));
-        filter.known[bit / 32] |= UINT32_C(1) << bit % 32;
-    }
-    a->filters[node] = filter;
+NF_SCALAR void nf_set_bit(uint32_t *words, uint32_t bit) { // NOLINT(readability-non-const-parameter)
+#ifdef __CUDA_ARCH__
+    atomicOr(words + bit / 32, UINT32_C(1) << bit % 32);
+#else
+    __atomic_fetch_or(words + bit / 32, UINT32_C(1) << bit % 32, __ATOMIC_RELAXED);
+#endif
+}
+
+/* The filters are zero at first; i counts the lists' entries. */
+NF_SCALAR void nf_fill_filters(const nf_round *a, int64_t i) {
+    int64_t node = i / a->length;
+    nf_neighbor entry = a->lists[i];
+    if (entry != NF_NO_NEIGHBOR)
+        nf_set_bit(a->filters[node].known, nf_known_bit(nf_join_hash(a->seed, nf_neighbor_id(entry))));
+    if (i + 1 == (node + 1) * a->length) a->filters[node].reach = nf_neighbor_distance(entry);
 }
 
 /* ---- From offers to neighbours ---- */
