@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 import nearfield as nf
+from nearfield._cluster import names
 from reference import blobs
 
 X, WHICH = blobs(600, 8, 3)
@@ -39,7 +40,7 @@ def texts_in(language):
 
 def names_by_blob(**options):
     found = nf.topics(X, graph=GRAPH, device="cpu", **options)
-    assert all(len(set(names)) == len(names) and all(names) for names in found.names)
+    assert all(len(set(layer)) == len(layer) and all(layer) for layer in found.names)
     return [
         found.names[found.layer][found.labels[found.layer, np.argmax(blob == WHICH)]] for blob in range(3)
     ]
@@ -63,7 +64,9 @@ def test_forms_of_a_word_count_as_one():
 
 
 def test_addresses_and_numbers_are_no_words_and_proper_names_stay_whole():
-    texts = each_blobs("tent https://example.org/camp 2024", "<p>anchor&nbsp;17.5</p>", "in New Zealand")
+    texts = each_blobs(
+        "tent https://example.org/camp 2024", "<p>anchor&nbsp;17.5</p>", "isn't in New Zealand"
+    )
     assert names_by_blob(texts=texts) == ["tent", "anchor", "New Zealand"]
 
 
@@ -108,3 +111,11 @@ def test_a_few_rows_are_named(rows):
     assert (
         nf.topics(np.ones((rows, 2)), texts=["the tent"] * rows, device="cpu").names[0][0].startswith("tent")
     )
+
+
+def test_a_sample_of_many_long_texts_names_even_the_smallest_topics(monkeypatch):
+    monkeypatch.setattr(names, "_ROWS", 10)
+    monkeypatch.setattr(names, "_CHARACTERS", 1000)
+    finest = np.repeat([0, 1, 2], [1000, 100, 1])
+    texts = np.array([word + " " * 300 + "unread" + word for word in ("tent", "anchor", "violin")])[finest]
+    assert names.name_topics(finest, [np.full(3, -1)], texts, None) == [["tent", "anchor", "violin"]]

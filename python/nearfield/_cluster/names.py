@@ -124,11 +124,11 @@ def _word_weights(finest: "csr_matrix", sizes: np.ndarray, spellings: Any) -> np
 
 def _rank_words(layer: _Counts, above: _Counts, parents: np.ndarray, weights: np.ndarray) -> list[list[int]]:
     """By about p log(p / q), where p is the share of a topic's rows that hold a word, and q is between its
-    shares in all rows and in the parent's. A word of one row counts only in a topic that shares none."""
+    shares in all rows and in the parent's. A word of one row counts only in a topic that shares few."""
     entries = layer.held.tocoo()
     totals = np.bincount(entries.col, entries.data, layer.held.shape[1])
     shared = entries.data > 1
-    shared |= (np.bincount(entries.row, shared, len(parents)) == 0)[entries.row]
+    shared |= (np.bincount(entries.row, shared, len(parents)) < _WORDS_IN_NAME)[entries.row]
     topics, words = entries.row[shared], entries.col[shared]
     p = entries.data[shared] / layer.sizes[topics]
     above.held.sum_duplicates()  # sorts each row, for the look-up
@@ -165,8 +165,8 @@ def _wordings(words: list[str]) -> Iterator[list[str]]:
 
 
 def _names_by_words(finest: np.ndarray, parents: list[np.ndarray], texts: Any) -> list[list[str]]:
-    wanted = max(_ROWS, _ROWS_PER_TOPIC * len(parents[-1]))
-    rows = np.flatnonzero(np.random.default_rng(0).random(len(finest)) * len(finest) < wanted)
+    odds = np.maximum(_ROWS / len(finest), _ROWS_PER_TOPIC / np.bincount(finest))
+    rows = np.flatnonzero(np.random.default_rng(0).random(len(finest)) < odds[finest])
     held, spellings = words_of(_strings(texts, rows))
     if not held.nnz:
         return [[""] * len(layer) for layer in parents]

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 _ADDRESS = r"^(\w+://|www\.).*|</?\w+/?>|&#?\w+;"
 # Besides punctuation, Japanese's hiragana and Chinese's commonest particles come between words.
-_BETWEEN_WORDS = r"['\x{2019}]\pL{1,2}\b|[^\pL\pM\pN]+|\p{Hiragana}+|[的了是和与與]"
+_BETWEEN_WORDS = r"\pL+n['\x{2019}]t\b|['\x{2019}]\pL{1,2}\b|[^\pL\pM\pN]+|\p{Hiragana}+|[的了是和与與]"
 _OWN_SCRIPT = r"(\p{Han}+|[\p{Katakana}ー]+)"
 _WORD = r"^(\p{Han}|\pN*\pL[\pL\pM\pN]{1,29})$"
 _LONGEST_HAN_WORD = 4
@@ -110,6 +110,7 @@ def _complete_names(in_texts: "csr_matrix", chunks: Any, spellings: Any) -> Any:
 
     ids = in_texts.indices
     capitalised = np.asarray(pc.and_(pc.utf8_is_title(chunks), pc.utf8_is_alpha(chunks)))
+    capitalised = capitalised & (pc.utf8_length(chunks).to_numpy() > 2) & ~np.asarray(pc.equal(chunks, "The"))
     places = np.flatnonzero(capitalised[ids])
     totals = np.bincount(ids[places], minlength=len(chunks))
     places = places[~np.isin(places + 1, in_texts.indptr)]
