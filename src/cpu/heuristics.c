@@ -13,6 +13,14 @@ int64_t nf_block_capacity(const nf_device *device, int64_t width, int64_t candid
     return nf_max(nf_min(columns, nf_round_up(candidates, panel)), panel);
 }
 
+/* Each thread needs room for about ROOM_ROWS coarse rows. */
+enum { LEAST_COARSE_COLUMNS = 96, ROOM_ROWS = 128 };
+
+bool nf_coarse_panels_pay(const nf_device *device, int64_t width, int64_t columns) {
+    return nf_has_coarse_codes(nf_cpu_isa(device)->dense, width) && columns >= LEAST_COARSE_COLUMNS &&
+           ROOM_ROWS * nf_coarse_row_bytes(width) <= nf_spare(device) / 8 / device->threads;
+}
+
 /* A query has about six products refined for each neighbour, most of them in its first block. */
 enum { ESTIMATES_PER_NEIGHBOR = 96 };
 

@@ -13,10 +13,8 @@ static inline bool nf_has_coarse_codes(const nf_dense_kernels *kernels, int64_t 
     return kernels->coarse && width >= 96;
 }
 
-/* Whether blocks of that many columns repay coarsening the rows that pass by them. */
-static inline bool nf_coarse_panels_pay(const nf_dense_kernels *kernels, int64_t width, int64_t columns) {
-    return nf_has_coarse_codes(kernels, width) && columns >= 96;
-}
+/* Whether that many columns repay coarsening a row that passes by them, and there is room for it. */
+bool nf_coarse_panels_pay(const nf_device *device, int64_t width, int64_t columns);
 
 /* Whether a typical query sees enough candidates for few of their estimates to need refining. */
 bool nf_has_many_candidates(const nf_nearest_job *job);

@@ -341,7 +341,7 @@ nf_status nf_cpu_assign(nf_device *device, const nf_assign_job *job) {
                     .call = device->call,
                     .bound = nf_packed_bound(job->centres),
                     .capacity = nf_block_capacity(device, job->rows->rows.width, most)};
-    a.coarse = nf_coarse_panels_pay(a.kernels, job->rows->rows.width, a.capacity);
+    a.coarse = nf_coarse_panels_pay(device, job->rows->rows.width, most);
     NF_TRY(nf_open_elkan_bounds(device, job, a.coarse, &a.bounds));
     a.task_rows = rows_per_task(device, &a, rows);
     nf_scratch size = {0};

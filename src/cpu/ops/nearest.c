@@ -60,7 +60,7 @@ static workspace make_workspace(const search *s, nf_scratch *scratch) {
     if (!w.screening) return w;
     w.panels.coarse = false;
     w.sketches = nf_make_panels(s->kernels, directions, s->capacity, scratch);
-    if (nf_coarse_panels_pay(s->kernels, directions, s->capacity)) nf_make_coarse(&w.sketches, scratch);
+    if (s->coarse && nf_has_coarse_codes(s->kernels, directions)) nf_make_coarse(&w.sketches, scratch);
     NF_CARVE(scratch, w.sketch_limits, s->capacity);
     return w;
 }
@@ -366,7 +366,7 @@ nf_status nf_cpu_nearest(nf_device *device, const nf_nearest_job *job) {
                 .shortlists = nf_plan_shortlists(device, job),
                 .overlaps = {job->members, NULL}};
     s.coarse =
-        nf_coarse_panels_pay(s.kernels, job->queries->rows.width, s.capacity) && nf_has_many_candidates(job);
+        nf_coarse_panels_pay(device, job->queries->rows.width, s.capacity) && nf_has_many_candidates(job);
     if (!s.call->internal.direct) NF_TRY(nf_sketch(device, job, &s.sketches));
     nf_scratch size = {0};
     make_workspace(&s, &size);
