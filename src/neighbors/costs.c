@@ -23,7 +23,7 @@ nf_graph_costs nf_graph_costs_for(const nf_call *call, const nf_rows *rows) {
                             .cell_entry = 180 * mixed,
                             .exact_entry = 2200 * mixed,
                             .round = 26000 * mixed,
-                            .bounded_pair = rows->width >= COARSE_WIDTH ? 0.45 : 0.87};
+                            .bounded_pair = rows->width >= COARSE_WIDTH ? 0.48 : 0.92};
 }
 
 double nf_cost_of_exact(const nf_graph_costs *costs, int64_t k, bool bounded) {

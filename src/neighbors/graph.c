@@ -220,9 +220,12 @@ static nf_status build_by_cells(nf_builder *self, int64_t count) {
     nf_corpus centres;
     nf_exact_sample truth;
     nf_spill_plan plan = {.rule = self->checkpoint.plan.rule};
-    NF_TRY(partition(self, count, &centres));
+    bool may_pay;
     NF_TRY(
         nf_sample_exact_lists(call, &self->corpus, self->k, nf_random(self->options->seed, 1), 0.1, &truth));
+    NF_TRY(nf_cells_may_pay(self, &truth, &may_pay));
+    if (!may_pay) return build_exactly(self, NULL);
+    NF_TRY(partition(self, count, &centres));
     if (self->checkpoint.resumed) {
         self->k = self->checkpoint.plan.length;
     } else {

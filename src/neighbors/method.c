@@ -4,6 +4,8 @@
 #include "neighbors/costs.h"
 #include "neighbors/refine.h"
 
+#include <stdio.h>
+
 /* A cell holds this many rows before the spill, and more where N is so large that finding a row's cells would
  * cost more than searching them. */
 enum { CELL_ROWS = 256, CELL_ROWS_PER_NEIGHBOR = 8, FEWEST_CELLS = 32 };
@@ -15,6 +17,13 @@ enum { DESCENT_CELLS = 24, DESCENT_CELL_ROWS = 4096, CPU_DESCENT_ROWS = 1 << 16,
 
 /* Before the rows are seen, each is taken to need this many cells, as images do. Text needs more. */
 enum { USUAL_CELLS_PER_ROW = 3 };
+
+/* From this difficulty, rows are taken to need the most rounds, and as many cells of CELL_ROWS as text does.
+ * Text has about 0.65, and images under 0.45. */
+static const double GREAT_DIFFICULTY = 0.55, CELLS_PER_HARD_ROW = 9.5;
+
+/* One round of refinement saves no more than this share of the cells' cost. */
+static const double MOST_SAVED_BY_A_ROUND = 0.4;
 
 /* The share of the cells' misses that is left after so many rounds of refinement. That is on text, with room
  * for the error of measuring it, and provided that the cells found most. */
@@ -29,24 +38,24 @@ static int64_t count_cells(const nf_builder *builder) {
                   (int64_t)(CELLS_PER_ROOT_ROW * sqrt((double)builder->count)));
 }
 
-static double cost_of_thin_cells(const nf_builder *builder, const nf_graph_costs *costs, int64_t cells,
-                                 double overlap) {
+static double cost_of_thin_cells(const nf_graph_costs *costs, int64_t cells, double overlap, int64_t k) {
     nf_spill_plan plan = {.pairs = overlap * overlap / (double)cells, .cells_per_row = overlap};
-    return nf_cost_of_cells(costs, &plan, builder->k);
+    return nf_cost_of_cells(costs, &plan, k);
 }
 
-/* Of an exact search, with bounds from cells whose partition costs this much more. */
-static double cost_of_bounded(const nf_builder *builder, const nf_graph_costs *costs, int64_t cells,
-                              double partition) {
-    return partition + cost_of_thin_cells(builder, costs, cells, NF_BOUNDING_OVERLAP) +
-           nf_cost_of_exact(costs, builder->k, true);
+/* With bounds from cells where those pay, if their partition costs this much more. */
+static double least_cost_of_exact(const nf_builder *builder, const nf_graph_costs *costs, double partition) {
+    double bounds =
+        partition + cost_of_thin_cells(costs, count_cells(builder), NF_BOUNDING_OVERLAP, builder->k);
+    return fmin(nf_cost_of_exact(costs, builder->k, false),
+                bounds + nf_cost_of_exact(costs, builder->k, true));
 }
 
 static bool may_repay_partition(const nf_builder *builder, int64_t cells) {
     if (cells < FEWEST_CELLS) return false;
     nf_graph_costs costs = nf_graph_costs_for(builder->call, &builder->corpus.source.rows);
     return builder->call->internal.graph_rounds ||
-           costs.partition + cost_of_thin_cells(builder, &costs, cells, USUAL_CELLS_PER_ROW) <
+           costs.partition + cost_of_thin_cells(&costs, cells, USUAL_CELLS_PER_ROW, builder->k) <
                nf_cost_of_exact(&costs, builder->k, false);
 }
 
@@ -65,49 +74,84 @@ nf_method nf_choose_method(const nf_builder *builder) {
     return (nf_method){cells, large && options->local == NF_LOCAL_AUTO};
 }
 
+nf_status nf_cells_may_pay(const nf_builder *builder, const nf_exact_sample *truth, bool *may_pay) {
+    const nf_graph_options *options = builder->options;
+    *may_pay = builder->checkpoint.resumed || builder->descends || nf_settings_given(options) ||
+               builder->call->internal.graph_rounds;
+    if (*may_pay) return NF_OK;
+    nf_graph_costs costs = nf_graph_costs_for(builder->call, &builder->corpus.source.rows);
+    int64_t cells = count_cells(builder), longer = nf_refined_length(builder->k);
+    double overlap = CELLS_PER_HARD_ROW * cbrt((double)(CELL_ROWS * cells) / costs.rows), difficulty;
+    double hard = costs.partition + cost_of_thin_cells(&costs, cells, overlap, longer) +
+                  (SPILLS - 1) * nf_cost_of_round(&costs, longer);
+    *may_pay = hard < least_cost_of_exact(builder, &costs, costs.partition) ||
+               options->recall <= LEAST_RECALL_TO_REFINE;
+    if (*may_pay) return NF_OK;
+    NF_TRY(nf_measure_difficulty(builder->call, &builder->corpus, truth, &difficulty));
+    *may_pay = difficulty < GREAT_DIFFICULTY;
+    return NF_OK;
+}
+
 int64_t nf_cells_to_bound_search(const nf_builder *builder, bool partitioned) {
     int64_t cells = count_cells(builder);
     if (cells < FEWEST_CELLS || nf_settings_given(builder->options) ||
         builder->options->local == NF_LOCAL_NN_DESCENT)
         return 0;
     nf_graph_costs costs = nf_graph_costs_for(builder->call, &builder->corpus.source.rows);
-    bool pays = cost_of_bounded(builder, &costs, cells, partitioned ? 0 : costs.partition) <
+    bool pays = least_cost_of_exact(builder, &costs, partitioned ? 0 : costs.partition) <
                 nf_cost_of_exact(&costs, builder->k, false);
     return pays || builder->call->internal.graph_rounds ? cells : 0;
 }
 
-/* Plan r is for r rounds of refinement. */
-static nf_status choose_cheapest(const nf_builder *builder, const nf_spill_plan *plans, nf_spill_plan *plan,
-                                 int64_t *length) {
+typedef struct candidate {
+    nf_spill_plan plan;
+    double cost; /* infinity where the recall is out of reach */
+} candidate;
+
+static candidate plan_for_rounds(const nf_builder *builder, const nf_graph_costs *costs,
+                                 const nf_spill_planner *planner, int rounds) {
+    double recall = builder->options->recall;
+    int64_t length = rounds ? nf_refined_length(builder->k) : builder->k;
+    if (rounds) recall = fmax(1 - (1 - recall) / MISSES_LEFT[rounds], LEAST_RECALL_TO_REFINE);
+    nf_spill_plan plan = nf_plan_spill(planner, recall);
+    double cost = nf_cost_of_cells(costs, &plan, length) + rounds * nf_cost_of_round(costs, length);
+    return (candidate){plan, plan.reachable && (!rounds || length <= NF_LONGEST_REFINED) ? cost : INFINITY};
+}
+
+static const char *describe_cost(char text[static 32], double ratio) {
+    (void)snprintf(text, 32, "%.2g", ratio);
+    return isfinite(ratio) ? text : "ruled out";
+}
+
+static nf_status choose_cheapest(const nf_builder *builder, const nf_spill_planner *planner,
+                                 nf_spill_plan *plan, int64_t *length) {
     nf_graph_costs costs = nf_graph_costs_for(builder->call, &builder->corpus.source.rows);
-    int64_t longer = nf_refined_length(builder->k), forced = builder->call->internal.graph_rounds;
-    double exact = fmin(nf_cost_of_exact(&costs, builder->k, false),
-                        cost_of_bounded(builder, &costs, count_cells(builder), 0));
-    double alone = plans[0].reachable ? nf_cost_of_cells(&costs, plans, builder->k) : INFINITY,
-           refined = INFINITY;
-    const nf_spill_plan *thin = &plans[SPILLS - 1];
-    for (int rounds = 1; rounds < SPILLS && longer <= NF_LONGEST_REFINED; rounds++) {
-        double cost =
-            nf_cost_of_cells(&costs, &plans[rounds], longer) + rounds * nf_cost_of_round(&costs, longer);
-        if (!plans[rounds].reachable || cost >= refined) continue;
-        refined = cost;
-        thin = &plans[rounds];
+    int64_t forced = builder->call->internal.graph_rounds;
+    double exact = least_cost_of_exact(builder, &costs, 0);
+    candidate alone = plan_for_rounds(builder, &costs, planner, 0), refined = {.cost = INFINITY};
+    bool may_gain =
+        nf_cost_of_round(&costs, nf_refined_length(builder->k)) < MOST_SAVED_BY_A_ROUND * alone.cost;
+    for (int rounds = 1; rounds < SPILLS && (may_gain || forced > 0); rounds++) {
+        candidate thinner = plan_for_rounds(builder, &costs, planner, rounds);
+        if (thinner.cost <= refined.cost) refined = thinner;
     }
 
     *plan = (nf_spill_plan){0};
-    if (forced ? forced > 0 : refined < fmin(alone, exact)) {
-        *plan = *thin;
-        *length = longer;
-    } else if (forced || alone < exact) {
-        *plan = plans[0];
+    if (forced ? forced > 0 : refined.cost < fmin(alone.cost, exact)) {
+        *plan = refined.plan;
+        *length = nf_refined_length(builder->k);
+    } else if (forced || alone.cost < exact) {
+        *plan = alone.plan;
     }
-    return nf_tell(builder->call, NF_NOTE,
-                   "beside exact search, cells should cost %.2g, and thin cells with NN-descent %.2g",
-                   alone / exact, refined / exact);
+    char figures[2][32];
+    return nf_tell(
+        builder->call, NF_NOTE, "expected times beside exact search: cells %s, thin cells with NN-descent %s",
+        describe_cost(figures[0], alone.cost / exact), describe_cost(figures[1], refined.cost / exact));
 }
 
 nf_status nf_choose_spill(const nf_builder *builder, const nf_corpus *centres, const nf_exact_sample *truth,
                           nf_spill_plan *plan, int64_t *length) {
+    nf_call *call = builder->call;
     const nf_graph_options *options = builder->options;
     int64_t cells = centres->source.rows.count, overlap = nf_min(options->overlap, cells);
     *plan = (nf_spill_plan){
@@ -115,15 +159,14 @@ nf_status nf_choose_spill(const nf_builder *builder, const nf_corpus *centres, c
     *length = builder->k;
     if (overlap) return NF_OK;
 
+    int64_t mark = nf_mark(call->host);
+    nf_spill_planner planner;
+    NF_TRY(nf_open_spill_planner(call, &builder->corpus.source, centres, truth, &planner));
     /* NN-descent within the cells is left half of the misses allowed. */
-    double recalls[SPILLS] = {builder->descends ? (1 + options->recall) / 2 : options->recall};
-    for (int rounds = 1; rounds < SPILLS; rounds++)
-        recalls[rounds] = fmax(1 - (1 - options->recall) / MISSES_LEFT[rounds], LEAST_RECALL_TO_REFINE);
-    nf_call *call = builder->call;
-    const nf_source *rows = &builder->corpus.source;
     if (options->n_cells || builder->descends)
-        return nf_plan_spills(call, rows, centres, truth, 1, recalls, plan);
-    nf_spill_plan plans[SPILLS];
-    NF_TRY(nf_plan_spills(call, rows, centres, truth, SPILLS, recalls, plans));
-    return choose_cheapest(builder, plans, plan, length);
+        *plan = nf_plan_spill(&planner, builder->descends ? (1 + options->recall) / 2 : options->recall);
+    else
+        NF_TRY(choose_cheapest(builder, &planner, plan, length));
+    nf_release(call->host, mark);
+    return NF_OK;
 }

@@ -17,6 +17,9 @@ typedef struct nf_method {
 
 nf_method nf_choose_method(const nf_builder *builder);
 
+/* Whether cells still look worth making, once the sample has shown how hard the rows are. */
+NF_CHECKED nf_status nf_cells_may_pay(const nf_builder *builder, const nf_exact_sample *truth, bool *may_pay);
+
 /* How many cells to search, with this overlap, for bounds on an exact search; 0 where that would not pay. */
 enum { NF_BOUNDING_OVERLAP = 3 };
 int64_t nf_cells_to_bound_search(const nf_builder *builder, bool partitioned);

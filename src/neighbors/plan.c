@@ -9,7 +9,9 @@
  * 0.003. */
 enum { ROWS_PER_SAMPLED_ROW = 128, LEAST_HALF = 384, GREATEST_HALF = 1024 };
 
-enum { WIDEST_OVERLAP = 24, BISECTIONS = 16 };
+enum { DIFFICULTY_ROWS = 64 };
+
+enum { WIDEST_OVERLAP = 24, BISECTIONS = 12 };
 
 /* Rows differ far more than one row's neighbours do, so this many of those say enough. */
 enum { MOST_PAIRS = 16 };
@@ -47,6 +49,38 @@ nf_status nf_sample_exact_lists(nf_call *call, const nf_corpus *corpus, int64_t 
     return NF_OK;
 }
 
+nf_status nf_measure_difficulty(nf_call *call, const nf_corpus *corpus, const nf_exact_sample *truth,
+                                double *difficulty) {
+    nf_device *device = call->device;
+    nf_metric metric = corpus->scaling.metric;
+    *difficulty = 0;
+    if (nf_is_product(metric) || truth->half < DIFFICULTY_ROWS) return NF_OK;
+    int64_t mark = nf_mark(device), host_mark = nf_mark(call->host);
+    nf_source sample;
+    nf_points points;
+    double *distances, apart[DIFFICULTY_ROWS];
+    int32_t next[DIFFICULTY_ROWS], *ids;
+    for (int32_t i = 0; i < DIFFICULTY_ROWS; i++)
+        next[i] = (i + 1) % DIFFICULTY_ROWS;
+    NF_TRY(nf_pick_held(call, &corpus->source, call->host, truth->rows, DIFFICULTY_ROWS, &sample));
+    NF_TRY(nf_fetch(call, &sample));
+    NF_TRY(nf_measure(call, &sample.rows, &corpus->scaling, &points));
+    NF_NEW(device, ids, DIFFICULTY_ROWS);
+    NF_NEW(device, distances, DIFFICULTY_ROWS);
+    NF_COPY(device, ids, next, DIFFICULTY_ROWS);
+    NF_DO(device, distances, (&(nf_distances_job){&points, &points, ids, 1, NF_FLOAT64, distances}));
+    NF_COPY(device, apart, distances, DIFFICULTY_ROWS);
+    for (int64_t i = 0; i < DIFFICULTY_ROWS; i++) {
+        double near = nf_neighbor_distance(truth->lists[(i + 1) * truth->k - 1]);
+        *difficulty +=
+            fmin(nf_length_of_distance(metric, near) / nf_length_of_distance(metric, apart[i]), 1) /
+            DIFFICULTY_ROWS;
+    }
+    nf_release(device, mark);
+    nf_release(call->host, host_mark);
+    return NF_OK;
+}
+
 /* The mean of per-row recalls, and its standard error. */
 typedef struct moments {
     double count, sum, squares;
@@ -73,18 +107,8 @@ static double lower_bound(const moments *self) {
 
 /* ---- Planning ---- */
 
-typedef struct planner {
-    const nf_exact_sample *truth;
-    int64_t depth; /* cells known for each row */
-    int64_t pairs; /* true neighbours looked at for each */
-    nf_neighbor
-        *cells; /* [half][depth] for the sampled rows, then [half][pairs][depth] for those neighbours */
-    int32_t *place_of; /* [cells] each one's place among a row's nearest; -1 between uses */
-    float *needs;      /* [half][pairs] the least setting at which each pair shares a cell */
-} planner;
-
 /* Spreads a row's pairs evenly over its other neighbours, from a start that differs between rows. */
-static void pick_pairs(const planner *self, int64_t i, int32_t *picks) {
+static void pick_pairs(const nf_spill_planner *self, int64_t i, int32_t *picks) {
     const nf_exact_sample *truth = self->truth;
     const nf_neighbor *list = truth->lists + i * truth->k;
     int64_t others = truth->k - 1, own = 0;
@@ -96,7 +120,8 @@ static void pick_pairs(const planner *self, int64_t i, int32_t *picks) {
     }
 }
 
-static nf_status find_cells(nf_call *call, const nf_source *rows, const nf_corpus *cells, planner *self) {
+static nf_status find_cells(nf_call *call, const nf_source *rows, const nf_corpus *cells,
+                            nf_spill_planner *self) {
     const nf_exact_sample *truth = self->truth;
     int64_t count = truth->half * (1 + self->pairs), mark = nf_mark(call->device);
     int32_t *picks;
@@ -118,8 +143,8 @@ static nf_status find_cells(nf_call *call, const nf_source *rows, const nf_corpu
 
 /* The least overlap, or margin within that overlap, at which a row shares a cell with the one in
  * `place_of`. */
-static float pair_need(const planner *self, const nf_neighbor *own, const nf_neighbor *other, int64_t overlap,
-                       bool by_margin) {
+static float pair_need(const nf_spill_planner *self, const nf_neighbor *own, const nf_neighbor *other,
+                       int64_t overlap, bool by_margin) {
     float need = INFINITY;
     for (int64_t nth = 0; nth < overlap; nth++) {
         float other_need = by_margin ? nf_excess(other, nth) : (float)(nth + 1);
@@ -131,7 +156,7 @@ static float pair_need(const planner *self, const nf_neighbor *own, const nf_nei
     return need;
 }
 
-static void find_needs(const planner *self, int64_t overlap, bool by_margin) {
+static void find_needs(const nf_spill_planner *self, int64_t overlap, bool by_margin) {
     const nf_exact_sample *truth = self->truth;
     for (int64_t i = 0; i < truth->half; i++) {
         const nf_neighbor *own = self->cells + i * self->depth;
@@ -139,36 +164,37 @@ static void find_needs(const planner *self, int64_t overlap, bool by_margin) {
             self->place_of[nf_neighbor_id(own[nth])] = (int32_t)nth;
         for (int64_t pair = i * self->pairs; pair < (i + 1) * self->pairs; pair++) {
             const nf_neighbor *other = self->cells + (truth->half + pair) * self->depth;
-            self->needs[pair] = pair_need(self, own, other, overlap, by_margin);
+            (by_margin ? self->margins : self->overlaps)[pair] =
+                pair_need(self, own, other, overlap, by_margin);
         }
         for (int64_t nth = 0; nth < overlap; nth++)
             self->place_of[nf_neighbor_id(own[nth])] = -1;
     }
 }
 
-static double recall_lower_bound(const planner *self, float setting) {
+static double recall_lower_bound(const nf_spill_planner *self, const float *needs, float setting) {
     moments recall = {0};
     for (int64_t i = 0; i < self->truth->half; i++) {
         int hits = 0;
         for (int64_t n = 0; n < self->pairs; n++)
-            hits += self->needs[i * self->pairs + n] <= setting;
+            hits += needs[i * self->pairs + n] <= setting;
         add_value(&recall, hits / (double)self->pairs);
     }
     return lower_bound(&recall);
 }
 
-static float least_margin(const planner *self, double recall) {
+static float least_margin(const nf_spill_planner *self, double recall) {
     /* Bisects on margin / (1 + margin), which maps every margin into [0, 1). */
     float low = 0, high = 1;
     for (int i = 0; i < BISECTIONS; i++) {
         float middle = (low + high) / 2;
-        *(recall_lower_bound(self, middle / (1 - middle)) >= recall ? &high : &low) = middle;
+        *(recall_lower_bound(self, self->margins, middle / (1 - middle)) >= recall ? &high : &low) = middle;
     }
     return high < 1 ? high / (1 - high) : INFINITY;
 }
 
 /* Two of the sampled rows share as many cells, on average, as any two rows do. */
-static void count_work(const planner *self, nf_spill_plan *plan) {
+static void count_work(const nf_spill_planner *self, nf_spill_plan *plan) {
     const nf_neighbor *end = self->cells + self->truth->half * self->depth;
     double shared_cells = 0, members = 0, half = (double)self->truth->half;
     for (const nf_neighbor *own = self->cells; own < end; own += self->depth)
@@ -182,33 +208,36 @@ static void count_work(const planner *self, nf_spill_plan *plan) {
     plan->cells_per_row = members / half;
 }
 
-nf_status nf_plan_spills(nf_call *call, const nf_source *rows, const nf_corpus *cells,
-                         const nf_exact_sample *truth, int count, const double *recalls,
-                         nf_spill_plan *plans) {
-    int64_t mark = nf_mark(call->host), cell_count = cells->source.rows.count;
-    planner self = {truth, nf_min(WIDEST_OVERLAP, cell_count), .pairs = nf_min(truth->k - 1, MOST_PAIRS)};
-    NF_TRY(find_cells(call, rows, cells, &self));
-    NF_NEW_FILLED(call->host, self.place_of, cell_count, 0xff);
-    NF_NEW(call->host, self.needs, truth->half * self.pairs);
-
-    find_needs(&self, self.depth, false);
-    for (int i = 0; i < count; i++) {
-        int64_t overlap = nf_min(LEAST_OVERLAP, self.depth);
-        while (overlap < self.depth &&
-               recall_lower_bound(&self, (float)overlap) < 1 - CAP_MISSES * (1 - recalls[i]))
-            overlap++;
-        plans[i] = (nf_spill_plan){{overlap, INFINITY},
-                                   .reachable = recall_lower_bound(&self, (float)overlap) >= recalls[i]};
-    }
-    for (int i = 0; i < count; i++) {
-        if (plans[i].reachable) {
-            find_needs(&self, plans[i].rule.overlap, true);
-            plans[i].rule.margin = fmaxf(least_margin(&self, recalls[i]), LEAST_MARGIN);
-        }
-        count_work(&self, &plans[i]);
-    }
-    nf_release(call->host, mark);
+nf_status nf_open_spill_planner(nf_call *call, const nf_source *rows, const nf_corpus *cells,
+                                const nf_exact_sample *truth, nf_spill_planner *self) {
+    int64_t cell_count = cells->source.rows.count;
+    *self = (nf_spill_planner){truth, nf_min(WIDEST_OVERLAP, cell_count),
+                               .pairs = nf_min(truth->k - 1, MOST_PAIRS)};
+    NF_TRY(find_cells(call, rows, cells, self));
+    NF_NEW_FILLED(call->host, self->place_of, cell_count, 0xff);
+    NF_NEW(call->host, self->overlaps, truth->half * self->pairs);
+    NF_NEW(call->host, self->margins, truth->half * self->pairs);
+    find_needs(self, self->depth, false);
     return NF_OK;
+}
+
+nf_spill_plan nf_plan_spill(const nf_spill_planner *self, double recall) {
+    int64_t overlap = nf_min(LEAST_OVERLAP, self->depth);
+    for (int64_t most = self->depth; overlap < most;) {
+        int64_t middle = (overlap + most) / 2;
+        if (recall_lower_bound(self, self->overlaps, (float)middle) >= 1 - CAP_MISSES * (1 - recall))
+            most = middle;
+        else
+            overlap = middle + 1;
+    }
+    nf_spill_plan plan = {{overlap, INFINITY},
+                          .reachable = recall_lower_bound(self, self->overlaps, (float)overlap) >= recall};
+    if (plan.reachable) {
+        find_needs(self, overlap, true);
+        plan.rule.margin = fmaxf(least_margin(self, recall), LEAST_MARGIN);
+    }
+    count_work(self, &plan);
+    return plan;
 }
 
 /* ---- Measuring ---- */

@@ -23,11 +23,28 @@ typedef struct nf_spill_plan {
 NF_CHECKED nf_status nf_sample_exact_lists(nf_call *call, const nf_corpus *corpus, int64_t k, uint64_t seed,
                                            double share, nf_exact_sample *truth);
 
-/* Predicts recall from the true pairs that would share a cell, and takes the narrowest spill that is enough,
- * for each of `count` recalls. */
-NF_CHECKED nf_status nf_plan_spills(nf_call *call, const nf_source *rows, const nf_corpus *cells,
-                                    const nf_exact_sample *truth, int count, const double *recalls,
-                                    nf_spill_plan *plans);
+/* How far the sample's last neighbours are, as a share of the distance to any row: the inverse of the
+ * relative contrast. It is 0 under dot, which has no such scale. */
+NF_CHECKED nf_status nf_measure_difficulty(nf_call *call, const nf_corpus *corpus,
+                                           const nf_exact_sample *truth, double *difficulty);
+
+/* The cells that are nearest to some of the sample's true pairs. Its arrays are in the host's arena. */
+typedef struct nf_spill_planner {
+    const nf_exact_sample *truth;
+    int64_t depth; /* cells known for each row */
+    int64_t pairs; /* true neighbours looked at for each */
+    nf_neighbor
+        *cells; /* [half][depth] for the sampled rows, then [half][pairs][depth] for those neighbours */
+    int32_t *place_of;         /* [cells] each one's place among a row's nearest; -1 between uses */
+    float *overlaps, *margins; /* [half][pairs] the least at which each pair shares a cell */
+} nf_spill_planner;
+
+NF_CHECKED nf_status nf_open_spill_planner(nf_call *call, const nf_source *rows, const nf_corpus *cells,
+                                           const nf_exact_sample *truth, nf_spill_planner *planner);
+
+/* Predicts recall from the true pairs that would share a cell, and takes the narrowest spill that is enough.
+ */
+nf_spill_plan nf_plan_spill(const nf_spill_planner *planner, double recall);
 
 /* What would bring a graph up to a recall: searching exactly for the nodes whose last neighbour is at `reach`
  * or farther, which are about this share of all. Those that are far from everything miss the most. */

@@ -2,6 +2,7 @@
 #include "umap/model.h"
 
 #include "io/container.h"
+#include "umap/steps/transform.h"
 
 enum { FINGERPRINT, CENTERS, CELLS, MARGIN, CELL_FINGERPRINTS, FIRST_ROWS, PARTS };
 _Static_assert((int)PARTS == NF_MODEL_PARTS, "model.h counts the parts");
@@ -9,25 +10,19 @@ _Static_assert((int)PARTS == NF_MODEL_PARTS, "model.h counts the parts");
 static const char *const NAMES[PARTS] = {"fingerprint", "centers",           "cells",
                                          "margin",      "cell_fingerprints", "first_rows"};
 
-void nf_add_fingerprints(uint64_t *fingerprints, const int32_t *probes, int64_t overlap,
-                         const uint64_t *hashes, const int32_t *nodes, int64_t count) {
-    for (int64_t i = 0; i < count; i++) {
-        uint64_t term = nf_random(hashes[i], (uint64_t)(nodes ? nodes[i] : i));
-        for (int64_t j = i * overlap; j < (i + 1) * overlap && probes[j] >= 0; j++)
-            fingerprints[probes[j]] += term;
-    }
-}
-
 /* Fills in the arrays by which a transform reads some cells alone. */
-static nf_status export_fingerprints(nf_call *call, const nf_dedup *dedup, const nf_named_matrix *items) {
+static nf_status export_fingerprints(nf_call *call, const nf_dedup *dedup, const nf_cells *cells,
+                                     const nf_named_matrix *items) {
     const nf_matrix *probes = &items[CELLS].matrix, *fingerprints = &items[CELL_FINGERPRINTS].matrix;
     int64_t mark = nf_mark(call->device), host_mark = nf_mark(call->host);
     const uint64_t *hashes;
+    int64_t *sums;
     int32_t *firsts;
     NF_TRY(nf_hash_rows(call, &dedup->source, &hashes));
-    NF_BRING(call, call->device, call->host, hashes, probes->rows, &hashes);
-    memset(fingerprints->data, 0, (size_t)fingerprints->rows * sizeof *hashes);
-    nf_add_fingerprints(fingerprints->data, probes->data, probes->columns, hashes, NULL, probes->rows);
+    NF_BRING(call, call->device, cells->home, hashes, probes->rows, &hashes);
+    NF_NEW_FILLED(cells->home, sums, fingerprints->rows, 0);
+    NF_EACH(cells->home, add_fingerprints, probes->rows, sums, cells->probes, probes->columns, hashes, NULL);
+    NF_COPY(cells->home, (int64_t *)fingerprints->data, sums, fingerprints->rows);
     nf_release(call->device, mark);
     nf_release(call->host, host_mark);
     NF_TRY(nf_first_rows(call, dedup, &firsts));
@@ -53,8 +48,12 @@ nf_status nf_export_model(nf_call *call, const nf_dedup *dedup, const nf_cells *
     if (!centres->count) return NF_OK;
     *(float *)items[MARGIN].matrix.data = cells->rule.margin;
     NF_DO(cells->centres.home, copy, items[CENTERS].matrix.data, nf_row_bytes(centres), centres);
+    /* A copy from a GPU would fault the new pages in one at a time. The host's threads do so together. */
+    if (cells->home->number != NF_HOST)
+        NF_DO(call->host, fill, items[CELLS].matrix.data, 0,
+              count * overlap * (int64_t)sizeof *cells->probes);
     NF_COPY(cells->home, (int32_t *)items[CELLS].matrix.data, cells->probes, count * overlap);
-    return export_fingerprints(call, dedup, items);
+    return export_fingerprints(call, dedup, cells, items);
 }
 
 static const nf_matrix *find(const nf_arrays *model, int part) {

@@ -34,10 +34,6 @@ typedef struct nf_kept_cells {
 NF_CHECKED nf_status nf_open_kept_cells(nf_call *call, const nf_arrays *model, const nf_rows *data,
                                         nf_kept_cells *kept);
 
-/* Adds `count` nodes to the fingerprints of their cells, on the host. NULL `nodes` are 0, 1 and so on. */
-void nf_add_fingerprints(uint64_t *fingerprints, const int32_t *probes, int64_t overlap,
-                         const uint64_t *hashes, const int32_t *nodes, int64_t count);
-
 enum { NF_MODEL_PARTS = 6 };
 
 /* Picks a model's own arrays out of any others, and checks them as far as the shape of `data` allows. */

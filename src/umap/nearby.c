@@ -2,6 +2,7 @@
 #include "umap/nearby.h"
 
 #include "neighbors/builder.h"
+#include "umap/steps/transform.h"
 
 /* Lists the members, unless some query has no cell of `k`: its neighbours may then be any rows. */
 static nf_status list_members(nf_call *call, const nf_kept_cells *kept, const int32_t *probes,
@@ -55,8 +56,8 @@ static nf_status check_members(nf_call *call, const nf_kept_cells *kept, const b
     nf_finish_box(call, &extremes, &self->box);
     NF_BRING(call, call->device, call->host, self->hashes, self->count, &hashes);
     NF_NEW_FILLED(call->host, found, cell_count, 0);
-    nf_add_fingerprints(found, self->cells.probes, self->cells.rule.overlap, hashes, self->nodes,
-                        self->count);
+    NF_EACH(call->host, add_fingerprints, self->count, (int64_t *)found, self->cells.probes,
+            self->cells.rule.overlap, hashes, self->nodes);
     *intact = true;
     for (int64_t cell = 0; cell < cell_count; cell++)
         *intact &= !probed[cell] || found[cell] == kept->fingerprints[cell];

@@ -100,10 +100,15 @@ def test_a_checkpoint_with_impossible_rounds_is_refused(spread, fault, tmp_path)
         nf.knn_graph(spread, 8, checkpoint=kept, device="cpu")
 
 
-def test_the_planner_prints_its_costs_and_takes_the_least(capsys):
+def test_the_planner_prints_its_costs_and_spares_easy_rows_the_rounds(capsys):
     graph = nf.knn_graph(sheet(30_000, 24), 10, device="cpu", verbose=True)
     notes = capsys.readouterr().err
-    alone, thin = map(float, re.search(r"cells should cost (\S+), .* NN-descent (\S+)", notes).groups())
-    assert alone < min(thin, 1)
+    assert float(re.search(r"beside exact search: cells (\S+), thin cells", notes)[1]) < 1
     assert graph.n_cells > 1
     assert "rounds of NN-descent" not in notes
+
+
+def test_noise_is_searched_exactly_without_a_partition(plain_device, capsys):
+    graph = nf.knn_graph(normal(9000, 200), 10, device=plain_device, verbose=True)
+    assert (graph.recall, graph.n_cells) == (1, 1)
+    assert "cells" not in capsys.readouterr().err

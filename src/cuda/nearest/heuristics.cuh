@@ -110,11 +110,11 @@ enum { RIVAL_PAIRS = 400 };
 static const double LEAST_SAVING = 0.15;
 
 /* It bounds the rivals' scratch. */
-enum { MOST_ROWS_REASSIGNED = 1 << 20 };
+enum { MOST_ROWS_REASSIGNED = 5 << 17 };
 
 /* A call must be long beside the two times that it then waits for the GPU. */
 static inline bool history_may_pay(int64_t rows, int64_t centres, int64_t width) {
-    return centres >= 1024 && width >= 192 && (double)rows * (double)(centres * width) >= 0x1p37;
+    return centres > 1024 && width >= 192 && (double)rows * (double)(centres * width) >= 0x1p37;
 }
 
 /* For a row, before its rivals. It is read again if its centre has moved, and always keeps its bounds. */

@@ -246,7 +246,7 @@ static nf_status search_queries(search *self, pending queries, int64_t capacity,
     return NF_OK;
 }
 
-/* ---- int8 ---- */
+/* ---- The first attempt ---- */
 
 static nf_status make_coarse(search *self) {
     nf_device *device = self->device;
@@ -265,25 +265,36 @@ static nf_status make_coarse(search *self) {
     return NF_OK;
 }
 
-/* Leaves the search with coarse codes if they pay. The pilot's lists are found again later. */
-static nf_status try_coarse(search *self, int64_t capacity) {
+static int64_t first_room(const search *self) {
+    int64_t capacity = first_capacity(&self->shape, self->batch.job.close ? CLOSE_HITS : self->stride);
+    return capacity * (self->coarse[QUERIES].codes ? COARSE_ROOM : 1);
+}
+
+/* Whether few of the first queries overflow. Their lists are found again later. */
+static nf_status run_pilot(search pilot, bool *passed) {
+    pilot.batch.job.share = 0;
+    NF_TRY(search_queries(&pilot, {NULL, 0, PILOT_QUERIES, NULL}, first_room(&pilot), ATTEMPTS));
+    *passed = pilot.overflows * QUERIES_PER_OVERFLOW <= PILOT_QUERIES;
+    return NF_OK;
+}
+
+/* Takes int8 codes, and believes a close reach, as far as pilots bear them out. */
+static nf_status plan_first_attempt(search *self) {
     nf_device *device = self->device;
-    const nf_nearest_job *job = &self->batch.job;
+    nf_nearest_job *job = &self->batch.job;
     int64_t queries = job->queries->rows.count, width = self->shape.width, mark = nf_mark(device);
     int64_t forced = device->call->internal.coarse;
-    if (job->buckets || width > WIDEST_COARSE ||
-        (forced ? forced < 0 : !coarse_may_pay(&self->shape, queries, job->close)) ||
-        coarse_bytes(queries, width) + coarse_bytes(self->candidate_slots, width) > nf_spare(device) / 4)
-        return NF_OK;
-    NF_TRY(make_coarse(self));
-    if (forced) return NF_OK;
-    search pilot = *self;
-    pilot.batch.job.share = 0;
-    NF_TRY(search_queries(&pilot, {NULL, 0, PILOT_QUERIES, NULL}, capacity * COARSE_ROOM, ATTEMPTS));
-    if (pilot.overflows * QUERIES_PER_OVERFLOW <= PILOT_QUERIES) return NF_OK;
-    self->coarse[QUERIES].codes = NULL;
-    nf_release(device, mark);
-    return NF_OK;
+    int64_t bytes = coarse_bytes(queries, width) + coarse_bytes(self->candidate_slots, width);
+    if (!job->buckets && width <= WIDEST_COARSE && bytes <= nf_spare(device) / 4 &&
+        (forced ? forced > 0 : coarse_may_pay(&self->shape, queries, job->close))) {
+        bool passed = forced;
+        NF_TRY(make_coarse(self));
+        if (!forced) NF_TRY(run_pilot(*self, &passed));
+        if (passed) return NF_OK;
+        self->coarse[QUERIES].codes = NULL;
+        nf_release(device, mark);
+    }
+    return job->close && queries >= PILOT_QUERIES ? run_pilot(*self, &job->close) : NF_OK;
 }
 
 nf_status nf_cuda_nearest(nf_device *device, const nf_nearest_job *job) {
@@ -313,10 +324,9 @@ nf_status nf_cuda_nearest(nf_device *device, const nf_nearest_job *job) {
     pending all = {NULL, 0, queries, NULL};
     if (device->call->internal.direct || self.candidate_slots == 0) return brute_force(&self, all);
 
-    int64_t capacity = first_capacity(&self.shape, job->close ? CLOSE_HITS : self.stride),
-            mark = nf_mark(device);
-    NF_TRY(try_coarse(&self, capacity));
-    NF_TRY(search_queries(&self, all, capacity * (takes_coarse(&self, all) ? COARSE_ROOM : 1), ATTEMPTS));
+    int64_t mark = nf_mark(device);
+    NF_TRY(plan_first_attempt(&self));
+    NF_TRY(search_queries(&self, all, first_room(&self), ATTEMPTS));
     nf_release(device, mark);
     return NF_OK;
 }

@@ -10,7 +10,7 @@
 #include "cuda/rows/coarse.cuh"
 #include "cuda/rows/subwarp.cuh"
 
-enum { THREADS = ITEM_QUERIES, RIVALS = 32 };
+enum { THREADS = ITEM_QUERIES, RIVALS = 64 };
 
 /* The centres that moved are searched in whole tiles. */
 enum { CENTRE_TILE = 256 };
@@ -289,7 +289,7 @@ static nf_status reassign(nf_device *device, const nf_assign_job *job, reassignm
     int64_t step = nf_clamp(tiles * ITEM_QUERIES, ITEM_QUERIES, MOST_ROWS_REASSIGNED);
     for (int64_t first = 0; first < rows; first += r.count) {
         r.count = nf_min(now->past.trusted ? step : nf_min(step, pilot_rows(device)), rows - first);
-        if (first) NF_TRY(nf_cuda_wait(device));
+        if (rows - first > 2 * step) NF_TRY(nf_cuda_wait(device));
         NF_TRY(reassign_rows(device, job, r, first));
         if (now->past.trusted) continue;
         NF_COPY(device, &now->spent, &r.kept.now->spent, 1);

@@ -157,9 +157,10 @@ NF_CHECKED nf_status nf_make_triangular(nf_device *device, const nf_nearest_job 
 /* ---- The variants ---- */
 
 typedef enum nf_variant {
-    NF_UNROLLED = 1, /* Hopper, for one or two slices: as NF_RESIDENT, with their number compiled in */
-    NF_RESIDENT,     /* Hopper, for up to four: an item's queries stay in shared memory */
-    NF_STREAMED,     /* Hopper: the queries are read again with each tile */
+    NF_UNROLLED = 1,  /* Hopper, for one or two slices: as NF_RESIDENT, with their number compiled in */
+    NF_RESIDENT,      /* Hopper, for up to four: an item's queries stay in shared memory */
+    NF_WIDE_RESIDENT, /* Hopper, for up to six: they do so at the cost of one stage of candidates */
+    NF_STREAMED,      /* Hopper: the queries are read again with each tile */
     NF_PORTABLE
 } nf_variant;
 

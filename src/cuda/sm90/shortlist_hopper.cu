@@ -20,17 +20,20 @@ enum {
     TILE = 256,
     QUERY_BYTES = ITEM_QUERIES * TILE_ROW_BYTES,
     STAGE_BYTES = TILE * TILE_ROW_BYTES,
-    SLOTS = 4, /* in each ring */
 };
 
 /* The tiles come first, as the swizzle needs them aligned to 1,024 bytes. */
-typedef struct workspace {
-    char stages[SLOTS][STAGE_BYTES], queries[SLOTS][QUERY_BYTES];
-    nf_tail tails[SLOTS][TILE]; /* with a tile's last stage */
-    uint64_t filled[SLOTS];     /* a stage, and the queries and tails that were sent along */
-    uint64_t stage_free[SLOTS], queries_free[SLOTS];
+template <int STAGES, int QUERY_SLICES>
+struct workspace {
+    char stages[STAGES][STAGE_BYTES], queries[QUERY_SLICES][QUERY_BYTES];
+    nf_tail tails[STAGES][TILE]; /* with a tile's last stage */
+    uint64_t filled[STAGES];     /* a stage, and the queries and tails that were sent along */
+    uint64_t stage_free[STAGES], queries_free[QUERY_SLICES];
     hit_queue queues[CONSUMER_WARPS];
-} workspace;
+};
+
+typedef workspace<4, 4> even_rings;
+typedef workspace<3, 6> long_query_ring;
 
 typedef struct launch {
     CUtensorMap query_map, candidate_map;
@@ -39,14 +42,12 @@ typedef struct launch {
     bool gathering; /* something comes by cp.async, so the whole producer works, not just one thread */
 } launch;
 
-/* Both rings are indexed by a count: turn n uses slot n % SLOTS, whose barriers are then in phase n /
- * SLOTS. */
+/* The rings of workspace W are indexed by a count: turn n uses slot n % slots, whose barriers are then in
+ * phase n / slots. */
+#define SLOTS(W, ring) (uint32_t) std::extent_v<decltype(W::ring)>
 #define SLOT_ADDRESS(base, ring, n)                                                                          \
-    ((base) + (uint32_t)offsetof(workspace, ring) + (n) % SLOTS * (uint32_t)sizeof((workspace *)0)->ring[0])
-
-NF_DEVICE uint32_t parity(uint32_t n) {
-    return n / SLOTS % 2;
-}
+    ((base) + (uint32_t)offsetof(W, ring) + (n) % SLOTS(W, ring) * (uint32_t)sizeof((W *)0)->ring[0])
+#define PARITY(ring, n) ((n) / SLOTS(W, ring) % 2)
 
 /* ---- The producer ---- */
 
@@ -58,13 +59,15 @@ typedef struct stage_load {
     bool queries, tails;
 } stage_load;
 
+template <typename W>
 NF_DEVICE void wait_for_room(uint32_t shared, const stage_load *d) {
-    barrier_wait(SLOT_ADDRESS(shared, stage_free, d->stage), parity(d->stage) ^ 1);
+    barrier_wait(SLOT_ADDRESS(shared, stage_free, d->stage), PARITY(stages, d->stage) ^ 1);
     if (d->queries)
-        barrier_wait(SLOT_ADDRESS(shared, queries_free, d->query_turn), parity(d->query_turn) ^ 1);
+        barrier_wait(SLOT_ADDRESS(shared, queries_free, d->query_turn), PARITY(queries, d->query_turn) ^ 1);
 }
 
 /* One thread sends whatever is consecutive in memory. */
+template <typename W>
 NF_DEVICE void send_by_tma(const launch *l, uint32_t shared, const stage_load *d) {
     const nf_shortlist *job = &l->job;
     bool queries = d->queries && !is_gathered(&job->queries), candidates = !is_gathered(&job->candidates);
@@ -85,7 +88,7 @@ NF_DEVICE void send_by_tma(const launch *l, uint32_t shared, const stage_load *d
         copy_bytes_async(to + real, padding_tails, TILE * sizeof(nf_tail) - real, filled);
 }
 
-template <bool GATHERING>
+template <typename W, bool GATHERING>
 NF_DEVICE void produce(const launch *l, uint32_t shared, int slices) {
     const nf_shortlist *job = &l->job;
     const nf_side *queries = &job->queries, *candidates = &job->candidates;
@@ -112,8 +115,8 @@ NF_DEVICE void produce(const launch *l, uint32_t shared, int slices) {
 #pragma unroll 1
             for (d.slice = 0; d.slice < slices; d.slice++, d.stage++, d.query_turn += d.queries) {
                 d.tails = d.slice == slices - 1 && candidates->packed.tails;
-                wait_for_room(shared, &d);
-                if (threadIdx.x == 0) send_by_tma(l, shared, &d);
+                wait_for_room<W>(shared, &d);
+                if (threadIdx.x == 0) send_by_tma<W>(l, shared, &d);
                 if (!GATHERING) continue;
                 if (d.queries && gather_queries)
                     gather_tile(SLOT_ADDRESS(shared, queries, d.query_turn), &queries->packed, query_rows,
@@ -142,6 +145,7 @@ typedef struct consumer {
     uint32_t stage, query_turn;
 } consumer;
 
+template <typename W>
 NF_DEVICE void free_slice(const consumer *c, int slice, bool free_queries) {
     if (threadIdx.x % WARP != 0) return;
     barrier_arrive(SLOT_ADDRESS(c->shared, stage_free, c->stage + slice));
@@ -149,7 +153,7 @@ NF_DEVICE void free_slice(const consumer *c, int slice, bool free_queries) {
 }
 
 /* Multiplies the consumer's queries by the next tile. SLICES is 0 where it is not compiled in. */
-template <int SLICES, typename T>
+template <typename W, int SLICES, typename T>
 NF_DEVICE void multiply_tile(consumer *c, T (&scores)[128], const query_state *state, int slices,
                              bool free_queries) {
     constexpr bool TAILS = std::is_floating_point_v<T>;
@@ -163,7 +167,7 @@ NF_DEVICE void multiply_tile(consumer *c, T (&scores)[128], const query_state *s
         uint64_t a = swizzled_operand(SLOT_ADDRESS(c->shared, queries, c->query_turn + slice) +
                                       c->number * (QUERY_BYTES / CONSUMERS));
         uint64_t b = swizzled_operand(SLOT_ADDRESS(c->shared, stages, stage));
-        barrier_wait(SLOT_ADDRESS(c->shared, filled, stage), parity(stage));
+        barrier_wait(SLOT_ADDRESS(c->shared, filled, stage), PARITY(stages, stage));
         if (c->gathering) fence_for_async_proxy();
         if (slice == 0) wait_for_turn(1 + c->number);
         multiplies_begin();
@@ -178,7 +182,7 @@ NF_DEVICE void multiply_tile(consumer *c, T (&scores)[128], const query_state *s
             continue;
         }
         multiplies_wait<1>();
-        free_slice(c, slice - 1, free_queries);
+        free_slice<W>(c, slice - 1, free_queries);
     }
     if constexpr (TAILS && !SLICES) {
         multiplies_begin();
@@ -188,12 +192,12 @@ NF_DEVICE void multiply_tile(consumer *c, T (&scores)[128], const query_state *s
     multiplies_wait<0>();
     pin_sums(scores);
     if (TAILS) pin_operand(operand);
-    free_slice(c, slices - 1, free_queries);
+    free_slice<W>(c, slices - 1, free_queries);
     c->stage += slices;
     if (free_queries) c->query_turn += slices;
 }
 
-template <nf_shortlist_mode MODE, int SLICES>
+template <nf_shortlist_mode MODE, int SLICES, typename W>
 NF_DEVICE void consume(const launch *l, consumer c, hit_queue *queues, int slices) {
     const nf_shortlist *job = &l->job;
     int warp = threadIdx.x / WARP - WARPGROUP / WARP;
@@ -212,8 +216,8 @@ NF_DEVICE void consume(const launch *l, consumer c, hit_queue *queues, int slice
         if (item.candidates == 0) continue;
         for (int left = item.candidates; left > 0; left -= TILE) {
             if (MODE == NF_COLLECT_COARSE) prefetch_biases(job, &item, item.candidates - left);
-            multiply_tile<SLICES>(&c, scores, &selection.state, slices,
-                                  !(SLICES || l->resident) || left <= TILE);
+            multiply_tile<W, SLICES>(&c, scores, &selection.state, slices,
+                                     !(SLICES || l->resident) || left <= TILE);
 #pragma unroll
             for (int part = 0; part < TILE / SELECT_CANDIDATES; part++)
                 select_scores(&selection, job, &item, scores + part * SELECT_SCORES,
@@ -225,15 +229,17 @@ NF_DEVICE void consume(const launch *l, consumer c, hit_queue *queues, int slice
     if (c.number == 0) wait_for_turn(1); /* takes up the last turn given */
 }
 
-template <nf_shortlist_mode MODE, int SLICES>
+template <nf_shortlist_mode MODE, int SLICES, typename W>
 static __global__ void __launch_bounds__(THREADS, 1) shortlist_hopper(const __grid_constant__ launch l) {
     extern __shared__ __align__(1024) char memory[];
     uint32_t shared = shared_address(memory);
     asm volatile("" : "+r"(shared)); /* or it is read from a special register at every use */
     bool gathering = MODE != NF_BEST && l.gathering;
-    if (threadIdx.x < SLOTS) {
+    if (threadIdx.x < SLOTS(W, stages)) {
         barrier_init(SLOT_ADDRESS(shared, filled, threadIdx.x), gathering ? LOADERS + 1 : 1);
         barrier_init(SLOT_ADDRESS(shared, stage_free, threadIdx.x), CONSUMER_WARPS);
+    }
+    if (threadIdx.x < SLOTS(W, queries)) {
         barrier_init(SLOT_ADDRESS(shared, queries_free, threadIdx.x), CONSUMER_WARPS);
         fence_for_async_proxy();
     }
@@ -244,21 +250,23 @@ static __global__ void __launch_bounds__(THREADS, 1) shortlist_hopper(const __gr
     if (warpgroup == 0) {
         shrink_registers<PRODUCER_REGISTERS>();
         if (gathering)
-            produce<true>(&l, shared, slices);
+            produce<W, true>(&l, shared, slices);
         else if (threadIdx.x == 0)
-            produce<false>(&l, shared, slices);
+            produce<W, false>(&l, shared, slices);
     } else {
         grow_registers<CONSUMER_REGISTERS>();
-        consume<MODE, SLICES>(&l, {shared, warpgroup - 1, gathering, 0, 0}, ((workspace *)memory)->queues,
-                              slices);
+        consume<MODE, SLICES, W>(&l, {shared, warpgroup - 1, gathering, 0, 0}, ((W *)memory)->queues, slices);
     }
 }
 
 /* ---- Launching ---- */
 
 bool nf_hopper_can_run(const nf_gpu *gpu, nf_variant variant, int slices) {
-    int most = variant == NF_UNROLLED ? 2 : variant == NF_RESIDENT ? SLOTS : INT32_MAX;
-    return gpu->major == 9 && gpu->shared_bytes >= (int)sizeof(workspace) && slices <= most;
+    int most = variant == NF_UNROLLED        ? 2
+               : variant == NF_RESIDENT      ? 4
+               : variant == NF_WIDE_RESIDENT ? 6
+                                             : INT32_MAX;
+    return gpu->major == 9 && gpu->shared_bytes >= (int)sizeof(even_rings) && slices <= most;
 }
 
 /* Every stride-th row of a side's codes, in boxes of one slice. */
@@ -276,16 +284,15 @@ static nf_status map_codes(nf_device *device, const nf_side *side, int stride, u
     return nf_cuda_check(device, (cudaError_t)result, "cuTensorMapEncodeTiled");
 }
 
-template <int SLICES>
+template <int SLICES, typename W = even_rings>
 static nf_status launch_with(nf_device *device, const launch *l) {
-    void (*const kernels[])(launch) = {shortlist_hopper<NF_BEST, SLICES>, shortlist_hopper<NF_MAXIMA, SLICES>,
-                                       shortlist_hopper<NF_COLLECT, SLICES>,
-                                       shortlist_hopper<NF_COLLECT_COARSE, 0>};
+    void (*const kernels[])(launch) = {
+        shortlist_hopper<NF_BEST, SLICES, W>, shortlist_hopper<NF_MAXIMA, SLICES, W>,
+        shortlist_hopper<NF_COLLECT, SLICES, W>, shortlist_hopper<NF_COLLECT_COARSE, 0, W>};
     auto kernel = kernels[kernel_mode(&l->job)];
-    NF_CUDA(device,
-            cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(workspace)));
+    NF_CUDA(device, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(W)));
     NF_LAUNCH(device, kernel, nf_min(l->job.item_count, nf_gpu_of(device)->multiprocessors), THREADS,
-              sizeof(workspace), *l);
+              sizeof(W), *l);
     return NF_OK;
 }
 
@@ -297,6 +304,7 @@ nf_status nf_launch_hopper(nf_device *device, const nf_shortlist *job, nf_varian
                 is_gathered(&job->queries) || is_gathered(&job->candidates) || job->stride > 1};
     NF_TRY(map_codes(device, &job->queries, 1, ITEM_QUERIES, &l.query_map));
     NF_TRY(map_codes(device, &job->candidates, job->stride, TILE, &l.candidate_map));
+    if (variant == NF_WIDE_RESIDENT) return launch_with<0, long_query_ring>(device, &l);
     if (variant != NF_UNROLLED) return launch_with<0>(device, &l);
     return job->queries.packed.pitch <= SLICE ? launch_with<1>(device, &l) : launch_with<2>(device, &l);
 }

@@ -6,8 +6,23 @@
 #include "neighbors/steps/dedup.h"
 #include "ops/bound.h"
 
-#define NF_UMAP_TRANSFORM_STEPS(X) X(place_rows, 16)
+#define NF_UMAP_TRANSFORM_STEPS(X) X(add_fingerprints, 16384) X(place_rows, 16)
 NF_UMAP_TRANSFORM_STEPS(NF_DECLARE_STEP)
+
+/* Adds a node to the fingerprints of its cells, by which a transform knows that their rows are unchanged. */
+typedef struct nf_add_fingerprints_args {
+    int64_t *fingerprints;
+    const int32_t *probes;
+    int64_t overlap;
+    const uint64_t *hashes;
+    const int32_t *nodes; /* NULL for 0, 1 and so on */
+} nf_add_fingerprints_args;
+
+NF_SCALAR void nf_add_fingerprints(const nf_add_fingerprints_args *a, int64_t i) {
+    uint64_t term = nf_random(a->hashes[i], (uint64_t)(a->nodes ? a->nodes[i] : i));
+    for (int64_t j = i * a->overlap; j < (i + 1) * a->overlap && a->probes[j] >= 0; j++)
+        nf_atomic_add(&a->fingerprints[a->probes[j]], (int64_t)term);
+}
 
 /* Starts new row i at the weighted mean of its neighbours, and optimises it alone against the frozen map, a
  * step after every edge. Nothing but its own list and hash bears on where it lands. */
