@@ -114,7 +114,7 @@ def _row(
     title: str,
     data: Callable[[], torch.Tensor],
     k: int,
-    recorded_ms: tuple[float, float],
+    recorded_ms: tuple[float | None, float],
     targets: tuple[float, float],
 ) -> Row:
     def problem() -> Problem:
@@ -123,7 +123,7 @@ def _row(
         return Problem(x, init, streamed=name == "stream")
 
     peers = [
-        Peer(peer, peer.replace("-", "_"), _theirs, ms * 1e-3 * ITERATIONS, _relabel)
+        Peer(peer, peer.replace("-", "_"), _theirs, ms and ms * 1e-3 * ITERATIONS, _relabel)
         for peer, ms in zip(("flash-kmeans", "flashlib"), recorded_ms, strict=True)
     ]
     return Row(name, f"{title}, K = {k:,}", problem, ours, judge, peers, *targets, at_most={"wrong %": 0})
@@ -143,6 +143,10 @@ ROWS = [
          4096, (5.59, 5.07), (1.8, 2.7)),
     _row("wide", "`manifold` 1M × 768, fp32", inputs.embeddings,
          4096, (42.2, 41.6), (2.5, 3.6)),
+    _row("half", "`manifold` 1M × 768, fp16", partial(manifold, MILLION, 768, "float16"),
+         4096, (None, 14.8), (1.9, 2.6)),
+    _row("crowded", "`manifold` 1M × 256, fp16", partial(manifold, MILLION, 256, "float16"),
+         16_384, (None, 20.2), (1.7, 2.5)),
     _row("stream", "`manifold` 16M × 128, fp32, pinned, our limit 2 GB",
          partial(manifold, 16 * MILLION, 128, pinned=True),
          4096, (193, 170), (1, 2)),

@@ -25,6 +25,7 @@ GPU_TABLES = {
     "search": "gpu_search",
     "search-parts": "gpu_search_parts",
     "text": "gpu_text",
+    "planner": "gpu_planner",
     "topics": "topics",
     "density": "density",
     "sparse": "gpu_sparse",

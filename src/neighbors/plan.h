@@ -40,11 +40,11 @@ typedef struct nf_spill_planner {
 } nf_spill_planner;
 
 NF_CHECKED nf_status nf_open_spill_planner(nf_call *call, const nf_source *rows, const nf_corpus *cells,
-                                           const nf_exact_sample *truth, nf_spill_planner *planner);
+                                           const nf_exact_sample *truth, nf_spill_planner *self);
 
 /* Predicts recall from the true pairs that would share a cell, and takes the narrowest spill that is enough.
  */
-nf_spill_plan nf_plan_spill(const nf_spill_planner *planner, double recall);
+nf_spill_plan nf_plan_spill(const nf_spill_planner *self, double recall);
 
 /* What would bring a graph up to a recall: searching exactly for the nodes whose last neighbour is at `reach`
  * or farther, which are about this share of all. Those that are far from everything miss the most. */

@@ -152,7 +152,7 @@ nf_status nf_refine(nf_builder *builder, const nf_exact_sample *truth, double sh
     nf_refinement self;
     nf_shortfall shortfall;
     NF_TRY(open_refinement(builder, &self));
-    for (;; share /= 2) {
+    while (true) {
         NF_TRY(nf_measure_shortfall(call, truth, self.home, self.round.lists, builder->k,
                                     builder->options->recall, &shortfall));
         if (is_time_to_stop(builder, &shortfall)) break;
@@ -163,7 +163,8 @@ nf_status nf_refine(nf_builder *builder, const nf_exact_sample *truth, double sh
             NF_TRY(store_lists(builder, &self));
             NF_TRY(nf_save_progress(builder, true));
         }
-        nf_advance(call, share / 2);
+        share /= 2; /* how many rounds remain is not known */
+        nf_advance(call, share);
     }
     nf_advance(call, share);
     NF_TRY(store_lists(builder, &self));
