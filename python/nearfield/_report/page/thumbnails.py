@@ -12,7 +12,7 @@ from nearfield._report.data import Images
 from nearfield._report.page.blocks import Blocks
 from nearfield._report.rows import row_blocks
 
-_ACROSS = 16  # thumbnails on each side of a sheet
+_SHEET = 256  # pixels on each side: few, since the page decodes a whole sheet to show one thumbnail
 _SIDE, _SMALL_SIDE = 64, 32
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF")  # none runs another program
 
@@ -29,9 +29,10 @@ def packed_thumbnails(
     places = np.concatenate([examples, np.arange(len(rows) if len(rows) <= most else 0)])
     places = places[np.sort(np.unique(places, return_index=True)[1])][:most]
     pitch = -(-side // 8) * 8  # JPEG's blocks, so that no thumbnail bleeds into the next
+    across = _SHEET // pitch
     read = _pixel_reader(images.cells) if are_pixels else lambda row: _opened(images, row, side)
 
-    parts = [rows[places[part]] for part in row_blocks(len(places), _ACROSS**2)]
+    parts = [rows[places[part]] for part in row_blocks(len(places), across**2)]
     sheets = list(blocks.workers.map(lambda part: _sheet(read, part, side, pitch), parts))
     is_bad = np.array([flag for _, flags in sheets for flag in flags], bool)
     slots = np.zeros(len(rows), int)  # 0 for none, 1 for a placeholder, and the sheets' cells from 2
@@ -39,7 +40,7 @@ def packed_thumbnails(
     return {
         "side": side,
         "pitch": pitch,
-        "across": _ACROSS,
+        "across": across,
         "count": len(places),
         "bad": int(is_bad.sum()),
         "slots": blocks.add_numbers(slots),
@@ -50,12 +51,12 @@ def packed_thumbnails(
 def _sheet(
     read: Callable[[int], Image.Image | None], rows: np.ndarray, side: int, pitch: int
 ) -> tuple[bytes, list[bool]]:
-    sheet, is_bad = Image.new("RGB", (_ACROSS * pitch, -(-len(rows) // _ACROSS) * pitch), "white"), []
+    sheet, across, is_bad = Image.new("RGB", (_SHEET, _SHEET), "white"), _SHEET // pitch, []
     for cell, row in enumerate(rows.tolist()):
         image = read(row)
         is_bad.append(image is None)
         if image is not None:
-            corner = cell % _ACROSS * pitch, cell // _ACROSS * pitch
+            corner = cell % across * pitch, cell // across * pitch
             sheet.paste(image if image.size == (side, side) else _squared(image, side), corner)
     jpeg = io.BytesIO()
     sheet.save(jpeg, "jpeg", quality=75, subsampling=2 if pitch % 16 == 0 else 0)
@@ -89,6 +90,8 @@ def _opened(images: Images, row: int, side: int) -> Image.Image | None:
     if isinstance(cell, dict):  # as Hugging Face's datasets hold images
         cell = cell.get("bytes") or cell.get("path")
     try:
+        if isinstance(cell, Image.Image):
+            return _squared(cell, side)
         if isinstance(cell, bytes):
             source: Any = io.BytesIO(cell)
         elif not (source := images.folder / Path(cell).expanduser()).is_file():
