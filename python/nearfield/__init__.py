@@ -16,6 +16,7 @@ from nearfield._sparse import SparseMatrix
 if TYPE_CHECKING:
     from nearfield._cluster.hdbscan import HDBSCAN
     from nearfield._kmeans.estimator import KMeans
+    from nearfield._map.map import Map, Placement
     from nearfield._umap.estimator import UMAP
 
     __version__: str
@@ -29,8 +30,10 @@ __all__ = [
     "Index",
     "KMeans",
     "KMeansResult",
+    "Map",
     "NeighborGraph",
     "Neighbors",
+    "Placement",
     "Propagation",
     "SparseMatrix",
     "Topics",
@@ -79,8 +82,9 @@ for _function in (
 for _module in ("_container", "_read", "_read._sparse", "_read._vectors"):
     sys.modules[f"{__name__}.{_module}"] = sys.modules[__name__]
 
-# These import scikit-learn, which takes most of a second.
+# The estimators import scikit-learn, which takes most of a second. A map needs the code that draws it.
 _ON_FIRST_USE = {"HDBSCAN": "_cluster.hdbscan", "KMeans": "_kmeans.estimator", "UMAP": "_umap.estimator"}
+_ON_FIRST_USE |= dict.fromkeys(("Map", "Placement"), "_map.map")
 
 
 def __getattr__(name: str) -> Any:

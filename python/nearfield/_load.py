@@ -1,22 +1,30 @@
 """Opening a saved model of any kind."""
 
+import os
+from pathlib import Path
 from typing import TYPE_CHECKING
 
-from nearfield._binding.arguments import FilePath
+from nearfield._binding.arguments import FilePath, file_path
 from nearfield._index.index import Index, open_index
 from nearfield._io.container import claimed_kind, open_file
 
 if TYPE_CHECKING:
     from nearfield._kmeans.estimator import KMeans
+    from nearfield._map.map import Map
     from nearfield._umap.estimator import UMAP
 
 
-def load(path: FilePath, *, mmap: bool = False) -> "KMeans | UMAP | Index":
-    """What a `save` wrote, with NumPy arrays. Raises OSError for a file that is damaged or too new.
+def load(path: FilePath, *, mmap: bool = False) -> "KMeans | UMAP | Index | Map":
+    """What a `save` or the map command wrote, with NumPy arrays. Raises OSError if it is damaged or too new.
 
-    With `mmap`, an index or a UMAP's training rows are mapped instead of read, so they may exceed memory and
-    processes share them. Nothing may then write into the file, though `save` or a rename may replace it.
+    With `mmap`, an index, a UMAP's training rows or a map's vectors are mapped instead of read, so they may
+    exceed memory and processes share them. Nothing may then write into the file, though `save` or a rename
+    may replace it.
     """
+    if os.path.isdir(name := file_path("path", path)):
+        from nearfield._map.map import load_map
+
+        return load_map(Path(os.fsdecode(name)), mmap)
     match claimed_kind(path):
         case b"index":
             return open_index(path, mmap=mmap)

@@ -55,7 +55,7 @@ def test_map_of_digits(plain_device, folder, capsys):
     assert "a/b/map.png" in out
     assert "\x1b" not in err
     written = {"clusters.npy", "map.html", "map.npy", "map.png", "neighbors.npz", "report.json"}
-    written |= {"map.parquet"} if find_spec("pyarrow") else set()
+    written |= {"topics.json", "map.parquet"} if find_spec("pyarrow") else {"topics.json"}
     assert set(os.listdir("a/b")) == written
 
     assert trustworthiness(x, np.load("a/b/map.npy"), n_neighbors=15) > 0.98
@@ -74,14 +74,14 @@ def test_map_of_digits(plain_device, folder, capsys):
 
 
 def test_map_is_the_packages_and_repeats(folder):
-    common = "--device cpu --metric Cosine --seed 5 --recall 1"
+    common = "--device cpu --metric Cosine --seed 5 --recall 1 --neighbors 9 --min-dist 0.3"
     assert run(f"map rows.npy -o one --threads 1 {common}") == 0
     assert run(f"map rows.npy -o two --threads 2 --memory-limit 50MB {common}") == 0
-    for name in ("map.npy", "clusters.npy", "map.png"):
+    for name in ("map.npy", "clusters.npy", "map.png", "topics.json"):
         assert (folder / "one" / name).read_bytes() == (folder / "two" / name).read_bytes()
-    expected = nf.UMAP(metric="cosine", random_state=5, recall=1, device="cpu").fit_transform(
-        np.load("rows.npy")
-    )
+    expected = nf.UMAP(
+        9, min_dist=0.3, metric="cosine", random_state=5, recall=1, device="cpu"
+    ).fit_transform(np.load("rows.npy"))
     np.testing.assert_array_equal(np.load("one/map.npy"), expected)
 
 
@@ -94,7 +94,7 @@ def test_map_of_few_rows(rows):
 
 def test_warnings_are_shown_and_reported(folder, capsys):
     np.save("same.npy", np.ones((40, 3)))
-    assert run("map same.npy -o out --device cpu") == 0
+    assert run("map same.npy -o out --clusters 3 --device cpu") == 0
     warnings = json.loads((folder / "out/report.json").read_text())["warnings"]
     assert any("distinct" in warning for warning in warnings)
     assert f"warning: {warnings[0]}" in capsys.readouterr().err
@@ -109,7 +109,11 @@ def test_warnings_are_shown_and_reported(folder, capsys):
         ("flat.npy", "shape (9,)"),
         ("one.npy", "at least two"),
         ("rows.npy --labels flat.npy", "9 labels, but there are 200 rows"),
-        ("rows.npy --color topic", "'topic', but must be one of: cluster"),
+        ("rows.npy --color genre", "'genre', but must be one of: topic, cluster, outlier"),
+        ("rows.npy --neighbors 1", "n_neighbors is 1"),
+        ("rows.npy --min-dist 2", "min_dist is 2"),
+        ("rows.npy --min-dist nan", "--min-dist"),
+        ("rows.npy --model mine", "--model needs --embed"),
         ("rows.npy --text title", "no columns"),
         ("rows.npy --clusters 201", "201"),
         ("rows.npy --clusters 0", "--clusters"),
@@ -143,6 +147,8 @@ def test_bad_input_is_named_and_changes_nothing(arguments, cause, folder, capsys
         "index {} -o out.nf",
         "search rows.nf {} -k 3 -o out.npz",
         "map {} -o out",
+        "topics {} -o out",
+        "duplicates {} --distance 0.1 -o out.npz",
     ],
     ids=lambda command: command.split()[0],
 )

@@ -137,9 +137,9 @@ def assert_same_files(first, second):
         other = Path(second, path.name)
         if path.suffix == ".npz":  # a zip file holds dates
             assert_same_bits(np.load(path).values(), np.load(other).values())
-        elif path.suffix == ".json":
+        elif path.name == "report.json":
             ours, theirs = (json.loads(file.read_text()) for file in (path, other))
-            for part in ("clusters", "neighbors", "map"):
+            for part in ("clusters", "neighbors", "map", "topics", "duplicates", "outliers"):
                 assert ours.get(part) == theirs.get(part)
         else:
             assert path.read_bytes() == other.read_bytes(), path.name
@@ -154,6 +154,8 @@ def messages(done):
     ("count", "line"),
     [
         (3, "map few.npy --index -o {}"),
+        (2, "topics few.npy -o {}"),
+        (2, "duplicates rows.npy --distance 0.2 -o {}/pairs.npz"),
         (2, "cluster rows.npy -k 9 -o {}"),
         (2, "neighbors rows.npy -k 5 -o {}/graph.npz"),
     ],

@@ -41,7 +41,8 @@ def listed(found):
 
 def mapped(line):
     assert main([*f"map {line} -o out --device cpu".split()]) == 0
-    return pq.read_table("out/map.parquet").drop_columns(["x", "y", "cluster", "neighbors"])
+    table = pq.read_table("out/map.parquet")
+    return table.select(table.column_names[4 : table.column_names.index("topic")])
 
 
 def save_stream(table, path):

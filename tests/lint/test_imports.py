@@ -15,7 +15,7 @@ MODULES = {
 LAYERS = [
     *("_binding", "_io", "_estimator"),
     *("_neighbors", "_sparse", "_kmeans", "_umap", "_cluster", "_index", "_propagate"),
-    *("_load", "", "torch", "_report", "_cli", "__main__"),
+    *("_embed", "_report", "_map", "_load", "", "torch", "_cli", "__main__"),
 ]
 
 

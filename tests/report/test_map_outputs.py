@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import nearfield as nf
 from nearfield._binding.progress import Reporter
 from nearfield._cli import main
-from nearfield._report.outputs import MapOutputs
 from reference import blobs, normal
 
 
@@ -37,21 +37,21 @@ COLUMNS = {
 @pytest.mark.parametrize(
     ("color", "text", "labels", "expected"),
     [
-        (None, None, None, ("genre", "Title")),
+        (None, None, None, ("topic", "Title")),
         (None, None, np.arange(60), ("label", "Title")),
         ("cluster", "ID", None, ("cluster_input", "id")),
     ],
 )
 def test_the_columns_shown(color, text, labels, expected):
-    views = MapOutputs(Namespace(color=color, text=text), "", COLUMNS, labels)
-    assert (views.color, views.text) == expected
+    data = nf.Map(np.load("rows.npy"), columns=COLUMNS, color=color, text=text, labels=labels)._results
+    assert (data.color, data.columns.text) == expected
 
 
 def test_a_wrong_column_is_refused_before_the_computing(capsys):
     Path("rows.csv").write_text("name,embedding\n" + "".join(f'n{i},"[{i},1]"\n' for i in range(9)))
     assert run("map rows.csv -o out --text nom") == 1
     said = capsys.readouterr().err
-    assert "--text is 'nom', but must be one of: name" in said
+    assert "text is 'nom', but must be one of: name" in said
     assert "neighbors" not in said
 
 
@@ -78,7 +78,9 @@ def test_the_table_has_every_column_in_order(monkeypatch):
     renamed = {"X": "X_input_input", "label": "label_input"}
     assert json.loads(Path("it's/report.json").read_text())["shown"]["renamed"] == renamed
     others = others.rename(columns=renamed)
-    assert list(table) == ["x", "y", "cluster", "neighbors", "label", *others]
+    layers = [layer["column"] for layer in json.loads(Path("it's/topics.json").read_text())["layers"]]
+    found = ["topic", *layers, "duplicate_of", "outlier"]
+    assert list(table) == ["x", "y", "cluster", "neighbors", "label", *others, *found]
     np.testing.assert_array_equal(table[["x", "y"]], np.load("it's/map.npy"))
     np.testing.assert_array_equal(table["cluster"], np.load("it's/clusters.npy"))
     np.testing.assert_array_equal(table["label"], np.load("labels.npy"))
@@ -95,6 +97,7 @@ def test_no_stale_result_stays(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     assert run("map rows.npy -o out --seed 1") == 0
     kept = {"clusters.npy", "map.html", "map.npy", "map.png", "neighbors.npz", "report.json", "notes.txt"}
+    kept.add("topics.json")
     assert set(os.listdir("out")) == kept
     said = capsys.readouterr().err
     assert (

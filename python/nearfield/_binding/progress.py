@@ -112,7 +112,14 @@ class TerminalReporter(Reporter):
         self._bar.update(self._task, total=1, completed=fraction, left=left)
 
 
+class _SilentReporter(Reporter):
+    def write(self, line: str) -> None:
+        pass
+
+
 def reporter(verbose: bool | Reporter = True) -> Reporter:
     if isinstance(verbose, Reporter):
         return verbose
+    if not verbose:
+        return _SilentReporter()
     return TerminalReporter() if sys.stderr.isatty() else Reporter()

@@ -1,20 +1,27 @@
 """The commands that run one computation. run.py reports their failures."""
 
 from argparse import Namespace
-from collections.abc import Collection
-from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 import nearfield
 from nearfield._binding.labels import classes_of
 from nearfield._binding.progress import reporter
-from nearfield._cli.job import Job, inputs, named_rows, request_of
-from nearfield._cli.results import SUFFIXES, print_labels, print_neighbors, write_labels, write_neighbors
+from nearfield._cli.job import Job, named_rows, request_of
+from nearfield._cli.results import (
+    SUFFIXES,
+    neighbor_columns,
+    output_file,
+    print_columns,
+    print_labels,
+    write_labels,
+    write_neighbors,
+)
+from nearfield._embed import as_texts
 from nearfield._index.index import open_index
-from nearfield._io.output import refuse_to_replace, staged
-from nearfield._io.readers import fits_easily, has_columns, read_labels, read_set
+from nearfield._io.output import staged
+from nearfield._io.readers import fits_easily, read_labels
+from nearfield._map.columns import RowColumns
 from nearfield._neighbors.file import load_graph, save_graph
 
 _PERHAPS_UNKNOWN = ("NA", "<NA>", "None", "null", "NULL")  # R's, pandas', Python's, JSON's and SQL's
@@ -47,18 +54,8 @@ def cluster_file(arguments: Namespace) -> None:
     print(f"The labels are {arguments.output / 'clusters.npy'}")
 
 
-def _output_file(arguments: Namespace, suffixes: Collection[str]) -> Path:
-    path: Path = arguments.output
-    if path.suffix.lower() not in suffixes or path.is_dir():
-        raise ValueError(
-            f"the output is {path}, but must be a file whose name ends in {' or '.join(suffixes)}"
-        )
-    refuse_to_replace(inputs(arguments), [path])
-    return path
-
-
 def neighbors_file(arguments: Namespace) -> None:
-    path = _output_file(arguments, [".npz"])
+    path = output_file(arguments, [".npz"])
     job = Job(arguments)
     with job.staging(path.parent, path.name) as folder:
         graph = job.find_neighbors(arguments.k)
@@ -71,53 +68,56 @@ def neighbors_file(arguments: Namespace) -> None:
 
 
 def index_file(arguments: Namespace) -> None:
-    path = _output_file(arguments, [".nf"])
-    job = Job(arguments)
-    tuning = None
-    if source := arguments.tune_queries:
-        wanted = arguments.tune_column or (arguments.column if has_columns(source) else None)
-        queries = read_set([source], request_of(arguments, columns=wanted or ()))
-        tuning = named_rows(queries)
-        for note in queries.notes:
-            job.reporter.write(note)
+    path = output_file(arguments, [".nf"])
+    has_texts = bool(arguments.embed or arguments.text or arguments.metadata)
+    job = Job(arguments, reads_columns=has_texts)
+    columns = job.row_columns() if has_texts else None
+    typical = arguments.tune_queries and job.read_other(arguments.tune_queries, arguments.tune_column)
     with job.staging(path.parent, path.name) as folder:
+        tuning = typical and named_rows(typical)
+        if columns:
+            job.embed(columns)
+        if typical and arguments.embed:
+            name = arguments.tune_column[0] if arguments.tune_column else arguments.embed
+            tuning = job.vectors_of(RowColumns(job.columns_of(typical)), name, are_queries=True)
         job.build_index(
-            folder / path.name, degree=arguments.degree, shards=arguments.shards, tune_queries=tuning
+            folder / path.name, columns, degree=arguments.degree, shards=arguments.shards, tune_queries=tuning
         )
     print(f"{job.summary('Indexed')}.")
     print(f"The index is {path}")
 
 
 def search_file(arguments: Namespace) -> None:
-    path = arguments.output and _output_file(arguments, SUFFIXES)
+    path = arguments.output and output_file(arguments, SUFFIXES)
     job = Job(arguments)
     with job.reporter.stage("loading"):
         index = open_index(arguments.index, mmap=not fits_easily(arguments.index.stat().st_size))
-    search = partial(
-        index.search,
-        named_rows(job.dataset),
-        arguments.k,
-        recall=arguments.recall,
-        effort=arguments.effort,
-        **job.common,
-    )
+    texts = index._texts
+    if arguments.query and not texts.model:
+        raise ValueError(
+            f"{arguments.index} was not made with --embed, so it has no model to encode --query: "
+            "give a file of the queries' vectors"
+        )
+    with job.staging(path.parent, path.name) if path else job.printing() as folder:
+        if arguments.query:
+            job.use(job.encode(as_texts("--query", arguments.query), texts.model, are_queries=True))
+        effort = {"recall": arguments.recall, "effort": arguments.effort}
+        found = index.search(job.named_rows, arguments.k, **effort, **job.common)
+        table = neighbor_columns(found)
+        if texts.has_rows:
+            table["text"] = texts.of_ids(table["id"])
+        if path:
+            with job.reporter.stage("writing"):
+                write_neighbors(folder / path.name, found, table, index.metric)
     if not path:
-        job.monitor_inputs()
-        with job.plain_warnings():
-            found = search()
-        arguments.detector.check()
-        print_neighbors(found)
+        print_columns(table)
         return
-    with job.staging(path.parent, path.name) as folder:
-        found = search()
-        with job.reporter.stage("writing"):
-            write_neighbors(folder / path.name, found, index.metric)
     print(f"{job.summary('Searched for')}.")
     print(f"The results are {path}")
 
 
 def propagate_file(arguments: Namespace) -> None:
-    path = arguments.output and _output_file(arguments, SUFFIXES)
+    path = arguments.output and output_file(arguments, SUFFIXES)
     graph, progress = load_graph(arguments.graph), reporter()
     rows = len(graph.indices)
     known, names = classes_of(read_labels(arguments.labels, rows, True, request_of(arguments)))

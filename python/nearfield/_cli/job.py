@@ -1,26 +1,42 @@
 """What the commands that compute share: reading the input, the ranks, and writing the results."""
 
-import json
 import time
 import warnings
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import nearfield
-from nearfield._binding.call import describe_device
+from nearfield._binding.call import collective_call, describe_device
 from nearfield._binding.column_names import NamedRows
 from nearfield._binding.progress import reporter
 from nearfield._binding.ranks import Ranks
-from nearfield._io.output import refuse_to_mix, refuse_to_replace, staged, stamp
-from nearfield._io.readers import Request, files_of, is_text, read_set
+from nearfield._embed import embed, model_name
+from nearfield._index.texts import IndexTexts
+from nearfield._io.output import refuse_to_mix, refuse_to_replace, staged, stale_results, write_report
+from nearfield._io.readers import (
+    Columns,
+    Request,
+    as_numpy,
+    files_of,
+    has_columns,
+    is_text,
+    read_labels,
+    read_metadata,
+    read_set,
+)
+from nearfield._map.columns import RowColumns
+from nearfield._report.text import as_text
 
 _REPORTED = ("metric", "seed", "device", "threads", "memory_limit")
-_OTHER_INPUTS = ("labels", "metadata", "tune_queries", "graph", "index")
+_OTHER_INPUTS = ("labels", "metadata", "tune_queries", "against", "graph", "index")
+_NO_VECTORS = np.empty((0, 0), np.float32)
 
 
 def inputs(arguments: Namespace) -> Iterator[Path]:
@@ -46,10 +62,23 @@ def side_request(arguments: Namespace) -> Request:
     return request_of(arguments, columns=())
 
 
-class Job:
-    """A command that turns a file of vectors into results. Only the root, rank 0, writes them."""
+def _is_reordered(*columns: Any) -> bool:
+    first, second = (list(map(str, as_numpy(column).tolist())) for column in columns)
+    return first != second and sorted(first) == sorted(second)
 
-    def __init__(self, arguments: Namespace) -> None:
+
+def _with_columns(dataset: nearfield.Dataset, columns: dict[str, Any]) -> nearfield.Dataset:
+    return replace(dataset, columns=Columns(columns, columns.copy))
+
+
+class Job:
+    """A command that turns a file of vectors into results. Only the root, rank 0, writes them.
+
+    With `reads_columns`, the root's dataset has the input's other columns and those of --metadata. With
+    --embed or --query there are no vectors at first, so that all else is checked before the slow encoding.
+    """
+
+    def __init__(self, arguments: Namespace, reads_columns: bool = False) -> None:
         self.started = time.perf_counter()
         self.arguments = arguments
         self.ranks: Ranks | None = arguments.ranks
@@ -64,28 +93,102 @@ class Job:
         self.report: dict[str, Any] = {"version": nearfield.__version__, "command": arguments.command}
         self.warnings: list[str] = []
         device = describe_device(arguments.device) if self.is_root else None  # the others have other GPUs
-        request = request_of(arguments, loads_others=arguments.command == "map" and self.is_root)
-        with self.reporter.stage("reading"), self.plain_warnings():
-            self._allow_signals(True)
-            self.dataset = read_set(arguments.files, request)
-            self._allow_signals(False)
-        self.vectors = self.dataset.vectors
-        for note in self.dataset.notes:
-            self.reporter.write(note)
-        rows, columns = self.vectors.shape
+        self._embeds: str | None = getattr(arguments, "embed", None)
+        self._model = model_name(arguments.model) if self._embeds else None
+        self.dataset = nearfield.Dataset(_NO_VECTORS)
+        if arguments.files:
+            request = request_of(arguments, loads_others=reads_columns and self.is_root)
+            self.dataset = self._read(arguments.files, request, self._embeds)
+        if reads_columns:
+            self.dataset = _with_columns(self.dataset, self._with_metadata(self.columns_of(self.dataset)))
         self.report |= {
-            "input": {
-                "path": str(arguments.file),
-                "rows": rows,
-                "columns": columns,
-                "type": self.vectors.dtype.name,
-                "column": arguments.column,
-                "notes": self.dataset.notes,
-            },
+            "input": {"path": str(arguments.file), "column": arguments.column, "notes": self.dataset.notes},
             "device": device,
             "ranks": self.ranks.size if self.ranks else 1,
             "settings": {name: value for name, value in vars(arguments).items() if name in _REPORTED},
         }
+        self.use(self.dataset.vectors)
+
+    def _read(self, paths: list[Path], request: Request, embedded: str | None) -> nearfield.Dataset:
+        with self.reporter.stage("reading"), self.plain_warnings():
+            self._allow_signals(True)
+            if embedded:
+                from nearfield._io.readers.texts import read_texts
+
+                columns, notes = read_texts(paths, embedded, request)
+                dataset = _with_columns(nearfield.Dataset(_NO_VECTORS, notes=tuple(notes)), columns)
+            else:
+                dataset = read_set(paths, request)
+            self._allow_signals(False)
+        for note in dataset.notes:
+            self.reporter.write(note)
+        return dataset
+
+    def read_other(
+        self, path: Path, column: list[str] | None = None, reads_columns: bool = False
+    ) -> nearfield.Dataset:
+        """A second set, whose vectors or texts are where the input's are, unless `column` names them."""
+        wanted = column or (self.arguments.column if has_columns(path) else None)
+        request = request_of(self.arguments, columns=wanted or (), loads_others=reads_columns)
+        return self._read([path], request, self._embeds and (column or [self._embeds])[0])
+
+    def columns_of(self, dataset: nearfield.Dataset) -> dict[str, Any]:
+        """The other ranks have no use for them, but to check the options that name texts to embed."""
+        assert isinstance(dataset.columns, Columns)
+        return dict(dataset.columns.load()) if self.is_root or self._embeds else {}
+
+    def _count_rows(self, columns: Mapping[str, Any]) -> int:
+        return len(next(iter(columns.values())) if self._embeds else self.dataset.vectors)
+
+    def _with_metadata(self, columns: dict[str, Any]) -> dict[str, Any]:
+        if not (path := self.arguments.metadata) or not (self.is_root or self._embeds):
+            return columns
+        for name, values in read_metadata(
+            path, self._count_rows(columns), side_request(self.arguments)
+        ).items():
+            if name in columns and _is_reordered(columns[name], values):
+                raise ValueError(
+                    f"{path} has the input's values of {name!r} in another order, "
+                    "but is joined by row: sort it as the vectors are"
+                )
+            while name in columns:
+                name += "_metadata"
+            columns[name] = values
+        return columns
+
+    def read_labels(self) -> np.ndarray | None:
+        if not self.arguments.labels or not (self.is_root or self._embeds):
+            return None
+        n_rows = self._count_rows(self.columns_of(self.dataset))
+        return read_labels(self.arguments.labels, n_rows, request=side_request(self.arguments))
+
+    def row_columns(self, labels: np.ndarray | None = None) -> RowColumns:
+        text = (self.arguments.text or self._embeds) if self.is_root else None
+        return RowColumns(self.columns_of(self.dataset), labels, text)
+
+    def use(self, vectors: np.ndarray) -> None:
+        self.vectors = vectors
+        rows, columns = vectors.shape
+        self.report["input"] |= {"rows": rows, "columns": columns, "type": vectors.dtype.name}
+
+    @property
+    def named_rows(self) -> NamedRows:
+        return NamedRows(self.vectors, self.dataset.feature_names)
+
+    def encode(self, texts: list[str], model: str | None, are_queries: bool = False) -> np.ndarray:
+        with collective_call(comm=self.ranks, **self.common) as call:
+            return embed(call, texts, model_name(model), are_queries)
+
+    def vectors_of(
+        self, columns: RowColumns, name: str | None = None, are_queries: bool = False
+    ) -> np.ndarray:
+        return self.encode(columns.texts_to_embed(name or self.arguments.embed), self._model, are_queries)
+
+    def embed(self, columns: RowColumns) -> None:
+        """Makes the vectors, if --embed asks for that."""
+        if self._embeds:
+            self.use(self.vectors_of(columns))
+            self.report["embed"] = {"column": self._embeds, "model": self._model}
 
     def _allow_signals(self, allowed: bool) -> None:
         if self.ranks:
@@ -101,25 +204,37 @@ class Job:
                 pass
         return self.is_root
 
-    def monitor_inputs(self) -> None:
-        """Call once all of the inputs have been opened."""
+    @contextmanager
+    def _monitoring(self) -> Iterator[None]:
+        """Enter once all of the inputs have been opened. Warnings are shown as plain lines."""
         self.arguments.detector.check()
         self.arguments.detector.keep_only_mapped()
         self.reporter.on_progress = self.arguments.detector.check
+        with self.plain_warnings():
+            yield
+
+    def _finish(self) -> None:
+        self.arguments.detector.check()
+        if self.ranks and self.is_root:
+            self._allow_signals(False)
+            self.ranks.barrier("writing", True)
 
     @contextmanager
     def staging(self, destination: Path, *names: str) -> Iterator[Path]:
-        """Yields the folder to write in, and shows warnings as plain lines."""
-        self.monitor_inputs()
+        """Yields the folder to write in."""
         with (
+            self._monitoring(),
             staged(destination, *names) if self.is_root else nullcontext(destination) as folder,
-            self.plain_warnings(),
         ):
             yield folder
-            self.arguments.detector.check()
-            if self.ranks and self.is_root:
-                self._allow_signals(False)
-                self.ranks.barrier("writing", True)
+            self._finish()
+
+    @contextmanager
+    def printing(self) -> Iterator[Path]:
+        """In place of `staging`, for results that go to standard output after the block."""
+        with self._monitoring():
+            yield Path()
+            self._finish()
 
     @contextmanager
     def plain_warnings(self) -> Iterator[None]:
@@ -130,7 +245,8 @@ class Job:
 
     @contextmanager
     def output(self, *names: str) -> Iterator[Path]:
-        """Yields the folder in which to write the named files. The report joins them at the end."""
+        """Yields the folder in which to write the named files. The report joins them at the end, and an
+        earlier run's other results are removed."""
         if self.is_root:
             refuse_to_replace(inputs(self.arguments), (self.arguments.output / name for name in names))
         with self.staging(self.arguments.output, *names, "report.json") as folder:
@@ -144,9 +260,12 @@ class Job:
                 "seconds": {stage: round(taken, 4) for stage, taken in seconds.items()},
                 "notes": self.reporter.notes,
                 "warnings": self.warnings,
-                "files": {path.name: stamp(path) for path in sorted(folder.iterdir())},
             }
-            (folder / "report.json").write_text(json.dumps(self.report, indent=2) + "\n")
+            stale = stale_results(self.arguments.output, folder, inputs(self.arguments))
+            write_report(folder, self.report)
+        for path in stale:
+            path.unlink(missing_ok=True)
+            self.reporter.write(f"removed {path}, which belonged to the earlier results")
 
     def _show_warning(self, message: Warning | str, *where: Any, **more: Any) -> None:
         if str(message) not in self.warnings:
@@ -159,9 +278,12 @@ class Job:
             self.vectors, k, random_state=self.arguments.seed, comm=self.ranks, **settings, **self.common
         )
 
-    def build_index(self, path: Path, **settings: Any) -> nearfield.Index:
+    def build_index(self, path: Path, columns: RowColumns | None, **settings: Any) -> nearfield.Index:
+        """It keeps the text of `columns`, for the search command to print."""
         shared = {"metric": self.arguments.metric, "random_state": self.arguments.seed}
-        index = nearfield.Index(named_rows(self.dataset), **shared, **settings, **self.common)
+        index = nearfield.Index(self.named_rows, **shared, **settings, **self.common)
+        if columns and columns.text is not None:
+            index._texts = IndexTexts.of(self._model, map(as_text, columns[columns.text].tolist()))
         with self.reporter.stage("writing"):
             index.save(path)
         return index

@@ -1,13 +1,19 @@
 """The command line's arguments."""
 
-from argparse import ArgumentParser, ArgumentTypeError, BooleanOptionalAction
+from argparse import Action, ArgumentParser, ArgumentTypeError, BooleanOptionalAction, Namespace
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import nearfield
 from nearfield._binding.abi import DISTANCES, METRICS
 from nearfield._binding.arguments import memory_bytes
 from nearfield._cli import info, map_command
 from nearfield._cli.commands import cluster_file, index_file, neighbors_file, propagate_file, search_file
+from nearfield._cli.duplicates_command import duplicates_file
+from nearfield._cli.topics_command import topics_file
+from nearfield._map.compute import MIN_DIST, NEIGHBORS
 from nearfield._propagate.spreading import ALPHA
 
 
@@ -34,6 +40,20 @@ def _recall(text: str) -> float:
     except ValueError:
         pass
     raise ArgumentTypeError(f"{text!r} is not a share above 0 and at most 1, such as 0.98")
+
+
+def _distance(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) < float("inf"):
+            return float(text)
+    raise ArgumentTypeError(f"{text!r} is not a number of at least 0, such as 0.05")
+
+
+class _Metric(Action):
+    """Notes that the metric was named, since --embed has another default."""
+
+    def __call__(self, parser: ArgumentParser, namespace: Namespace, value: Any, flag: Any = None) -> None:
+        namespace.metric, namespace.names_metric = value, True
 
 
 def _memory(text: str) -> int:
@@ -75,12 +95,13 @@ def _add_job_arguments(
     parser: ArgumentParser,
     output: tuple[str, str] = ("DIR", "the folder for the results"),
     metrics: tuple[str, ...] = tuple(DISTANCES),
+    needs_output: bool = True,
 ) -> None:
     _add_input_arguments(parser)
     add = parser.add_argument
-    add("-o", "--output", type=Path, required=True, metavar=output[0], help=output[1])
+    add("-o", "--output", type=Path, required=needs_output, metavar=output[0], help=output[1])
     add = parser.add_argument_group("how to compute").add_argument
-    add("--metric", type=str.lower, choices=metrics, default="euclidean", help="(euclidean)")
+    add("--metric", action=_Metric, type=str.lower, choices=metrics, default="euclidean", help="(euclidean)")
     add("--seed", type=_whole, default=0, metavar="N", help="the same seed gives the same results (0)")
     _add_device_arguments(parser)
 
@@ -95,6 +116,20 @@ def _add_device_arguments(parser: ArgumentParser) -> None:
     )
     add("--memory-limit", type=_memory, metavar="SIZE", help="working memory, such as 8GB (what is free)")
     add("--threads", type=_count, metavar="N", help="(every core that the process was given)")
+
+
+def _add_column_arguments(parser: ArgumentParser, use_of_text: str) -> None:
+    add = parser.add_argument_group("texts and other columns").add_argument
+    add(
+        "--embed", metavar="COLUMN", help="make the vectors from this text, with cosine as the default metric"
+    )
+    add(
+        "--model",
+        metavar="NAME",
+        help="the sentence-transformers model or folder for that (all-MiniLM-L6-v2)",
+    )
+    add("--text", metavar="COLUMN", help=use_of_text)
+    add("--metadata", type=Path, metavar="FILE", help="a table of other columns, with a row for each vector")
 
 
 def _add_graph_arguments(parser: ArgumentParser) -> None:
@@ -113,11 +148,15 @@ def build_parser() -> ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, job: str) -> ArgumentParser:
-        return commands.add_parser(
+        made = commands.add_parser(
             name, help=job, description=f"{job[0].upper()}{job[1:]}.", allow_abbrev=False
         )
+        made.set_defaults(refuse=made.error)
+        return made
 
-    mapper = command("map", "turn vectors into clusters, a neighbour graph and a 2-D map")
+    mapper = command(
+        "map", "turn vectors or texts into a 2-D map, with named topics, duplicates and outliers"
+    )
     mapper.set_defaults(run=map_command.map_file)
     _add_job_arguments(mapper)
     add = mapper.add_argument
@@ -127,17 +166,41 @@ def build_parser() -> ArgumentParser:
         metavar="FILE",
         help="colour by these: an array, a table, or .txt with one a line",
     )
-    add("--metadata", type=Path, metavar="FILE", help="a table of other columns, with a row for each vector")
-    add("--color", metavar="COLUMN", help="colour by this (the labels, a column of classes, or cluster)")
-    add("--text", metavar="COLUMN", help="show and search this on the page (the wordiest column)")
     add(
-        "--clusters",
-        type=_count,
-        metavar="K",
-        help=f"the number of clusters ({map_command.DEFAULT_CLUSTERS})",
+        "--color",
+        metavar="COLUMN",
+        help="colour by this column, topic, cluster or outlier (the labels, or topic)",
     )
+    add("--neighbors", type=_count, default=NEIGHBORS, metavar="K", help=f"neighbours a row ({NEIGHBORS})")
+    add(
+        "--min-dist",
+        type=_distance,
+        default=MIN_DIST,
+        metavar="D",
+        help=f"how close dots may lie, from 0 to 1 ({MIN_DIST})",
+    )
+    add("--clusters", type=_count, metavar="K", help="also make this many k-means clusters")
     add("--index", action="store_true", help="also write index.nf, for the search command")
+    _add_column_arguments(mapper, "name topics by this, and show it on the page (the wordiest column)")
     _add_graph_arguments(mapper)
+
+    namer = command("topics", "find nested layers of named topics, without a map")
+    namer.set_defaults(run=topics_file)
+    _add_job_arguments(namer)
+    namer.add_argument(
+        "--labels", type=Path, metavar="FILE", help="name topics by these, where there is no text"
+    )
+    _add_column_arguments(namer, "name topics by this (the wordiest column)")
+    _add_graph_arguments(namer)
+
+    matcher = command("duplicates", "find the rows that nearly repeat another, or one of a second set")
+    matcher.set_defaults(run=duplicates_file)
+    _add_job_arguments(matcher, ("FILE", ".npz or .parquet (a table on standard output)"), needs_output=False)
+    add = matcher.add_argument
+    add("--distance", type=_distance, required=True, metavar="D", help="the most that duplicates are apart")
+    add("--against", type=Path, metavar="FILE", help="look for them in this set, such as the training rows")
+    add("--recall", type=_recall, default=0.99, help="the share of duplicates to find; 1 is exact (0.99)")
+    _add_column_arguments(matcher, "list this beside each pair (the wordiest column)")
 
     clusterer = command("cluster", "group vectors by k-means")
     clusterer.set_defaults(run=cluster_file)
@@ -163,14 +226,26 @@ def build_parser() -> ArgumentParser:
     add("--degree", type=_count, default=32, metavar="N", help="edges a row, from 2 to 128 (32)")
     add("--shards", type=_count, default=1, metavar="N", help="parts, which several GPUs can share out (1)")
     add("--tune-queries", type=Path, metavar="FILE", help="typical queries, if they are unlike the rows")
-    add("--tune-column", action="append", metavar="NAME", help="their column or array (as --column)")
+    add(
+        "--tune-column",
+        action="append",
+        metavar="NAME",
+        help="their column or array (as --column or --embed)",
+    )
+    _add_column_arguments(indexer, "keep this in the index, for search to list (that of --embed)")
 
     searcher = command("search", "find each query's nearest rows in an index")
     searcher.set_defaults(run=search_file)
     add = searcher.add_argument
     add("index", type=Path, metavar="NAME.nf", help="from the index command, or map --index")
-    _add_input_arguments(searcher, "QUERIES")
-    add("-k", type=_count, required=True, metavar="K", help="neighbours a query, up to 1024")
+    _add_input_arguments(searcher, "QUERIES", "*")
+    add(
+        "--query",
+        action="append",
+        metavar="TEXT",
+        help="in place of QUERIES, if the index was made with --embed",
+    )
+    add("-k", type=_count, default=10, metavar="K", help="neighbours a query, up to 1024 (10)")
     add("-o", "--output", type=Path, metavar="FILE", help=".npz or .parquet (a table on standard output)")
     add(
         "--recall", type=_recall, default=0.95, help="the share of true neighbours to find; 1 is exact (0.95)"
@@ -198,3 +273,25 @@ def build_parser() -> ArgumentParser:
     describer.set_defaults(run=info.info)
     _add_input_arguments(describer, nargs="*")
     return parser
+
+
+def parse_arguments(argv: Sequence[str] | None, namespace: Namespace) -> Namespace:
+    """With the rules that involve several options."""
+    parser = build_parser()
+    arguments, rest = parser.parse_known_args(argv, namespace)
+    given = vars(arguments).get
+    if arguments.command == "search" and not arguments.files and not any(word[:1] == "-" for word in rest):
+        arguments.files, rest = list(map(Path, rest)), []  # argparse overlooks those that follow an option
+    if rest:
+        arguments.refuse(f"unrecognized arguments: {' '.join(rest)}")
+    if arguments.command == "search" and bool(arguments.files) == bool(arguments.query):
+        arguments.refuse("give either QUERIES or --query")
+    if given("embed") == "":
+        arguments.refuse("--embed needs a column's name")
+    if given("model") and not given("embed"):
+        arguments.refuse("--model needs --embed, to name the column that it encodes")
+    if given("embed") and given("column"):
+        arguments.refuse("--embed makes the vectors, so --column cannot choose them")
+    if given("embed") and not given("names_metric"):
+        arguments.metric = "cosine"
+    return arguments

@@ -1,23 +1,38 @@
-"""The results of a search or of propagation as a table, or as a file that other programs read."""
+"""The commands' results as a printed table, or as one file that other programs read."""
 
 import csv
 import re
 import sys
 import zipfile
+from argparse import Namespace
+from collections.abc import Collection
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
 
-from nearfield._io.output import save_npz
+from nearfield._cli.job import inputs
+from nearfield._io.output import refuse_to_replace, save_npz
 from nearfield._io.readers import is_number
 from nearfield._neighbors.exact import Neighbors
 from nearfield._propagate.spreading import Propagation
+from nearfield._report.text import as_text
 
 SUFFIXES = (".npz", ".parquet")
 _NPZ_FORMAT = 1
 
 
-def _neighbor_columns(found: Neighbors) -> dict[str, np.ndarray]:
+def output_file(arguments: Namespace, suffixes: Collection[str]) -> Path:
+    path: Path = arguments.output
+    if path.suffix.lower() not in suffixes or path.is_dir():
+        raise ValueError(
+            f"the output is {path}, but must be a file whose name ends in {' or '.join(suffixes)}"
+        )
+    refuse_to_replace(inputs(arguments), [path])
+    return path
+
+
+def neighbor_columns(found: Neighbors) -> dict[str, np.ndarray]:
     """A row for each neighbour that was found. Queries count from 0, as rows do, and ranks from 1."""
     query, place = np.nonzero(found.indices >= 0)
     return {
@@ -28,10 +43,24 @@ def _neighbor_columns(found: Neighbors) -> dict[str, np.ndarray]:
     }
 
 
-def _print_columns(columns: dict[str, np.ndarray]) -> None:
+def _as_cell(text: str) -> str:
+    """Text that keeps to its cell and its line, and that neither a terminal nor a spreadsheet acts on."""
+    unsafe = r"[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]"
+    cell = re.sub(unsafe, lambda found: ascii(found[0])[1:-1], text)
+    return f"'{cell}" if re.match(r"\s*[-+=@]", cell) and not is_number(cell) else cell
+
+
+def print_columns(columns: dict[str, np.ndarray]) -> None:
+    as_cell = lru_cache(1 << 12)(_as_cell)  # labels repeat
+    cells = (
+        map(str, values)
+        if values.dtype.kind in "biuf" and not np.ma.is_masked(values)
+        else (as_cell(as_text(value)) for value in values.tolist())
+        for values in columns.values()
+    )
     table = csv.writer(sys.stdout, delimiter="\t", lineterminator="\n")
     table.writerow(columns)
-    table.writerows(map(str, row) for row in zip(*columns.values(), strict=True))
+    table.writerows(zip(*cells, strict=True))
 
 
 def _save_columns(path: Path, columns: dict[str, np.ndarray]) -> None:
@@ -42,13 +71,26 @@ def _save_columns(path: Path, columns: dict[str, np.ndarray]) -> None:
         write_table(pa.table(columns), file)
 
 
-def print_neighbors(found: Neighbors) -> None:
-    _print_columns(_neighbor_columns(found))
-
-
-def write_neighbors(path: Path, found: Neighbors, metric: str) -> None:
+def write_duplicates(
+    path: Path,
+    table: dict[str, np.ndarray],
+    n_rows: int,
+    recall: float,
+    metric: str,
+    vectors: np.ndarray | None,
+) -> None:
     if path.suffix.lower() == ".parquet":
-        _save_columns(path, _neighbor_columns(found))
+        _save_columns(path, table)
+        return
+    duplicate_of = np.full(n_rows, -1)
+    duplicate_of[table["row"]] = table["duplicate_of"]
+    kept = {} if vectors is None else {"vectors": vectors}
+    save_npz(path, _NPZ_FORMAT, duplicate_of=duplicate_of, recall=recall, metric=metric, **kept)
+
+
+def write_neighbors(path: Path, found: Neighbors, table: dict[str, np.ndarray], metric: str) -> None:
+    if path.suffix.lower() == ".parquet":
+        _save_columns(path, table)
     else:
         save_npz(path, _NPZ_FORMAT, indices=found.indices, distances=found.distances, metric=metric)
 
@@ -57,17 +99,8 @@ def _label_columns(found: Propagation) -> dict[str, np.ndarray]:
     return {"row": np.arange(len(found.labels)), "label": found.labels, "confidence": found.confidence}
 
 
-def _as_cell(label: str) -> str:
-    """Text that keeps to its cell and its line, and that neither a terminal nor a spreadsheet acts on."""
-    cell = re.sub(r"[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]", lambda found: ascii(found[0])[1:-1], label)
-    return f"'{cell}" if re.match(r"\s*[-+=@]", cell) and not is_number(cell) else cell
-
-
 def print_labels(found: Propagation) -> None:
-    if found.labels.dtype == object:
-        names, which = np.unique(found.labels, return_inverse=True)
-        found = found._replace(labels=np.array([_as_cell(name) for name in names.tolist()], object)[which])
-    _print_columns(_label_columns(found))
+    print_columns(_label_columns(found))
 
 
 def write_labels(path: Path, found: Propagation) -> None:

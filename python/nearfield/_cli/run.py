@@ -10,14 +10,14 @@ from collections.abc import Sequence
 from nearfield._binding.ranks import Ranks, cause
 from nearfield._cli.job import inputs
 from nearfield._cli.launcher import Launch
-from nearfield._cli.parser import build_parser
+from nearfield._cli.parser import parse_arguments
 from nearfield._io.readers import ChangeDetector
 
-_ON_RANKS = ("map", "cluster", "neighbors")
+_ON_RANKS = ("map", "cluster", "neighbors", "topics", "duplicates")
 
 
 def _run(argv: Sequence[str] | None, ranks: Ranks | None) -> None:
-    arguments = build_parser().parse_args(argv, Namespace(ranks=ranks))
+    arguments = parse_arguments(argv, Namespace(ranks=ranks))
     arguments.file = next(iter(vars(arguments).get("files", ())), None)  # it names the set
     if ranks and arguments.command not in _ON_RANKS:
         raise ValueError(

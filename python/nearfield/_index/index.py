@@ -20,9 +20,10 @@ from nearfield._binding.arguments import (
 )
 from nearfield._binding.arrays import IDS, ROWS, Operand
 from nearfield._binding.call import Call, run_without_callback
-from nearfield._binding.frameworks import Array, torch_stream, view_dense_tensor
+from nearfield._binding.frameworks import Array, to_host, torch_stream, view_dense_tensor
 from nearfield._binding.owned import Owner
-from nearfield._io.container import file_call, load_bytes, saved_bytes
+from nearfield._index.texts import IndexTexts
+from nearfield._io.container import file_call, load_bytes, save_with, saved_bytes
 from nearfield._neighbors.exact import Neighbors
 from nearfield._neighbors.graph import NeighborGraph
 
@@ -90,6 +91,7 @@ class Index:
     memory_limit: int | str | None = None
     n_jobs: int | None = None
     verbose: bool = False
+    _texts = IndexTexts()
 
     def __init__(
         self,
@@ -139,6 +141,7 @@ class Index:
     def _open(self, path: FilePath, mmap: bool = False) -> None:
         function = "nf_index_mmap" if mmap else "nf_index_load"
         self._make(file_call(), function, file_path("path", path))
+        self._texts = IndexTexts.read(path, mmap)
 
     def _describe(self) -> abi.IndexInfo:
         info = abi.IndexInfo(sizeof(abi.IndexInfo))
@@ -284,9 +287,17 @@ class Index:
         call = self._call(device, memory_limit, n_jobs, verbose)
         if gone := _view_ids(call, "ids", ids):
             call.run("nf_index_remove", self._owner.handle, gone.matrix)
+            if self._texts.has_rows:
+                self._texts = self._texts.without(to_host(gone.array))
 
     def save(self, path: FilePath) -> None:
         """Writes a file that `nearfield.load` opens on any machine. Removed rows are left out of it."""
+        if more := self._texts.arrays():
+            save_with(path, self._save, more)
+        else:
+            self._save(path)
+
+    def _save(self, path: FilePath) -> None:
         file_call(self.n_jobs).run("nf_index_save", self._owner.handle, file_path("path", path))
 
     def __len__(self) -> int:

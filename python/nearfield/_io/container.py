@@ -7,6 +7,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from nearfield._binding import abi
 from nearfield._binding.arguments import FilePath, file_path
 from nearfield._binding.call import Call
@@ -45,6 +47,25 @@ def claimed_kind(path: FilePath) -> bytes | None:
         return None
     with open(name, "rb") as file:
         return file.read(64)[32:].partition(b"\0")[0]
+
+
+def claimed_names(path: FilePath) -> set[bytes]:
+    """The arrays' names in a file that the library has just opened, without checking all of it again."""
+    with open(file_path("path", path), "rb") as file:
+        count = int.from_bytes(file.read(64)[12:16], "little")
+        return {file.read(64)[:28].partition(b"\0")[0] for _ in range(count)}
+
+
+def save_with(path: FilePath, save: Callable[[Path], object], more: Mapping[str, np.ndarray]) -> None:
+    """Writes what `save` does, and `more` arrays, which the library's loaders ignore."""
+    name, call = file_path("path", path), file_call()
+    with tempfile.TemporaryDirectory(prefix=".nearfield-", dir=Path(os.fsdecode(name)).parent) as folder:
+        save(plain := Path(folder, "plain.nf"))
+        contents, views = open_file(plain), call.view_stored(more)
+    matrices = {**contents.matrices, **{key: view.matrix for key, view in views.items()}}
+    entries = [abi.NamedMatrix(key.encode(), matrix) for key, matrix in matrices.items()]
+    array = (abi.NamedMatrix * len(entries))(*entries)
+    call.run("nf_file_save", name, contents.kind.encode(), array, len(entries))
 
 
 def saved_bytes(save: Callable[[Path], object]) -> bytes:

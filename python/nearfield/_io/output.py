@@ -111,7 +111,7 @@ def earlier_report(folder: Path) -> dict[str, Any]:
     """The report of the run whose results are in `folder`, or an empty one."""
     with suppress(OSError, ValueError):
         report = json.loads((folder / "report.json").read_bytes())
-        if isinstance(report, dict) and report.get("command") in ("map", "cluster"):
+        if isinstance(report, dict) and report.get("command") in ("map", "cluster", "topics"):
             return report
     return {}
 
@@ -122,11 +122,21 @@ def stamp(path: Path) -> dict[str, int]:
     return {"bytes": status.st_size, "modified_ns": status.st_mtime_ns}
 
 
-def earlier_results(folder: Path) -> list[Path]:
-    """The files of `folder` that are still as an earlier run wrote them."""
-    stamps = earlier_report(folder).get("files", {})
+def write_report(staging: Path, report: dict[str, Any], kept: Iterable[Path] = ()) -> None:
+    """It lists the files beside it, and those of an earlier run that are `kept`."""
+    files = {path.name: stamp(path) for path in sorted([*staging.iterdir(), *kept])}
+    (staging / "report.json").write_text(json.dumps(report | {"files": files}, indent=2) + "\n")
+
+
+def stale_results(folder: Path, staging: Path, inputs: Iterable[Path]) -> list[Path]:
+    """The files of `folder` that are still as an earlier run wrote them, and that this one neither replaces
+    nor reads."""
+    stamps, inputs = earlier_report(folder).get("files", {}), [path for path in inputs if path.exists()]
     paths = (path for path in sorted(folder.iterdir()) if path.name in stamps and path.is_file())
-    return [path for path in paths if stamp(path) == stamps[path.name]]
+    paths = (
+        path for path in paths if stamp(path) == stamps[path.name] and not (staging / path.name).exists()
+    )
+    return [path for path in paths if not any(map(path.samefile, inputs))]
 
 
 def refuse_to_replace(inputs: Iterable[Path], results: Iterable[Path]) -> None:
@@ -137,7 +147,7 @@ def refuse_to_replace(inputs: Iterable[Path], results: Iterable[Path]) -> None:
 
 
 def refuse_to_mix(folder: Path, command: str, names: Iterable[str]) -> None:
-    """Both commands write clusters.npy and report.json, which the other's files would contradict."""
+    """Each command writes report.json, which another's files would contradict."""
     report = earlier_report(folder)
     if (earlier := report.get("command", command)) != command:
         raise ValueError(

@@ -1,10 +1,18 @@
 """Goes through many rows a block at a time, or samples them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 BLOCK_ROWS = 1 << 20
+
+
+class Named(NamedTuple):
+    """A column of text in which row i holds names[numbers[i]]."""
+
+    numbers: np.ndarray
+    names: Sequence[str]
 
 
 def row_blocks(n_rows: int, length: int = BLOCK_ROWS) -> Iterator[slice]:

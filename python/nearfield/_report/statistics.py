@@ -10,6 +10,8 @@ from nearfield._report.palette import PALETTE
 from nearfield._report.rows import sample
 from nearfield._report.text import as_text
 
+_CODE = re.compile(r"(?=.*\d)[!-~]+")
+
 
 @dataclass(frozen=True)
 class ColumnStats:
@@ -20,6 +22,7 @@ class ColumnStats:
     distinct: int
     repeats: float  # rows for each distinct value
     length: float  # characters a row, with each space counted tenfold, so that prose beats ids and hashes
+    is_codes: bool  # most values are one word with a digit in it, as ids, dates and files' names are
 
     @property
     def has_classes(self) -> bool:
@@ -39,6 +42,7 @@ def column_stats(values: np.ndarray) -> ColumnStats:
         distinct=len(set(texts)),
         repeats=len(texts) / max(len(set(texts)), 1),
         length=sum(len(text) + 9 * text.count(" ") for text in texts) / len(some),
+        is_codes=2 * sum(bool(_CODE.fullmatch(text)) for text in texts) > len(texts),
     )
 
 

@@ -1,7 +1,8 @@
-"""Writes map.parquet, a row group at a time."""
+"""Writes map.parquet and topics.parquet, a row group at a time."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from pyarrow.parquet import ParquetWriter, write_table
 
 from nearfield._binding.progress import Progress
 from nearfield._neighbors.graph import NeighborGraph
-from nearfield._report.rows import row_blocks
+from nearfield._report.rows import Named, row_blocks
 
 _GROUP_ROWS = 1 << 16
 
@@ -49,42 +50,56 @@ def _lists(matrix: np.ndarray) -> Any:
     return pa.ListArray.from_arrays(_numbers(starts), _numbers(matrix))
 
 
-def row_groups(
-    layout: np.ndarray, clusters: np.ndarray, graph: NeighborGraph, columns: Mapping[str, Any]
-) -> Iterator[Any]:
-    """The neighbours are {ids, distances}, as Embedding Atlas wants them."""
-    columns = {name: _storable(values) for name, values in columns.items()}
+def _strings(texts: Sequence[str]) -> Any:
+    encoded = [text.encode() for text in texts]
+    ends = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
+    return pa.StringArray.from_buffers(len(encoded), pa.py_buffer(ends), pa.py_buffer(b"".join(encoded)))
+
+
+def _neighbors(graph: NeighborGraph, rows: slice) -> Any:
+    """As {ids, distances}, which Embedding Atlas wants."""
+    ids = graph.indices[rows].astype(np.int32 if len(graph.indices) <= 1 << 31 else np.int64)
+    return pa.StructArray.from_arrays([_lists(ids), _lists(graph.distances[rows])], ["ids", "distances"])
+
+
+def _slicer(column: Any) -> Callable[[slice], Any]:
+    if isinstance(column, NeighborGraph):
+        return partial(_neighbors, column)
+    if isinstance(column, Named):
+        names = _strings(column.names)
+        return lambda rows: names.take(_numbers(column.numbers[rows]))
+    values = _storable(column)
     # From all of a column, since one group of it may hold nothing but None.
-    kinds = {name: pa.infer_type(v) for name, v in columns.items() if getattr(v, "dtype", None) == "O"}
-    id_type = np.int32 if len(layout) <= 1 << 31 else np.int64
-    for rows in row_blocks(len(layout), _GROUP_ROWS):
-        lists = _lists(graph.indices[rows].astype(id_type)), _lists(graph.distances[rows])
-        own = {
-            "x": _numbers(layout[rows, 0]),
-            "y": _numbers(layout[rows, 1]),
-            "cluster": _numbers(clusters[rows]),
-            "neighbors": pa.StructArray.from_arrays(lists, ["ids", "distances"]),
-        }
-        arrays = own | {name: _arrow(v[rows], kinds.get(name)) for name, v in columns.items()}
-        yield pa.Table.from_arrays(list(arrays.values()), list(arrays))
+    kind = pa.infer_type(values) if getattr(values, "dtype", None) == "O" else None
+    return lambda rows: _arrow(values[rows], kind)
+
+
+def _row_groups(columns: Mapping[str, Any], n_rows: int) -> Iterator[Any]:
+    slicers = list(map(_slicer, columns.values()))
+    for rows in row_blocks(n_rows, _GROUP_ROWS):
+        yield pa.Table.from_arrays([slicer(rows) for slicer in slicers], list(columns))
 
 
 class TableWriter:
-    """Writes in the background, until it has finished or its block is left."""
+    """Writes in the background, until it has finished or its block is left.
 
-    def __init__(self, path: Path, groups: Iterator[Any], n_rows: int) -> None:
+    A column is NumPy's array, Arrow's, `Named` or a graph.
+    """
+
+    def __init__(self, path: Path, columns: Mapping[str, Any], n_rows: int) -> None:
         self._n_rows, self._n_written, self._is_wanted = n_rows, 0, True
         self._worker = ThreadPoolExecutor(1)
-        self._writing = self._worker.submit(self._write, path, groups)
+        self._writing = self._worker.submit(self._write, path, _row_groups(columns, n_rows))
 
     def _write(self, path: Path, groups: Iterator[Any]) -> None:
         group = next(groups)
-        # Positions and neighbours are noise to a compressor.
-        packed = ["cluster", *group.column_names[4:]]
+        # Positions, scores and neighbours are noise to a compressor.
+        noise = [field.name for field in group.schema if pa.types.is_floating(field.type)]
+        packed = [name for name in group.column_names if name not in (*noise, "neighbors")]
         settings = {
             "use_dictionary": packed,
             "compression": dict.fromkeys(packed, "snappy"),
-            "write_statistics": ["x", "y", *packed],
+            "write_statistics": [*noise, *packed],
         }
         with pa.OSFile(str(path), "wb") as file, ParquetWriter(file, group.schema, **settings) as writer:
             while group is not None and self._is_wanted:

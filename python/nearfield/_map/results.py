@@ -1,0 +1,177 @@
+"""All that a map holds, and the folder of files that it is kept in."""
+
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nearfield._binding.call import warn_at_caller
+from nearfield._binding.frameworks import Array, to_host
+from nearfield._binding.progress import Reporter
+from nearfield._cluster.layers import Topics
+from nearfield._io.output import earlier_report
+from nearfield._io.readers import as_numpy, parsing
+from nearfield._io.readers.frames import check_rows
+from nearfield._map.columns import RowColumns
+from nearfield._map.source import Source
+from nearfield._map.topic_files import read_topics, topic_columns, write_topics
+from nearfield._neighbors.file import load_graph, save_graph
+from nearfield._neighbors.graph import NeighborGraph
+from nearfield._report.data import MapData
+from nearfield._report.outputs import drawing
+
+RESERVED = ("x", "y", "cluster", "neighbors")  # an input column gives way to these
+COLORS = ("topic", "cluster", "outlier")  # the results that a map can be coloured by
+OUTLIER_THRESHOLD = 2.0  # under 1 in 1,000 of WordNet's definitions score more
+_ALWAYS = ("map.png", "map.html", "map.npy", "clusters.npy", "neighbors.npz")
+_SECTIONS = ("input", "settings", "clusters", "neighbors", "map", "topics", "duplicates", "outliers", "embed")
+
+
+def file_names(has_topics: bool = True, has_vectors: bool = False) -> list[str]:
+    wanted = {"map.parquet": find_spec("pyarrow"), "topics.json": has_topics, "vectors.npy": has_vectors}
+    return [*_ALWAYS, *(name for name, is_wanted in wanted.items() if is_wanted)]
+
+
+def warn_of_missing_files() -> None:
+    if "map.parquet" not in file_names():
+        warn_at_caller("map.parquet will not be written, because pyarrow is not installed")
+
+
+@dataclass
+class Results:
+    """Release 1.0.0 found no topics, duplicates or outliers, and did not say where its vectors are."""
+
+    title: str
+    layout: Array
+    graph: NeighborGraph
+    clusters: Array
+    topics: Topics | None
+    duplicate_of: Array | None
+    outliers: Array | None
+    columns: RowColumns
+    color: str  # a column of map.parquet
+    report: dict[str, Any]  # the sections of report.json that do not depend on the run or the folder
+    vectors: Array | None
+    source: Source | None = None
+
+    @property
+    def files(self) -> list[str]:
+        return file_names(self.topics is not None, self.vectors is not None and not self.source)
+
+    def map_data(self) -> MapData:
+        columns, color = self.columns, self.color
+        shown = {
+            name: columns[name] for name in columns.stored if name in (*columns.stats, color, columns.text)
+        }
+        outliers = None if self.outliers is None else to_host(self.outliers)
+        if outliers is not None and color == columns.found("outlier"):
+            shown[color] = outliers
+        has_clusters = color == "cluster" or self.report["clusters"]["n_iter"] is not None
+        return MapData(
+            self.title,
+            to_host(self.layout),
+            replace(self.graph, indices=to_host(self.graph.indices), distances=to_host(self.graph.distances)),
+            self.topics and replace(self.topics, labels=to_host(self.topics.labels)),
+            shown,
+            columns.text,
+            None if color == columns.found("topic") else color,
+            classes=["label"] * columns.has_labels,
+            clusters=to_host(self.clusters) if has_clusters else None,
+            duplicate_of=None if self.duplicate_of is None else to_host(self.duplicate_of),
+            outliers=outliers,
+            outlier_threshold=OUTLIER_THRESHOLD,
+        )
+
+    def write(self, staging: Path, destination: Path, reporter: Reporter) -> dict[str, Any]:
+        """Writes `files`, and returns what report.json says of them."""
+        data, clusters, columns = self.map_data(), to_host(self.clusters), self.columns
+        table = {"x": data.layout[:, 0], "y": data.layout[:, 1], "cluster": clusters, "neighbors": data.graph}
+        table |= columns.stored
+        if self.topics:
+            table |= topic_columns(self.topics, columns)
+            table |= {
+                columns.found("duplicate_of"): data.duplicate_of,
+                columns.found("outlier"): data.outliers,
+            }
+        with drawing(staging, data, table if "map.parquet" in self.files else None, reporter) as page:
+            np.save(staging / "map.npy", data.layout)
+            np.save(staging / "clusters.npy", clusters)
+            save_graph(staging / "neighbors.npz", data.graph)
+            if self.topics:
+                write_topics(staging / "topics.json", self.topics, columns)
+            if "vectors.npy" in self.files:
+                np.save(staging / "vectors.npy", _storable(to_host(self.vectors)))
+        shown = {
+            "title": self.title,
+            "color": self.color,
+            "text": columns.text,
+            "page_rows": page.result().n_rows,
+            "renamed": columns.renamed,
+            "columns": list(columns.stored),
+            "labels": columns.has_labels,
+        }
+        return self.report | {"shown": shown, "source": self.source and self.source.record(destination)}
+
+
+def _storable(vectors: np.ndarray) -> np.ndarray:
+    """.npy has no bfloat16, so that is widened."""
+    return vectors.astype(np.float32) if vectors.dtype.name == "bfloat16" else vectors
+
+
+def read_results(folder: Path, mmap: bool) -> Results:
+    report = earlier_report(folder)
+    if report.get("command") != "map":
+        raise IsADirectoryError(f"{folder} is a folder, but holds no report.json from a map")
+    has_topics = "topics" in report
+    for name in ("map.npy", "clusters.npy", "neighbors.npz", *["map.parquet", "topics.json"] * has_topics):
+        (folder / name).stat()  # a missing file is not a damaged one
+    with parsing(folder, "the folder of a map"):
+        shown, found = report["shown"], report["neighbors"]
+        graph = replace(
+            load_graph(folder / "neighbors.npz"), n_cells=found["n_cells"], overlap=found["overlap"]
+        )
+        layout, clusters = np.load(folder / "map.npy"), np.load(folder / "clusters.npy")
+        table = _read_table(folder / "map.parquet") if "map.parquet" in report["files"] else {}
+        columns = _input_columns(table, shown)
+        if layout.shape != (len(graph.indices), 2) or clusters.shape != (len(layout),):
+            raise ValueError("its files have different numbers of rows")
+        check_rows(columns.stored, len(layout))
+
+        def column(name: str) -> np.ndarray:
+            return as_numpy(table[name])
+
+        has_vectors = "vectors.npy" in report["files"] and (folder / "vectors.npy").exists()
+        return Results(
+            shown.get("title", Path(report["input"]["path"] or "").name),
+            layout,
+            graph,
+            clusters,
+            read_topics(folder / "topics.json", column) if has_topics else None,
+            column(columns.found("duplicate_of")) if has_topics else None,
+            column(columns.found("outlier")) if has_topics else None,
+            columns,
+            shown["color"] if shown["color"] in table else "cluster",
+            {name: report[name] for name in _SECTIONS if name in report},
+            np.load(folder / "vectors.npy", mmap_mode="r" if mmap else None) if has_vectors else None,
+            Source.of_record(report["source"], folder) if report.get("source") else None,
+        )
+
+
+def _read_table(path: Path) -> dict[str, Any]:
+    from pyarrow.parquet import ParquetFile
+
+    with path.open("rb") as file:
+        parquet = ParquetFile(file)
+        table = parquet.read([name for name in parquet.schema_arrow.names if name != "neighbors"])
+    return dict(zip(table.column_names, table.columns, strict=True))
+
+
+def _input_columns(table: dict[str, Any], shown: dict[str, Any]) -> RowColumns:
+    names = shown.get("columns", [name for name in table if name not in RESERVED])
+    stored, given = {name: table[name] for name in names}, {new: old for old, new in shown["renamed"].items()}
+    labels = stored.pop("label") if shown.get("labels", names[:1] == ["label"]) else None
+    columns = RowColumns({given.get(name, name): v for name, v in stored.items()}, labels, None, RESERVED)
+    columns.text = shown["text"] if shown["text"] in table else None
+    return columns
