@@ -2,7 +2,7 @@
 #
 #   make demo [INPUT=file] [LABELS=file]   map scikit-learn's digits, or your own vectors
 #   make test                              the C and Python tests
-#   make test-torch                        the tests of nearfield.torch on the CPU, with a torch that micromamba installs
+#   make test-torch                        the tests of nearfield.torch and --embed on the CPU, with a torch that micromamba installs
 #   make test-newest                       the tests of frameworks on the newest Python and JAX, likewise from micromamba
 #   make test-gpu                          the GPU's share of them, with the Python and CMake at hand and no network
 #   make test-large                        each algorithm on over 2^31 values, on a GPU with 80 GB, set up like test-gpu
@@ -64,13 +64,13 @@ test-faults: library
 	$(BUILD)/faults mock
 
 test-torch: library build-torch/ready
-	$(IN_PLACE) build-torch/bin/python -m pytest -q -m "not gpu" tests/torch tests/release/test_release_torch.py $(PYTEST_FLAGS)
+	$(IN_PLACE) build-torch/bin/python -m pytest -q -m "not gpu" tests/torch tests/text tests/release/test_release_torch.py $(PYTEST_FLAGS)
 
 # PyPI's torch brings gigabytes of CUDA with it.
 build-torch/ready: | .venv/bin/uv
 	micromamba create --quiet --yes --no-pyc --prefix "$(CURDIR)/build-torch" --channel conda-forge \
 		python=3.11 pytorch-cpu nomkl
-	$(INSTALL) build-torch/bin/python hypothesis pytest scipy torch-geometric
+	$(INSTALL) build-torch/bin/python hypothesis matplotlib pyarrow pytest scipy sentence-transformers torch-geometric
 	touch $@
 
 test-newest: library build-newest/ready

@@ -1,6 +1,6 @@
-"""Maps WordNet's definitions by meaning, and looks words up from descriptions of them.
+"""Maps WordNet's definitions by meaning, and finds them from descriptions in other words.
 
-    apt install wordnet-base && pip install sentence-transformers
+    apt install wordnet-base && pip install '.[text]'
     python examples/wordnet.py wordnet --rows 5000 --query "a boat that travels under water"
 
 WordNet 3.0 is by Princeton University (Copyright 2006, under the WordNet licence), whose lexicographers wrote
@@ -19,9 +19,6 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import parquet
 
-import nearfield as nf
-
-MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 QUERIES = ["a bird that hunts at night", "something sweet to eat after dinner", "to move very quickly"]
 
 # The lexicographers' files in the order of their numbers, from the manual page lexnames(5WN).
@@ -66,26 +63,17 @@ def main() -> None:
     rows = min(arguments.rows or len(table), len(table))
     words, glosses, categories = table[np.arange(rows) * len(table) // rows].T
 
-    from sentence_transformers import SentenceTransformer  # takes seconds, so it follows the checks
-
-    encoder = SentenceTransformer(MODEL)
-    vectors = encoder.encode(list(glosses), show_progress_bar=sys.stderr.isatty())
     arguments.output.mkdir(parents=True, exist_ok=True)
     path = arguments.output / "wordnet.parquet"
-    columns = {"words": words, "gloss": glosses, "category": categories, "embedding": list(vectors)}
-    parquet.write_table(pa.table(columns), path)
+    parquet.write_table(pa.table({"words": words, "gloss": glosses, "category": categories}), path)
 
-    options = ["--metric", "cosine", "--color", "category", "--text", "gloss", "--index"]
-    command = [sys.executable, "-m", "nearfield", "map", path, "-o", arguments.output, *options]
-    if status := subprocess.call(command):
-        sys.exit(status)
-
-    queries = arguments.query or QUERIES
-    found = nf.load(arguments.output / "index.nf").search(encoder.encode(queries), k=min(3, rows))
-    for query, distances, ids in zip(queries, *found, strict=True):
-        print(f"\n{query}")
-        for distance, row in zip(distances, ids, strict=True):
-            print(f"  {distance:.2f}  {words[row]}: {glosses[row]}")
+    queries = [f"--query={query}" for query in arguments.query or QUERIES]
+    for command in (
+        ["map", path, "--embed", "gloss", "--index", "-o", arguments.output],
+        ["search", arguments.output / "index.nf", "-k", "3", *queries],
+    ):
+        if status := subprocess.call([sys.executable, "-m", "nearfield", *command]):
+            sys.exit(status)
 
 
 if __name__ == "__main__":

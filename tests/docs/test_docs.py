@@ -71,10 +71,11 @@ def test_python(page, files):
         assert names["layout"].shape == (len(names["x"]), 2)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page) and page != "docs/text.md"])
 def test_commands(page, files):
+    """tests/text runs those that need a model."""
     for words in commands(page):
-        if not is_synopsis(words):
+        if not is_synopsis(words) and "--embed" not in words:
             arguments = [Template(PLACEHOLDERS.get(word, word)).substitute(data=".") for word in words]
             assert main(arguments) == 0, words
 

@@ -20,10 +20,10 @@ def test_glosses_are_mapped_and_found_by_meaning(tmp_path):
     query = "anything thought to be real, alive or not"  # shares no noun with the gloss of "entity"
     command = [sys.executable, ROOT / "examples/wordnet.py", tmp_path, "--rows", "300", "--query", query]
     output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
-    assert " entity: " in output.split(f"{query}\n")[1].splitlines()[0]
+    assert "its own distinct existence" in output.splitlines()[-3]
 
-    table = nf.read(tmp_path / "wordnet.parquet")
-    assert table.vectors.shape == (300, 384)
+    table = nf.load(tmp_path)
+    assert np.load(tmp_path / "vectors.npy").shape == (300, 384)
     assert set(table.columns) == {"words", "gloss", "category"}
     assert (table.columns["words"][0], table.columns["category"][0]) == ("entity", "noun.Tops")
     assert "its own distinct existence" in table.columns["gloss"][0]
