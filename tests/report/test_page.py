@@ -452,7 +452,9 @@ def test_images_are_shown_and_bad_ones_counted(browser, tmp_path):
     good += [encoded(Image.new("RGBA", (9, 9)), "png")]
     bad = [encoded(red, "png")[:100], "gone.png", "notes.png", ".", None]
     cells = np.array([*good, *bad, *["blue.gif"] * (N - 9)], object)
-    assert write_page(tmp_path / "map.html", replace(DATA, images=Images(cells, tmp_path))) == Shown(N, N, 5)
+    assert write_page(tmp_path / "map.html", replace(DATA, images=Images(cells, [tmp_path]))) == Shown(
+        N, N, 5
+    )
     with opened(browser, tmp_path / "map.html") as page:
         expect(page.locator("#caption")).to_contain_text("5 images missing or damaged")
         expect(page.locator("#list").get_by_label("missing or damaged")).to_have_count(5)

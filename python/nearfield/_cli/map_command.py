@@ -3,10 +3,13 @@
 from argparse import Namespace
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import nearfield
 from nearfield._cli.job import Job
 from nearfield._cli.topics_command import largest_topics
+from nearfield._io.readers.binary import idx_image_shape
+from nearfield._io.readers.folders import files_in_order
 from nearfield._map.results import Results, file_names, warn_of_missing_files
 from nearfield._map.source import Source
 from nearfield._report.text import one_line
@@ -32,13 +35,16 @@ def map_file(arguments: Namespace) -> None:
             options = ("column", "delimiter", "header", "skip", "encoding")
             files = [file.resolve() for file in arguments.files]
             results.source = Source(files, {name: getattr(arguments, name) for name in options})
-            results.vectors = None
+            results.vectors = results.vectors if arguments.images is True else None
+        if results.images:
+            beside = [path.absolute() for path in (arguments.file, arguments.metadata) if path]
+            results.images["folders"][:0] = [str(path if path.is_dir() else path.parent) for path in beside]
         del job.vectors, job.dataset  # drawing needs their memory
-        report = results.write(folder, arguments.output, job.reporter)
+        report = results.write(folder, arguments.output, job.reporter, arguments.threads)
         job.report |= report | {name: report[name] | job.report[name] for name in ("input", "settings")}
     print(f"{job.summary('Mapped')}, with neighbour recall {results.graph.recall:.3f}.")
     print(_findings(results))
-    print(_files(results, arguments.output, report["shown"]["page_rows"]))
+    print(_files(results, arguments.output, report["shown"]))
 
 
 def _map(job: Job, labels: object) -> "nearfield.Map":
@@ -46,6 +52,7 @@ def _map(job: Job, labels: object) -> "nearfield.Map":
     options = {name: getattr(arguments, name) for name in ("metric", "min_dist", "recall", "checkpoint")}
     if job.is_root or arguments.embed:
         options |= {name: getattr(arguments, name) for name in ("text", "color", "embed", "model")}
+        options["images"] = _image_shape(arguments) if arguments.images is True else arguments.images
     return nearfield.Map(
         job.dataset,
         labels=labels,
@@ -59,6 +66,13 @@ def _map(job: Job, labels: object) -> "nearfield.Map":
     )
 
 
+def _image_shape(arguments: Namespace) -> tuple[int, ...]:
+    path = files_in_order(arguments.files)[0][0]
+    if not (shape := idx_image_shape(path)):
+        raise ValueError(f"--images needs a column's name, since {path} is not an IDX file of images")
+    return shape
+
+
 def _findings(results: Results) -> str:
     assert results.topics
     duplicates, outliers = results.report["duplicates"], results.report["outliers"]
@@ -70,7 +84,8 @@ def _findings(results: Results) -> str:
     )
 
 
-def _files(results: Results, folder: Path, page_rows: int) -> str:
+def _files(results: Results, folder: Path, shown: dict[str, Any]) -> str:
+    page_rows, images = shown["page_rows"], shown["images"]
     sampled = f"a sample of {page_rows:,} rows" if page_rows < len(results.layout) else "every row"
     text, found = results.columns.text, results.columns.found
     renamed = [
@@ -80,7 +95,9 @@ def _files(results: Results, folder: Path, page_rows: int) -> str:
     renamed += [f"; our {n} is {found(n)}" for n in ("topic", "duplicate_of", "outlier") if found(n) != n]
     about = {
         "map.png": f"the picture, coloured by {one_line(results.color, 40)}",
-        "map.html": f"{sampled} to explore" + (f", with text from {one_line(text, 40)}" if text else ""),
+        "map.html": f"{sampled} to explore"
+        + (f", with text from {one_line(text, 40)}" if text else "")
+        + (f", and {images['count']:,} thumbnails" if images else ""),
         "map.parquet": "each row's position, topics, neighbours and other results" + "".join(renamed),
         "topics.json": "every topic's name, size, parent and example rows",
         "vectors.npy": "the texts' vectors",

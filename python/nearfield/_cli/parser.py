@@ -171,6 +171,13 @@ def build_parser() -> ArgumentParser:
         metavar="COLUMN",
         help="colour by this column, topic, cluster or outlier (the labels, or topic)",
     )
+    add(
+        "--images",
+        nargs="?",
+        const=True,
+        metavar="COLUMN",
+        help="show thumbnails of this column's image bytes or paths, or else of an IDX file's rows",
+    )
     add("--neighbors", type=_count, default=NEIGHBORS, metavar="K", help=f"neighbours a row ({NEIGHBORS})")
     add(
         "--min-dist",

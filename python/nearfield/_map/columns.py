@@ -33,7 +33,8 @@ def _is_plain(column: Any) -> bool:
 class RowColumns:
     """The input's columns in NumPy's arrays or Arrow's, after "label" if there are `labels`.
 
-    They go by their names in the results, where `reserved` are taken. `text` stands for a row.
+    They go by their names in the results, where `reserved` are taken. `text` stands for a row, and
+    `images` holds its image.
     """
 
     def __init__(
@@ -42,6 +43,7 @@ class RowColumns:
         labels: Any = None,
         text: str | None = None,
         reserved: Collection[str] = (),
+        images: str | None = None,
     ) -> None:
         self.has_labels, self._reserved = labels is not None, reserved
         self.stored: dict[str, Any] = {"label": labels} if self.has_labels else {}
@@ -53,7 +55,9 @@ class RowColumns:
             for name, values in self.stored.items()
             if _is_plain(values) and len(values)
         }
-        self.text = obvious_text(self.stats) if text is None else self.find("text", text)
+        self.images = None if images is None else self.find("images", images)
+        others = {name: found for name, found in self.stats.items() if name != self.images}
+        self.text = obvious_text(others) if text is None else self.find("text", text)
         self._has_words = text is not None or (self.text is not None and not self.stats[self.text].is_codes)
 
     def __getitem__(self, name: str) -> np.ndarray:
@@ -66,9 +70,18 @@ class RowColumns:
     def arguments(self) -> dict[str, Any]:
         """Those that make these columns again."""
         given = {name: self.stored[new] for name, new in self.names.items()}
-        text = next((name for name, new in self.names.items() if new == self.text), self.text)
+        text, images = (
+            next((name for name, new in self.names.items() if new == own), own)
+            for own in (self.text, self.images)
+        )
         labels = self.stored["label"] if self.has_labels else None
-        return {"columns": given, "labels": labels, "text": text, "reserved": self._reserved}
+        return {
+            "columns": given,
+            "labels": labels,
+            "text": text,
+            "reserved": self._reserved,
+            "images": images,
+        }
 
     @property
     def renamed(self) -> dict[str, str]:

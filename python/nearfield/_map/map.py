@@ -22,6 +22,7 @@ from nearfield._io.readers.frames import as_column, columns_of, is_frame, read_f
 from nearfield._io.readers.names import place_of
 from nearfield._map.columns import RowColumns
 from nearfield._map.compute import MIN_DIST, NEIGHBORS, Settings, compute, transform
+from nearfield._map.images import image_source, split_images
 from nearfield._map.results import COLORS, RESERVED, Results, read_results, warn_of_missing_files
 from nearfield._map.source import Source
 from nearfield._neighbors.exact import knn
@@ -48,6 +49,9 @@ class Map:
         What names the topics and stands for a row: by default the wordiest column. What colours the map: by
         default the labels, the k-means clusters or the topics, whichever there are.
     labels : a class for each row
+    images : a column's name, an image for each row, or a shape
+        Thumbnails for the page: files' bytes or paths, Pillow's images, or an array of rows x height x width
+        (x channels). A shape such as (28, 28) says that the rows themselves are the pixels.
     column : str or list of str
         The frame's column of lists, or its numeric columns, that hold the vectors.
     embed, model : str
@@ -83,6 +87,7 @@ class Map:
         text: Any = None,
         color: Any = None,
         labels: Any = None,
+        images: Any = None,
         column: str | Iterable[str] | None = None,
         embed: str | None = None,
         model: FilePath | None = None,
@@ -113,13 +118,17 @@ class Map:
             )
             wanted = [] if column is None else [column] if isinstance(column, str) else list(map(str, column))
             dataset = _dataset(data, wanted, embed, model)
-            shown, color = _shown(dataset.columns, columns, labels, embed if text is None else text, color)
+            images, shape = split_images(images)
+            shown, color = _shown(
+                dataset.columns, columns, labels, embed if text is None else text, color, images
+            )
             color = color or (shown.found("topic") if n_clusters is None else "cluster")
             vectors, made = (dataset.vectors, {}) if embed is None else _embedded(call, shown, embed, model)
+            pictured = image_source(shown, shape, call.view("data", vectors).shape[1])
             self._results = compute(
                 call, self._where() | {"comm": call.ranks}, vectors, shown, color, settings
             )
-        self._results.title = str(title)
+        self._results.title, self._results.images = str(title), pictured
         self._results.report["input"] |= {"column": wanted or None, "feature_names": dataset.feature_names}
         self._results.report |= made
 
@@ -173,7 +182,7 @@ class Map:
             raise ValueError("this map is from release 1.0.0, which kept too little to place rows: map again")
         layer = topics.layer if layer is None else integer("layer", layer, 0, len(topics.sizes) - 1)
         queries = self._new_vectors(call, rows)
-        vectors = self._vectors() if data is None else data
+        vectors = results.find_vectors() if data is None else data
         try:
             layout = transform(call, results, vectors, queries)
         except ValueError as error:
@@ -183,14 +192,6 @@ class Map:
         nearest = to_host(knn(vectors, queries, 1, metric=results.graph.metric, **self._where()).indices)
         found = to_host(topics.labels[layer])[nearest[:, 0]]
         return Placement(layout, framework_of(layout).from_host(layout, found))
-
-    def _vectors(self) -> Array:
-        results = self._results
-        if results.vectors is None and results.source:
-            results.vectors = results.source.read()
-        if results.vectors is None:
-            raise FileNotFoundError("placing rows needs the map's vectors.npy, or those vectors as `data`")
-        return results.vectors
 
     def _new_vectors(self, call: Call, rows: Any) -> Array:
         given, encoder = self._results.report["input"], self._results.report.get("embed")
@@ -219,7 +220,7 @@ class Map:
             output.refuse_to_replace(self._inputs(), (destination / name for name in names))
             output.refuse_to_mix(destination, "map", names)
             report = {"version": abi.library().nf_version().decode(), "command": "map"}
-            report |= results.write(staging, destination, reporter(self.verbose))
+            report |= results.write(staging, destination, reporter(self.verbose), self.n_jobs)
             stale = output.stale_results(destination, staging, self._inputs())
             # Saved over the folder that it came from, a map leaves its index.
             is_own = destination.resolve() == self._folder
@@ -241,6 +242,11 @@ class Map:
             counts |= {thing: report[f"{thing}s"]["count"] for thing in ("duplicate", "outlier")}
             found = ": " + ", ".join(counted(count, thing) for thing, count in counts.items())
         return f"<Map of {counted(len(self.layout), 'row')}{found}>"
+
+    def _repr_html_(self) -> str:
+        from nearfield._report.page import inline_page
+
+        return inline_page(self._results.map_data(), self.n_jobs)
 
     def __getstate__(self) -> dict[str, Any]:
         results = self._results
@@ -281,7 +287,9 @@ def _dataset(data: Any, wanted: list[str], embed: str | None, model: Any) -> Dat
     return data if isinstance(data, Dataset) else Dataset(data)
 
 
-def _shown(own: Any, more: Any, labels: Any, text: Any, color: Any) -> tuple[RowColumns, str | None]:
+def _shown(
+    own: Any, more: Any, labels: Any, text: Any, color: Any, images: Any
+) -> tuple[RowColumns, str | None]:
     """All the columns, and the one that colours the map if any does."""
     columns = columns_of(own)
     if more is not None and not is_frame(more):
@@ -297,11 +305,13 @@ def _shown(own: Any, more: Any, labels: Any, text: Any, color: Any) -> tuple[Row
 
     for name, values in columns_of({} if more is None else more).items():
         add(name, values, "_metadata")
-    text, color = (
+    text, color, images = (
         given if given is None or isinstance(given, str) else add(name, as_column(name, given), "_given")
-        for name, given in (("text", text), ("color", color))
+        for name, given in (("text", text), ("color", color), ("images", images))
     )
-    shown = RowColumns(columns, None if labels is None else as_column("labels", labels), text, RESERVED)
+    shown = RowColumns(
+        columns, None if labels is None else as_column("labels", labels), text, RESERVED, images
+    )
     if color is None:
         return shown, None if labels is None else "label"
     return shown, shown.find("color", color, COLORS)

@@ -15,11 +15,12 @@ from nearfield._io.output import earlier_report
 from nearfield._io.readers import as_numpy, parsing
 from nearfield._io.readers.frames import check_rows
 from nearfield._map.columns import RowColumns
+from nearfield._map.images import ImageSource, images_of
 from nearfield._map.source import Source
 from nearfield._map.topic_files import read_topics, topic_columns, write_topics
 from nearfield._neighbors.file import load_graph, save_graph
 from nearfield._neighbors.graph import NeighborGraph
-from nearfield._report.data import MapData
+from nearfield._report.data import Images, MapData
 from nearfield._report.outputs import drawing
 
 RESERVED = ("x", "y", "cluster", "neighbors")  # an input column gives way to these
@@ -55,10 +56,25 @@ class Results:
     report: dict[str, Any]  # the sections of report.json that do not depend on the run or the folder
     vectors: Array | None
     source: Source | None = None
+    images: ImageSource | None = None
 
     @property
     def files(self) -> list[str]:
         return file_names(self.topics is not None, self.vectors is not None and not self.source)
+
+    def find_vectors(self) -> Array:
+        if self.vectors is None and self.source:
+            self.vectors = self.source.read()
+        if self.vectors is None:
+            raise FileNotFoundError("placing rows needs the map's vectors.npy, or those vectors as `data`")
+        return self.vectors
+
+    def _images(self) -> Images | None:
+        try:
+            return self.images and images_of(self.images, self.columns, self.find_vectors)
+        except FileNotFoundError:
+            warn_at_caller("the page has no images: they are the map's vectors, whose file is gone")
+            return None
 
     def map_data(self) -> MapData:
         columns, color = self.columns, self.color
@@ -82,9 +98,12 @@ class Results:
             duplicate_of=None if self.duplicate_of is None else to_host(self.duplicate_of),
             outliers=outliers,
             outlier_threshold=OUTLIER_THRESHOLD,
+            images=self._images(),
         )
 
-    def write(self, staging: Path, destination: Path, reporter: Reporter) -> dict[str, Any]:
+    def write(
+        self, staging: Path, destination: Path, reporter: Reporter, n_jobs: int | None
+    ) -> dict[str, Any]:
         """Writes `files`, and returns what report.json says of them."""
         data, clusters, columns = self.map_data(), to_host(self.clusters), self.columns
         table = {"x": data.layout[:, 0], "y": data.layout[:, 1], "cluster": clusters, "neighbors": data.graph}
@@ -95,7 +114,7 @@ class Results:
                 columns.found("duplicate_of"): data.duplicate_of,
                 columns.found("outlier"): data.outliers,
             }
-        with drawing(staging, data, table if "map.parquet" in self.files else None, reporter) as page:
+        with drawing(staging, data, table if "map.parquet" in self.files else None, reporter, n_jobs) as page:
             np.save(staging / "map.npy", data.layout)
             np.save(staging / "clusters.npy", clusters)
             save_graph(staging / "neighbors.npz", data.graph)
@@ -103,11 +122,18 @@ class Results:
                 write_topics(staging / "topics.json", self.topics, columns)
             if "vectors.npy" in self.files:
                 np.save(staging / "vectors.npy", _storable(to_host(self.vectors)))
+        drawn = page.result()
+        if drawn.n_bad_images:
+            warn_at_caller(
+                f"{drawn.n_bad_images:,} of the page's {drawn.n_images:,} images are missing or damaged"
+            )
+        counts = {"column": columns.images, "count": drawn.n_images, "missing_or_damaged": drawn.n_bad_images}
         shown = {
             "title": self.title,
             "color": self.color,
             "text": columns.text,
-            "page_rows": page.result().n_rows,
+            "page_rows": drawn.n_rows,
+            "images": self.images and {**self.images, **counts},
             "renamed": columns.renamed,
             "columns": list(columns.stored),
             "labels": columns.has_labels,
@@ -156,6 +182,9 @@ def read_results(folder: Path, mmap: bool) -> Results:
             {name: report[name] for name in _SECTIONS if name in report},
             np.load(folder / "vectors.npy", mmap_mode="r" if mmap else None) if has_vectors else None,
             Source.of_record(report["source"], folder) if report.get("source") else None,
+            {"shape": images["shape"], "folders": images["folders"]}
+            if (images := shown.get("images"))
+            else None,
         )
 
 
@@ -174,4 +203,5 @@ def _input_columns(table: dict[str, Any], shown: dict[str, Any]) -> RowColumns:
     labels = stored.pop("label") if shown.get("labels", names[:1] == ["label"]) else None
     columns = RowColumns({given.get(name, name): v for name, v in stored.items()}, labels, None, RESERVED)
     columns.text = shown["text"] if shown["text"] in table else None
+    columns.images = (shown.get("images") or {}).get("column")
     return columns

@@ -3,7 +3,7 @@
 `page.write_page(path, data)` and `picture.write_picture(path, data)` take it, and may run at the same time.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -23,7 +23,7 @@ class Images:
     """An image for each row."""
 
     cells: Any  # pixels, as rows x height x width (x 3); or a column of files' bytes or paths
-    folder: Path = Path()  # where relative paths start
+    folders: Sequence[Path] = (Path(),)  # in which a relative path is looked for, in turn
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ def import_writers() -> None:
 
 @contextmanager
 def drawing(
-    folder: Path, data: MapData, table: Mapping[str, Any] | None, reporter: Reporter
+    folder: Path, data: MapData, table: Mapping[str, Any] | None, reporter: Reporter, n_jobs: int | None
 ) -> Iterator[Future[Any]]:
     """Other threads write these files, while the block writes the other results. Yields what the page will
     have shown."""
@@ -33,7 +33,9 @@ def drawing(
             writer = stack.enter_context(TableWriter(folder / "map.parquet", table, len(data.layout)))
         with reporter.stage("drawing") as progress:
             _ = data.regions  # once, for both
-            page = stack.enter_context(ThreadPoolExecutor(1)).submit(write_page, folder / "map.html", data)
+            page = stack.enter_context(ThreadPoolExecutor(1)).submit(
+                write_page, folder / "map.html", data, n_jobs
+            )
             write_picture(folder / "map.png", data, progress)
         with reporter.stage("writing"):
             yield page

@@ -7,7 +7,7 @@ from typing import IO
 
 import numpy as np
 
-from nearfield._io.readers.files import parsing, suffix_of
+from nearfield._io.readers.files import opened, parsing, suffix_of
 
 _VECS_TYPES = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
 _BIN_TYPES = {".fbin": "<f4", ".u8bin": "u1", ".i8bin": "i1"}
@@ -76,6 +76,15 @@ def _parse_vecs(path: Path, contents: np.ndarray, dtype: np.dtype) -> np.ndarray
     if len(odd := np.flatnonzero(widths != width)):
         raise OSError(f"{path} is damaged: row {odd[0]} has width {widths[odd[0]]}, but row 0 has {width}")
     return rows[:, 4:].view(dtype)
+
+
+def idx_image_shape(path: Path) -> tuple[int, ...] | None:
+    """What `_parse_idx` flattens to a row, if the file is IDX with three axes or more."""
+    with opened(path) as file:
+        head = file.read(4)
+        if len(head) < 4 or any(head[:2]) or head[2] not in _IDX_TYPES or head[3] < 3:
+            return None
+        return tuple(np.frombuffer(file.read(4 * head[3]), ">u4")[1:].tolist())
 
 
 def _parse_idx(path: Path, contents: np.ndarray) -> np.ndarray:

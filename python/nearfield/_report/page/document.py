@@ -44,15 +44,15 @@ class Shown:
     n_bad_images: int = 0  # of those, missing or damaged
 
 
-def write_page(path: Path, data: MapData, n_threads: int | None = None) -> Shown:
+def write_page(path: Path, data: MapData, n_jobs: int | None = None) -> Shown:
     with path.open("wb") as file:
-        return _write(file, data, MOST_ROWS, n_threads)
+        return _write(file, data, MOST_ROWS, n_jobs)
 
 
-def inline_page(data: MapData) -> str:
+def inline_page(data: MapData, n_jobs: int | None = None) -> str:
     """For a notebook: a frame that keeps the page and the notebook from each other."""
     page = io.BytesIO()
-    _write(page, data, MOST_INLINE_ROWS, None)
+    _write(page, data, MOST_INLINE_ROWS, n_jobs)
     return (
         f'<iframe title="{html.escape(data.title)}" sandbox="allow-scripts allow-downloads" '
         'style="width: 100%; height: 680px; box-sizing: border-box; border: 1px solid #8884" '
@@ -60,8 +60,8 @@ def inline_page(data: MapData) -> str:
     )
 
 
-def _write(file: IO[bytes], data: MapData, most_rows: int, n_threads: int | None) -> Shown:
-    workers = ThreadPoolExecutor(n_threads or min(8, len(os.sched_getaffinity(0))))
+def _write(file: IO[bytes], data: MapData, most_rows: int, n_jobs: int | None) -> Shown:
+    workers = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), n_jobs if n_jobs and n_jobs > 0 else 8))
     try:
         blocks = Blocks(workers)
         manifest = _manifest(blocks, data, most_rows)

@@ -90,18 +90,18 @@ def _opened(images: Images, row: int, side: int) -> Image.Image | None:
     if isinstance(cell, dict):  # as Hugging Face's datasets hold images
         cell = cell.get("bytes") or cell.get("path")
     try:
-        if isinstance(cell, Image.Image):
-            return _squared(cell, side)
         if isinstance(cell, bytes):
             source: Any = io.BytesIO(cell)
-        elif not (source := images.folder / Path(cell).expanduser()).is_file():
-            return None
+        else:
+            source = next(
+                filter(Path.is_file, (folder / Path(cell).expanduser() for folder in images.folders))
+            )
         with Image.open(source, formats=[name for name in _FORMATS if name in _known_formats()]) as image:
             image.draft("RGB", (side, side))
             upright = ImageOps.exif_transpose(image)
             is_deep = upright.mode.startswith(("I", "F"))
             return _squared(Image.fromarray(_as_bytes(np.asarray(upright))) if is_deep else upright, side)
-    except Exception:  # Pillow's decoders raise many kinds
+    except Exception:  # no such file, or any of the many that Pillow's decoders raise
         return None
 
 
