@@ -27,7 +27,7 @@ def _measure(row: Row) -> Line:
             seconds[method] = timed(partial(row.ours, x, recall=recall)).seconds
     excess = seconds["Planner"] / min(seconds[method] for method in METHODS if method != "Planner") - 1
     cells = {method: number(1e3 * time) for method, time in seconds.items()}
-    return Line(cells | {"Planner over best": f"{excess:+.0%}"}, seconds)
+    return cells | {"Planner over best": f"{excess:+.0%}"}, dict(seconds)
 
 
 def _row(name: str, data: Callable[[], Any], rows: int, k: int = 15) -> Row:
