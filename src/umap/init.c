@@ -7,7 +7,7 @@
 
 /* In units of `spread`. A map that has to grow much bursts into pieces, and one that starts too large stays
  * in pieces, as attraction fades with distance. So the axes are scaled to this scatter, but to no longer a
- * side. */
+ * side. Twice as large a start scores better on global measures, but breaks Fashion-MNIST into 20 pieces. */
 static const double SCATTER = 0.7, SIDE = 40;
 
 /* The scatter over the radius is about 0.01 on surfaces, 0.08 on Fashion-MNIST, 0.3 on sentence embeddings
