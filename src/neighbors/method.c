@@ -22,6 +22,10 @@ enum { USUAL_CELLS_PER_ROW = 3 };
  * Text has about 0.65, and images under 0.45. */
 static const double GREAT_DIFFICULTY = 0.55, CELLS_PER_HARD_ROW = 9.5;
 
+/* Refinement must promise to cost at most this share of cells alone. Its gain is the less certain, and it
+ * costs far more than planned where the rows do not fit the device. */
+static const double REFINED_SHARE = 0.75;
+
 /* One round of refinement saves no more than this share of the cells' cost. */
 static const double MOST_SAVED_BY_A_ROUND = 0.4;
 
@@ -137,7 +141,7 @@ static nf_status choose_cheapest(const nf_builder *builder, const nf_spill_plann
     }
 
     *plan = (nf_spill_plan){0};
-    if (forced ? forced > 0 : refined.cost < fmin(alone.cost, exact)) {
+    if (forced ? forced > 0 : refined.cost < fmin(REFINED_SHARE * alone.cost, exact)) {
         *plan = refined.plan;
         *length = nf_refined_length(builder->k);
     } else if (forced || alone.cost < exact) {

@@ -3,14 +3,25 @@
 
 enum { THREADS = 128, WARPS = THREADS / WARP };
 
-/* The k-th greatest key, a bit at a time; 0 if there are fewer. The first two of a lane stay in registers. */
+/* The least of the warp's keys that are at least `floor`. */
+NF_DEVICE uint32_t least_from(const uint32_t *keys, int count, uint32_t floor) {
+    uint32_t least = UINT32_MAX;
+    for (int i = lane(); i < count; i += WARP)
+        if (keys[i] >= floor) least = min(least, keys[i]);
+    return __reduce_min_sync(ALL_LANES, least);
+}
+
+/* The k-th greatest key, a bit at a time until just k are left; 0 if there are fewer. The first two of a lane
+ * stay in registers. */
 NF_DEVICE uint32_t kth_greatest(const uint32_t *keys, int count, int64_t k) {
     uint32_t kth = 0, first = keys[lane()], second = keys[lane() + WARP];
     for (uint32_t bit = 0x80000000u; bit; bit >>= 1) {
         unsigned above = (first >= (kth | bit)) + (second >= (kth | bit));
         for (int i = lane() + 2 * WARP; i < count; i += WARP)
             above += keys[i] >= (kth | bit);
-        if (__reduce_add_sync(ALL_LANES, above) >= k) kth |= bit;
+        above = __reduce_add_sync(ALL_LANES, above);
+        if (above == k) return least_from(keys, count, kth | bit);
+        if (above > k) kth |= bit;
     }
     return kth;
 }
