@@ -15,7 +15,7 @@ nf_graph_costs nf_graph_costs_for(const nf_call *call, const nf_rows *rows) {
     double narrow = (double)(USUAL_WIDTH + FIXED_COLUMNS) / (double)(rows->width + FIXED_COLUMNS);
     double mixed = (1 + narrow) / 2; /* half of the work reads the rows, and half only the lists */
     if (call->device->number == NF_HOST)
-        return (nf_graph_costs){count, 4000, 1.3, 300 * mixed, 20 * mixed, 200 * mixed, 4000 * mixed, 1};
+        return (nf_graph_costs){count, 4000, 1.3, 300 * mixed, 20 * mixed, 200 * mixed, 14000 * mixed, 1};
     return (nf_graph_costs){.rows = count,
                             .partition = 20000 + LAUNCH_PAIRS * narrow / count,
                             .cell_pair = 2.3,
