@@ -7,6 +7,7 @@ import pytest
 
 import nearfield as nf
 from nearfield._cluster import names
+from nearfield._cluster.names import name_topics
 from reference import blobs
 
 X, WHICH = blobs(600, 8, 3)
@@ -119,3 +120,11 @@ def test_a_sample_of_many_long_texts_names_even_the_smallest_topics(monkeypatch)
     finest = np.repeat([0, 1, 2], [1000, 100, 1])
     texts = np.array([word + " " * 300 + "unread" + word for word in ("tent", "anchor", "violin")])[finest]
     assert names.name_topics(finest, [np.full(3, -1)], texts, None) == [["tent", "anchor", "violin"]]
+
+
+def test_numbered_topics_differ_between_layers():
+    parents = [np.array([-1, -1]), np.array([1, 0, 1])]
+    assert name_topics(np.arange(3), parents, None, None) == [
+        ["Topic 0", "Topic 1"],
+        ["Topic 1.0", "Topic 0.1", "Topic 1.2"],
+    ]

@@ -226,7 +226,9 @@ def _distinct(names: list[str]) -> list[str]:
 
 def name_topics(finest: np.ndarray, parents: list[np.ndarray], texts: Any, classes: Any) -> list[list[str]]:
     """`finest` is each row's topic in the last layer. Words are best, then classes, and then numbers."""
-    names = [[f"Topic {topic}" for topic in range(len(layer))] for layer in parents]
+    names = [[f"Topic {topic}" for topic in range(len(parents[0]))]]
+    for layer_parents in parents[1:]:  # after the parent's number, since a map shows several layers at once
+        names.append([f"{names[-1][parent]}.{topic}" for topic, parent in enumerate(layer_parents.tolist())])
     for column, namer in ((classes, _names_by_class), (texts, _names_by_words)):
         if column is not None:
             for layer, better in zip(names, namer(finest, parents, column), strict=True):

@@ -18,7 +18,9 @@ function caption() {
     isSample
       ? `A sample of ${grouped(nDrawn)} over the density of all ${grouped(total)} rows`
       : counted(total, "row"),
-    layers.length && counted(layers.at(-1).topics.length, "topic"),
+    layers.length &&
+    counted(layers[0].topics.length, "topic") +
+      (layers.length > 1 ? `, in ${grouped(layers.at(-1).topics.length)} parts` : ""),
     outside && `${grouped(outside)} far outside the first view`,
     images && images.count < nDrawn && "images for examples only",
     images?.bad && `${counted(images.bad, "image")} missing or damaged`,
