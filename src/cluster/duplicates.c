@@ -23,11 +23,10 @@ void nf_record_matches(void *matcher, const nf_close_pair *pairs, int64_t count)
             nf_atomic_min(&self->matches[pair->query], (int64_t)nf_neighbor_at(pair->distance, pair->id));
 }
 
-/* Gives every rank what all have found, and writes the result to `first`. A row can follow only one rank's
- * link in each round. */
-static nf_status pool_matches(const nf_matcher *self, int64_t *first) {
+/* A row can follow only one rank's link in each round. */
+nf_status nf_pool_matches(const nf_matcher *self) {
     nf_call *call = self->call;
-    int64_t rows = self->queries.rows.count;
+    int64_t rows = self->queries.rows.count, *first = self->first;
     if (!self->self_join) {
         NF_TRY(nf_all_reduce(call, call->host, NF_MIN, self->matches, rows));
         for (int64_t i = 0; i < rows; i++)
@@ -49,9 +48,9 @@ static nf_status pool_matches(const nf_matcher *self, int64_t *first) {
 }
 
 /* Lists the rows without a match. */
-static nf_status find_unmatched(const nf_matcher *self, const int64_t *first, int32_t **unmatched,
-                                int64_t *count) {
+static nf_status find_unmatched(const nf_matcher *self, int32_t **unmatched, int64_t *count) {
     int64_t rows = self->queries.rows.count;
+    const int64_t *first = self->first;
     bool *matched;
     NF_NEW(self->call->host, *unmatched, rows);
     NF_NEW_FILLED(self->call->host, matched, rows, 0);
@@ -67,13 +66,12 @@ static nf_status find_unmatched(const nf_matcher *self, const int64_t *first, in
 }
 
 /* The matched rows are counted, and the misses among the others are estimated by exact search. */
-static nf_status measure_recall(const nf_matcher *self, const int64_t *first, uint64_t seed, double share,
-                                double *recall) {
+static nf_status measure_recall(const nf_matcher *self, uint64_t seed, double share, double *recall) {
     nf_call *call = self->call;
     int64_t rows = self->queries.rows.count, mark = nf_mark(call->host), count, misses = 0;
     int32_t *unmatched, *picks;
     nf_neighbor *nearest;
-    NF_TRY(find_unmatched(self, first, &unmatched, &count));
+    NF_TRY(find_unmatched(self, &unmatched, &count));
     double found = (double)(rows - count);
     double wanted = CHECKED_MISSES * (double)count / (fmax(found, 1) * (1 - self->options.recall));
     int64_t most = nf_min(rows / ROWS_PER_CHECKED_ROW, MOST_CHECKED);
@@ -110,7 +108,7 @@ static nf_status match_exactly(nf_matcher *self, const nf_close_cells *cells, do
     return NF_OK;
 }
 
-static nf_status match(nf_matcher *self, int64_t *first, double *recall) {
+static nf_status match(nf_matcher *self, double *recall) {
     nf_close_cells cells = {.queries = self->queries};
     NF_TRY(nf_match_clumps(self, &cells.candidates));
     if (self->self_join) cells.queries = cells.candidates;
@@ -118,9 +116,8 @@ static nf_status match(nf_matcher *self, int64_t *first, double *recall) {
     for (int tries = 0; tries < TRIES && cells.overlap; tries++) {
         NF_TRY(nf_match_in_cells(self, &cells, tries ? 0 : 0.6));
         if (!cells.overlap) break;
-        NF_TRY(pool_matches(self, first));
-        NF_TRY(
-            measure_recall(self, first, nf_random(self->options.seed, 3 + tries), tries ? 0 : 0.2, recall));
+        NF_TRY(nf_pool_matches(self));
+        NF_TRY(measure_recall(self, nf_random(self->options.seed, 3 + tries), tries ? 0 : 0.2, recall));
         if (*recall >= self->options.recall) return NF_OK;
         cells.overlap = nf_min(2 * cells.overlap, cells.centres.rows.count);
         cells.margin =
@@ -129,7 +126,7 @@ static nf_status match(nf_matcher *self, int64_t *first, double *recall) {
     *recall = 1;
     NF_TRY(nf_tell(self->call, NF_NOTE, "exact search"));
     NF_TRY(match_exactly(self, &cells, 0.8));
-    return pool_matches(self, first);
+    return nf_pool_matches(self);
 }
 
 typedef struct request {
@@ -170,18 +167,18 @@ static nf_status duplicates(nf_call *call, void *argument) {
     const request *asked = argument;
     nf_matcher self = {call, .options = NF_DUPLICATES_OPTIONS_INIT};
     NF_TRY(read_arguments(&self, asked));
-    int64_t rows = self.queries.rows.count, *first;
+    int64_t rows = self.queries.rows.count;
     double recall;
-    NF_NEW(call->host, first, rows);
+    NF_NEW(call->host, self.first, rows);
     NF_NEW(call->host, self.matches, rows);
     if (self.self_join)
         NF_EACH(call->host, plant_roots, rows, .parents = self.matches);
     else
         NF_EACH(call->host, clear_lists, rows, .lists = (nf_neighbor *)self.matches);
-    NF_TRY(match(&self, first, &recall));
+    NF_TRY(match(&self, &recall));
     if (!nf_is_first(call)) return NF_OK;
     if (asked->recall) *asked->recall = recall;
-    return nf_deliver(call, asked->first, 0, rows, first);
+    return nf_deliver(call, asked->first, 0, rows, self.first);
 }
 
 nf_status nf_duplicates(const nf_context *context, const nf_matrix *data, double distance,

@@ -15,11 +15,15 @@ typedef struct nf_matcher {
     /* [queries] on the host: what this rank has found. In a self-join they are the parents of a union-find,
      * and otherwise each query's nf_neighbor. */
     int64_t *matches;
+    int64_t *first; /* [queries] on the host: the result, when the matches were last pooled */
 } nf_matcher;
 
 /* ---- duplicates.c ---- */
 
 void nf_record_matches(void *matcher, const nf_close_pair *pairs, int64_t count);
+
+/* Gives every rank what all have found. */
+NF_CHECKED nf_status nf_pool_matches(const nf_matcher *self);
 
 /* ---- clumps.c ---- */
 

@@ -5,6 +5,7 @@ import pytest
 from scipy.sparse import coo_matrix
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import cKDTree
+from scipy.spatial.distance import cdist
 
 import nearfield as nf
 from nearfield._binding import internal
@@ -135,9 +136,38 @@ def test_a_clump_in_both_sets_still_finds_each_copy(plain_device):
     np.testing.assert_array_equal(
         nf.duplicates(known[order], 0.01, against=known, device=plain_device)[0], order
     )
-    moved = known[1000:] + np.float32(1e-4)
-    first = nf.duplicates(moved, 0.01, against=known, device=plain_device).first
-    assert ((first == 7) | (first >= 1000)).all()
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_a_clump_in_both_sets_gives_the_nearest_of_it(metric, plain_device):
+    known = clump_among_others(3000)
+    known[2500:] = known[1000:2500]
+    rows = known[7] + 1e-4 * normal(1000, 8, seed=1)
+    true = cKDTree(as_euclidean(known[:2500], 0, metric)[0]).query(as_euclidean(rows, 0, metric)[0])[1]
+    for options in ({"device": plain_device, "memory_limit": "1MB"}, {"device": [plain_device] * 3}):
+        np.testing.assert_array_equal(
+            nf.duplicates(rows, 0.01, against=known, metric=metric, **options)[0], true
+        )
+
+
+@pytest.mark.parametrize("count", [200, 1500])
+def test_the_lowest_of_equally_near_rows_is_taken(count, plain_device):
+    rows, known = np.split(np.random.default_rng(0).integers(0, 2, (count + 3000, 16), np.int8), [count])
+    true = cdist(rows, known).argmin(axis=1)
+    for limit in (None, "400kB"):
+        found = nf.duplicates(rows, 5, against=known, memory_limit=limit, device=plain_device)
+        np.testing.assert_array_equal(found.first, true)
+
+
+def test_a_clump_that_is_wider_than_the_distance_takes_linear_memory(plain_device):
+    """It has scores of leaders, and every row is near them all. Those pairs would take 7,000 bytes a row."""
+    rows, peak = normal(8000, 32), np.zeros(1, np.int64)
+    with internal.options(peak_bytes=peak.ctypes.data):
+        nf.duplicates(rows, 6, device="cpu")
+    assert peak < 3000 * len(rows)
+    true = connected_components(cdist(rows[:1500], rows[:1500]) <= 6)[1]
+    found = nf.duplicates(rows[:1500], 6, device=[plain_device] * 3)
+    np.testing.assert_array_equal(found.first, np.unique(true, return_index=True)[1][true])
 
 
 @pytest.mark.parametrize("against", [False, True])
