@@ -16,9 +16,9 @@ typedef struct nf_adjacency {
     const int64_t *degrees; /* [nodes] with the weight within the node, which need have no entry */
 } nf_adjacency;
 
-/* An entry of weight 0 counts as absent. */
+/* Only an entry of value 0 counts as absent, however light it is beside the others. */
 NF_SCALAR int64_t nf_weight_at(const nf_adjacency *graph, int64_t entry) {
-    return (int64_t)(graph->values[entry] * graph->unit);
+    return nf_max((int64_t)(graph->values[entry] * graph->unit), graph->values[entry] > 0);
 }
 
 enum { NF_ALONE = -1 };

@@ -96,6 +96,15 @@ def test_the_extremes_of_resolution(plain_device):
     assert nf.leiden(weights, resolution=1e300, device=plain_device).labels.max() + 1 == 400
 
 
+@pytest.mark.parametrize("scales", [(1e-60, 1e-60), (1e200, 1e200), (1, 1e-20), (1e300, 1e-300)])
+def test_no_weight_is_too_light_or_too_heavy(scales, plain_device):
+    """As a Gaussian kernel's may be."""
+    triangles = sp.block_diag([scale * (1 - np.eye(3)) for scale in (*scales, scales[0])])
+    for resolution in (0, 1):
+        labels = nf.leiden(triangles, resolution=resolution, device=plain_device).labels
+        assert (len(set(labels)), len(set(labels[::3]))) == (3, 3)
+
+
 def test_a_star_and_a_graph_without_edges(plain_device):
     star = sp.coo_matrix((np.ones(19_999), (np.zeros(19_999, int), np.arange(1, 20_000))), (20_000, 20_000))
     assert nf.leiden(star, resolution=0.5, device=plain_device).labels.max() == 0

@@ -9,8 +9,9 @@ from nearfield._binding import abi
 from nearfield._binding.arguments import Devices, RandomState, real
 from nearfield._binding.arrays import IDS
 from nearfield._binding.call import collective_call
-from nearfield._binding.frameworks import Array
+from nearfield._binding.frameworks import Array, framework_of, to_host
 from nearfield._neighbors.graph import NeighborGraph, view_neighbors
+from nearfield._sparse.entries import SparseArrays, sparse_arrays
 from nearfield._sparse.matrix import SparseMatrix
 from nearfield._sparse.plan import Plan, Settings
 
@@ -20,6 +21,18 @@ class Communities(NamedTuple):
 
     labels: Array
     modularity: float
+
+
+def _within_float32(weights: SparseArrays) -> SparseArrays:
+    """Modularity has no scale, so float64 weights are given one at which none becomes 0 or infinite."""
+    if not str(getattr(weights.values, "dtype", "")).endswith("float64"):
+        return weights
+    values, least = to_host(weights.values), np.finfo(np.float32).tiny
+    if not np.isfinite(values).all() or (values < 0).any():  # the library names the entry
+        return weights
+    scaled = np.ldexp(values, -np.frexp(values.max(initial=0))[1]).astype(np.float32)
+    scaled[(values > 0) & (scaled < least)] = least
+    return weights._replace(values=framework_of(weights.values).from_host(weights.values, scaled))
 
 
 def leiden(
@@ -52,7 +65,9 @@ def leiden(
                 rows, weights = graph.shape[0], graph._plan.handle(transposed=False)
             else:
                 settings = Settings(device, memory_limit, n_jobs, verbose)
-                plan = Plan.of(graph, abi.PRECISIONS["fp32"], settings, "graph")
+                plan = Plan.of(
+                    _within_float32(sparse_arrays("graph", graph)), abi.PRECISIONS["fp32"], settings, "graph"
+                )
                 rows, weights = plan.shape[0], plan.handle(transposed=False)
         labels, modularity = like.result((rows,), "int64", 1), c_double()
         call.run("nf_leiden", weights, options, labels.matrix, modularity)
