@@ -107,6 +107,26 @@ def test_classes_name_what_most_rows_are():
     assert names_by_blob(classes=WHICH + 7) == ["7", "8", "9"]
 
 
+def test_blank_classes_are_unknown_and_whole_numbers_stay_whole():
+    classes = np.array(each_blobs("coat", "shirt", "bag"), object)
+    classes[::3], classes[1::3] = "", " "
+    assert names_by_blob(classes=classes) == ["coat", "shirt", "bag"]
+    assert names_by_blob(classes=np.where(np.arange(600) % 2, WHICH + 7, np.nan)) == ["7", "8", "9"]
+
+
+@pytest.mark.parametrize("kind", [list, pa.array, lambda texts: pd.Series(map(np.array, texts))])
+def test_a_text_may_be_a_list_of_words(kind):
+    texts = kind(each_blobs(["the", "tent"], ["the\nanchor"], ["the", "violin"]))
+    assert names_by_blob(texts=texts) == ["tent", "anchor", "violin"]
+
+
+@pytest.mark.parametrize("values", [iter(["tent"] * 600), set(range(600)), 3])
+@pytest.mark.parametrize("name", ["texts", "classes"])
+def test_what_is_no_column_is_refused(name, values):
+    with pytest.raises(ValueError, match=f"{name} is of type {type(values).__name__}, but must be a list"):
+        names_by_blob(**{name: values})
+
+
 @pytest.mark.parametrize("rows", [1, 2, 10])
 def test_a_few_rows_are_named(rows):
     assert (

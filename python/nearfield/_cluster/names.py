@@ -31,7 +31,9 @@ def as_column(name: str, values: Any, rows: int) -> Any:
     if isinstance(values, list):
         values = np.fromiter(values, object, len(values))
     elif not str(getattr(values, "type", "")).endswith("string"):
-        values = with_gaps(values)
+        kind, values = type(values).__name__, with_gaps(values)
+        if not values.ndim:
+            raise ValueError(f"{name} is of type {kind}, but must be a list or a column of {rows} values")
         values = values[:, 0] if values.shape[1:] == (1,) else values
     if (shape := getattr(values, "shape", None) or (len(values),)) != (rows,):
         raise ValueError(f"{name} has shape {shape}, but must have a value for each of {rows} rows")
@@ -41,6 +43,10 @@ def as_column(name: str, values: Any, rows: int) -> Any:
 def _as_text(value: Any) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="replace")
+    if isinstance(value, list | tuple | np.ndarray):  # of words or sentences
+        return " ".join(map(_as_text, value))
+    if isinstance(value, float) and value.is_integer():  # a column of integers becomes floats to hold NaN
+        return str(int(value))
     return "" if is_missing(value) else str(value).encode(errors="replace").decode()
 
 
@@ -195,9 +201,10 @@ def _names_by_class(finest: np.ndarray, parents: list[np.ndarray], classes: Any)
 
     values = with_gaps(classes)
     numbers = numbered("classes", values, len(finest))
-    known = np.flatnonzero(numbers >= 0)
     examples = np.zeros(numbers.max() + 2, np.int64)
-    examples[numbers[known]] = known
+    examples[numbers] = np.arange(len(numbers))
+    spellings = [_as_text(value).strip() for value in values[examples[:-1]]] + [""]
+    known = np.flatnonzero(np.fromiter(map(bool, spellings), bool)[numbers])
     entries = np.ones(len(known)), (finest[known], numbers[known])
     held = csr_matrix(entries, shape=(len(parents[-1]), len(examples)))
     names = []
@@ -205,7 +212,7 @@ def _names_by_class(finest: np.ndarray, parents: list[np.ndarray], classes: Any)
         found, layer = counts.tocoo(), []
         for topic, best in enumerate(_best_columns(found.row, np.arange(found.nnz), found.data, len(sizes))):
             needed = min(np.sum(2 * found.data[best].cumsum() <= sizes[topic]) + 1, _WORDS_IN_NAME)
-            layer.append(", ".join(map(_as_text, values[examples[found.col[best[:needed]]]])))
+            layer.append(", ".join(spellings[number] for number in found.col[best[:needed]]))
         names.append(layer)
     return names
 
