@@ -10,8 +10,8 @@ for (const parts of await Promise.all(manifest.layers.map(unpack))) {
   layers.push(layerOf(parts, layers.at(-1)));
 }
 
-function layerOf([names, ids, parents, sizes, counts, anchors, widths, colors, examples], above) {
-  const codes = new Uint32Array(nDrawn), perTopic = examples.length / ids.length;
+function layerOf([names, parents, sizes, counts, anchors, widths, colors, examples], above) {
+  const codes = new Uint32Array(nDrawn), perTopic = examples.length / sizes.length;
   let end = 0, width = 0;
   const topics = names.split("\0").map((name, i) => {
     const start = end, parent = above?.topics[parents[i]];
@@ -23,7 +23,6 @@ function layerOf([names, ids, parents, sizes, counts, anchors, widths, colors, e
       parent,
       start,
       end,
-      id: ids[i],
       depth: layers.length,
       size: sizes[i],
       children: [],

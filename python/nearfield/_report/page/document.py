@@ -169,7 +169,7 @@ def _layer(blocks: Blocks, data: MapData, depth: int, rows: np.ndarray, places: 
             examples,
         )
         names = [str(topics.names[depth][topic]) for topic in order.tolist()]
-        return [strings(names), numbers(order), *(numbers(field[order]) for field in fields)]
+        return [strings(names), *(numbers(field[order]) for field in fields)]
 
     return blocks.add(pack)
 
