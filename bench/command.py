@@ -6,13 +6,13 @@ import json
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bench import inputs
+from bench import inputs, texts
 from bench.harness import Line, Row, Table, number, settings, verdict
 
 RUNS = 3
@@ -24,6 +24,31 @@ start = time.perf_counter()
 subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
 print(time.perf_counter() - start, 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
+
+
+class _Input(NamedTuple):
+    rows: np.ndarray
+    texts: list[str] | None = None
+
+    def write(self, folder: str) -> Path:
+        if self.texts is None:
+            np.save(file := Path(folder, "rows.npy"), self.rows)
+            return file
+        import pyarrow as pa
+        from pyarrow.parquet import write_table
+
+        vectors = pa.FixedSizeListArray.from_arrays(self.rows.ravel(), self.rows.shape[1])
+        write_table(
+            pa.table({"text": self.texts, "embedding": vectors}), file := Path(folder, "rows.parquet")
+        )
+        return file
+
+
+@cache
+def _text() -> _Input:
+    rows, sentences = inputs.on_host(inputs.text()[0]), texts.wordnet()[0] + texts.webster()
+    order = np.random.default_rng(0).permutation(len(sentences))[: len(rows)]  # that of `inputs.text`
+    return _Input(rows, [sentences[i] for i in order])
 
 
 def _run(file: Path, device: str) -> dict[str, Any]:
@@ -39,11 +64,11 @@ def _run(file: Path, device: str) -> dict[str, Any]:
 
 def _measure(row: Row) -> Line:
     with tempfile.TemporaryDirectory() as folder:
-        np.save(file := Path(folder, "rows.npy"), row.data())
+        file = (data := row.data()).write(folder)
         runs = [row.ours(file) for _ in range(RUNS)]
     middle = sorted(runs, key=lambda run: run["seconds"])[RUNS // 2]
     stages, peak = middle["report"]["seconds"], max(run["peak_bytes"] for run in runs)
-    room = 2 * row.data().nbytes + 100e6
+    room = 2 * data.rows.nbytes + 100e6
     cells = {
         "Seconds": ", ".join(number(run["seconds"]) for run in runs),
         "Stages of the median": ", ".join(f"{name} {seconds:.2f}" for name, seconds in stages.items()),
@@ -56,18 +81,44 @@ def _measure(row: Row) -> Line:
     return cells, {"runs": runs}
 
 
-def _table(name: str, title: str, data: Callable[[], np.ndarray], on_gpu: bool, mark: float | None) -> Table:
-    def ours(file: Path) -> dict[str, Any]:
-        return _run(file, settings.device if on_gpu else "cpu")
+def _on_gpu(file: Path) -> dict[str, Any]:
+    return _run(file, settings.device)
 
+
+def _on_cpu(file: Path) -> dict[str, Any]:
+    return _run(file, "cpu")
+
+
+def _unjudged(data: _Input, result: Any) -> dict[str, float]:
+    return {}
+
+
+def _table(*rows: Row) -> Table:
     return Table(
-        "`nearfield map` on a float32 .npy file",
+        "`nearfield map` on a file of float32 rows",
         "Start-up, reading and drawing count. The peak is of the host's memory, with the mapped file.",
         ["Seconds", "Stages of the median", "Recall", "Peak MB", "Mark"],
-        [Row(name, title, data, ours, lambda *_: {}, mark=mark)],
+        list(rows),
         _measure,
     )
 
 
-COMMAND = _table("wide", "`manifold` 1M × 768", lambda: inputs.on_host(inputs.embeddings()), True, 10)
-CPU_COMMAND = _table("fashion", "`fashion`", inputs.fashion_on_host, False, None)
+def _wide() -> _Input:
+    return _Input(inputs.on_host(inputs.embeddings()))
+
+
+COMMAND = _table(
+    Row("wide", "`manifold` 1M × 768, from .npy", _wide, _on_gpu, _unjudged, mark=10),
+    Row(
+        "text",
+        "`text` with its texts, from Parquet to a named page",
+        _text,
+        _on_gpu,
+        _unjudged,
+        mark=10,
+        goal=4,
+    ),
+)
+CPU_COMMAND = _table(
+    Row("fashion", "`fashion`, from .npy", lambda: _Input(inputs.fashion_on_host()), _on_cpu, _unjudged)
+)

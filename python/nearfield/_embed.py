@@ -1,7 +1,7 @@
 """Turns texts into vectors, with sentence-transformers."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator
+from contextlib import closing, contextmanager
 from functools import lru_cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,7 +14,7 @@ from nearfield._binding.missing import is_missing
 from nearfield._binding.progress import reporter
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-_BLOCK_TEXTS = 1024  # between two reports of progress
+_BLOCK_TEXTS = 512  # between two reports of progress
 _BATCH_TEXTS = {"cpu": 32, "cuda": 256}
 
 
@@ -31,7 +31,7 @@ def model_name(model: Any) -> str:
 
 def as_texts(name: str, values: Any) -> list[str]:
     """A missing one is empty. Lone surrogates, which no tokeniser takes, become question marks."""
-    texts = ["" if np.ndim(value) == 0 and is_missing(value) else value for value in values]
+    texts = [v if isinstance(v, str) or np.ndim(v) or not is_missing(v) else "" for v in values]
     for row, text in enumerate(texts):
         if not isinstance(text, str):
             raise ValueError(f"{name} must hold text to embed, but its row {row:,} is {text!s:.40}")
@@ -60,19 +60,23 @@ def _encoder(model: str, device: str) -> Any:
 @contextmanager
 def _encoding(call: Call, model: str) -> Iterator[Any]:
     """Yields the encoder, on the call's first device if torch can use that, and with the call's threads."""
-    import torch
+    with reporter(call.verbose).stage("loading the model"):
+        import torch
 
-    device = describe_device(call.device.decode())["device"] if torch.cuda.is_available() else "cpu"
+        device = describe_device(call.device.decode())["device"]
+        encoder = _encoder(model, device if device != "cpu" and torch.cuda.is_available() else "cpu")
     threads = torch.get_num_threads()
     torch.set_num_threads(call.threads or describe_device("cpu")["processors"])
     try:
-        yield _encoder(model, device)
+        yield encoder
     finally:
         torch.set_num_threads(threads)
         torch.cuda.empty_cache()
 
 
-def _encoded(call: Call, texts: list[str], model: str, are_queries: bool) -> Iterator[np.ndarray]:
+def _encoded(
+    call: Call, texts: list[str], model: str, are_queries: bool
+) -> Generator[np.ndarray, None, None]:
     progress = reporter(call.verbose)
     with _encoding(call, model) as encoder, progress.stage("embedding") as show:
         encode = encoder.encode_query if are_queries else encoder.encode_document
@@ -103,11 +107,13 @@ def embed(call: Call, texts: list[str], model: str, are_queries: bool = False) -
     places = shared(np.fromiter(map(place_of.__getitem__, texts if is_root else ()), np.int64))
     order = np.argsort(places, kind="stable")
     starts = np.searchsorted(places[order], np.arange(0, places.max() + 1, _BLOCK_TEXTS))
-    blocks = _encoded(call, distinct, model, are_queries) if is_root else [None] * len(starts)
     vectors = np.empty((0, 0), np.float32)
-    for rows, own in zip(np.split(order, starts[1:]), blocks, strict=True):
-        block = shared(own)
-        if not vectors.size:
-            vectors = np.empty((len(places), block.shape[1]), np.float32)
-        vectors[rows] = block[places[rows] % _BLOCK_TEXTS]
+    with closing(_encoded(call, distinct, model, are_queries)) as encoded:
+        for rows, own in zip(
+            np.split(order, starts[1:]), encoded if is_root else [None] * len(starts), strict=True
+        ):
+            block = shared(own)
+            if not vectors.size:
+                vectors = np.empty((len(places), block.shape[1]), np.float32)
+            vectors[rows] = block[places[rows] % _BLOCK_TEXTS]
     return vectors

@@ -155,7 +155,7 @@ def messages(done):
     [
         (3, "map few.npy --index -o {}"),
         (2, "topics few.npy -o {}"),
-        (2, "duplicates rows.npy --distance 0.2 -o {}/pairs.npz"),
+        (2, "duplicates rows.npy --against few.npy --distance 0.2 -o {}/pairs.npz"),
         (2, "cluster rows.npy -k 9 -o {}"),
         (2, "neighbors rows.npy -k 5 -o {}/graph.npz"),
     ],

@@ -8,14 +8,15 @@ import numpy as np
 import nearfield
 from nearfield._cli.job import Job, named_rows
 from nearfield._cli.results import SUFFIXES, output_file, print_columns, write_duplicates
+from nearfield._io.readers.names import place_of
 from nearfield._map.columns import RowColumns
 
 
 def _other_set(job: Job) -> tuple[nearfield.Dataset, RowColumns]:
     dataset = job.read_other(job.arguments.against, reads_columns=job.is_root)
-    text = job.arguments.text or job.arguments.embed
-    has_text = text and any(name.casefold() == text.strip().casefold() for name in dataset.columns)
-    return dataset, RowColumns(job.columns_of(dataset), text=text if has_text else None)
+    columns, text = job.columns_of(dataset), job.arguments.text or job.arguments.embed
+    has_text = text and place_of(text, list(columns)) is not None
+    return dataset, RowColumns(columns, text=text if has_text else None)
 
 
 def _pairs(first: np.ndarray, rows: np.ndarray, own: RowColumns, others: RowColumns) -> dict[str, Any]:

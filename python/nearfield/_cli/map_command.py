@@ -1,6 +1,7 @@
 """The map command."""
 
 from argparse import Namespace
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,21 @@ from nearfield._io.readers.binary import idx_image_shape
 from nearfield._io.readers.folders import files_in_order
 from nearfield._map.results import Results, file_names, warn_of_missing_files
 from nearfield._map.source import Source
+from nearfield._report.outputs import import_writers
 from nearfield._report.text import one_line
 
 
 def map_file(arguments: Namespace) -> None:
     if not find_spec("matplotlib"):
         raise RuntimeError("the map command needs matplotlib, which is not installed")
+    with ThreadPoolExecutor(1) as importer:
+        # While a table is read. The encoder imports the same packages, which two threads must not do at once.
+        if not arguments.embed and not (arguments.ranks and arguments.ranks.rank):
+            importer.submit(import_writers)
+        _map_file(arguments)
+
+
+def _map_file(arguments: Namespace) -> None:
     job = Job(arguments, reads_columns=True)
     labels, names = job.read_labels(), file_names(has_vectors=bool(arguments.embed))
     with job.output(*names, *["index.nf"] * arguments.index) as folder:

@@ -59,13 +59,17 @@ def claimed_names(path: FilePath) -> set[bytes]:
 def save_with(path: FilePath, save: Callable[[Path], object], more: Mapping[str, np.ndarray]) -> None:
     """Writes what `save` does, and `more` arrays, which the library's loaders ignore."""
     name, call = file_path("path", path), file_call()
+
+    def extend(contents: Contents) -> None:
+        views = call.view_stored(more)
+        matrices = {**contents.matrices, **{key: view.matrix for key, view in views.items()}}
+        entries = [abi.NamedMatrix(key.encode(), matrix) for key, matrix in matrices.items()]
+        array = (abi.NamedMatrix * len(entries))(*entries)
+        call.run("nf_file_save", name, contents.kind.encode(), array, len(entries))
+
     with tempfile.TemporaryDirectory(prefix=".nearfield-", dir=Path(os.fsdecode(name)).parent) as folder:
         save(plain := Path(folder, "plain.nf"))
-        contents, views = open_file(plain), call.view_stored(more)
-    matrices = {**contents.matrices, **{key: view.matrix for key, view in views.items()}}
-    entries = [abi.NamedMatrix(key.encode(), matrix) for key, matrix in matrices.items()]
-    array = (abi.NamedMatrix * len(entries))(*entries)
-    call.run("nf_file_save", name, contents.kind.encode(), array, len(entries))
+        extend(open_file(plain))
 
 
 def saved_bytes(save: Callable[[Path], object]) -> bytes:

@@ -25,6 +25,7 @@ _JOINED = "|".join(
         rf".*\d[\t;|]-?\d.*|(.*\[|{NUMBER}\s+){NUMBER}",
     ]
 )
+_PROSE = r"[^\d\s(\[][^\d\[]{10,}[^\d\s\[]"  # no digits, and too long for a missing value
 _SPARK_FIELDS = {"type", "size", "indices", "values"}
 
 
@@ -125,6 +126,12 @@ def classified(array: Any) -> tuple[np.ndarray, np.ndarray]:
             if is_text_type(kind.value_type) and np.isfinite(values := to_floats(array.flatten())).all():
                 cell = Cell.REAL_LIST if (values % 1).any() else Cell.WHOLE_LIST
         return np.where(is_blank, Cell.BLANK, cell), np.full(len(array), np.nan)
+    if is_text_type(kind) and len(array) and matches(array[:8], _PROSE).any():
+        rest = np.flatnonzero(~matches(array, _PROSE))  # one pattern spares the others most of the cells
+        cells, values = np.full(len(array), Cell.OTHER, np.uint8), np.full(len(array), np.nan)
+        if len(rest):
+            cells[rest], values[rest] = classified(taken(array, rest))
+        return cells, values
     values = to_floats(array)
     cells = np.full(len(values), Cell.FRACTION, np.uint8)
     cells[values == np.rint(values)], cells[np.isnan(values)] = Cell.ROUND, Cell.BLANK

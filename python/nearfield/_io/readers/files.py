@@ -7,6 +7,7 @@ import re
 import tempfile
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -128,15 +129,23 @@ def temporary(blocks: Iterable[Any]) -> Iterator[IO[bytes]]:
     folder = os.environ.get("TMPDIR") or "/var/tmp"
     if not os.access(folder, os.W_OK):
         folder = tempfile.gettempdir()
+
+    def write(block: Any) -> None:
+        rest = memoryview(block)
+        try:
+            while rest:
+                rest = rest[file.write(rest) :]
+        except OSError as error:
+            advice = f"{error.strerror} for a temporary copy of the input: set TMPDIR to another folder"
+            raise OSError(error.errno, advice, folder) from None
+
     with tempfile.TemporaryFile(dir=folder, buffering=0) as file:
-        for block in blocks:
-            rest = memoryview(block)
-            try:
-                while rest:
-                    rest = rest[file.write(rest) :]
-            except OSError as error:
-                advice = f"{error.strerror} for a temporary copy of the input: set TMPDIR to another folder"
-                raise OSError(error.errno, advice, folder) from None
+        with ThreadPoolExecutor(1) as writer:  # writing a block takes as long as decoding the next
+            writing = writer.submit(write, b"")
+            for block in blocks:
+                writing.result()
+                writing = writer.submit(write, block)
+            writing.result()
         yield file
 
 

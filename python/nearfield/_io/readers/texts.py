@@ -1,6 +1,8 @@
 """Reads tables whose rows are texts to embed, and so have no vectors yet."""
 
 from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +16,15 @@ from nearfield._io.readers.names import listed, place_of
 from nearfield._io.readers.parsed_file import Cells
 from nearfield._io.readers.table import Table, open_table
 
+_HEAD_LINES = 5  # a title may come above the header
+
 
 def read_texts(sources: list[Path], column: str, request: Request) -> tuple[dict[str, Any], list[str]]:
     """All the columns, of which every file must have `column`, and notes."""
     paths, notes = files_in_order(sources)
     files, counts, name = [], [], None
     for path in paths:
-        columns = _lone_column(path, column, request) or _table(path, request, notes)
+        columns = _columns(path, column, request, notes)
         if (place := place_of(column, list(columns))) is None:
             raise ValueError(f"{path} has no column {column!r}. Its columns are {listed(list(columns))}")
         texts, name = list(columns.values())[place], name or list(columns)[place]
@@ -41,28 +45,43 @@ def _table(path: Path, request: Request, notes: list[str]) -> dict[str, Any]:
     return columns
 
 
-def _lone_column(path: Path, column: str, request: Request) -> dict[str, Any]:
-    """A file whose header is that one name, or a .txt file with a text on each line. People type commas and
-    quotes into these freely, so they are CSV only where that gives a cell a row."""
+def _columns(path: Path, column: str, request: Request, notes: list[str]) -> dict[str, Any]:
+    """Those of a table, of a file whose header is that one name, or of a .txt file of a text a line."""
     if TABLE_FORMATS.get(suffix_of(path)) != "csv":
-        return {}
-    lines = (line.rstrip("\r\n") for line in lines_of(path, request) if line.strip())
-    first = next(lines, "")
-    if place_of(column, [name := first.strip().strip('"')]) is not None and request.header is not False:
-        texts = list(lines)
-        for dialect in dialects(request.delimiter or ("\t" if suffix_of(path) == ".tsv" else ","))[:2]:
-            with suppress(InconsistentError):
-                rows = [cells for _, cells in records(path, request, dialect) if "".join(cells).strip()][1:]
-                if all(len(cells) == 2 and cells[0].isdecimal() for cells in rows):
-                    return {}  # R gives the rows' names no heading
-                if suffix_of(path) != ".txt":
-                    texts = [dialect.delimiter.join(cells) for cells in rows]
-                break
-    elif suffix_of(path) == ".txt" and not (request.delimiter or request.header):
-        names = [cell.strip().strip('"') for cell in first.split(delimiter_of(path, request))]
-        if len(names) > 1 and place_of(column, names) is not None:
-            return {}
-        name, texts = column, [first, *lines] if first else []
-    else:
-        return {}
-    return {name: Cells(pa.array(texts, pa.large_string()))}
+        return _table(path, request, notes)
+    is_txt = suffix_of(path) == ".txt"
+    head = islice(lines_of(path, request), 0 if request.header is False else 1 if is_txt else _HEAD_LINES)
+    names = [line.strip().strip('"') for line in head]
+    place = next((i for i, name in enumerate(names) if place_of(column, [name]) is not None), None)
+    if place is not None and not (place and _is_table_header(path, column, request, names[0])):
+        below = replace(request, skip=(request.skip or 0) + place + 1)
+        texts = _lines(path, below) if is_txt else _lone_cells(path, below)
+        if texts is None:
+            return _table(path, replace(request, skip=(request.skip or 0) + place), notes)
+        return {names[place]: Cells(pa.array(texts, pa.large_string()))}
+    if is_txt and not (request.delimiter or request.header):
+        if not any(_is_table_header(path, column, request, line) for line in names):
+            return {column: Cells(pa.array(_lines(path, request), pa.large_string()))}
+    return _table(path, request, notes)
+
+
+def _is_table_header(path: Path, column: str, request: Request, line: str) -> bool:
+    return (
+        place_of(column, [cell.strip('" ') for cell in line.split(delimiter_of(path, request))]) is not None
+    )
+
+
+def _lines(path: Path, request: Request) -> list[str]:
+    return [line.rstrip("\r\n") for line in lines_of(path, request) if line.strip()]
+
+
+def _lone_cells(path: Path, request: Request) -> list[str] | None:
+    """Below a header of one name, people type commas and quotes freely. None if the rows are numbered, as
+    R writes them."""
+    for dialect in dialects(request.delimiter or ("\t" if suffix_of(path) == ".tsv" else ","))[:2]:
+        with suppress(InconsistentError):
+            rows = [cells for _, cells in records(path, request, dialect) if "".join(cells).strip()]
+            if rows and all(len(cells) == 2 and cells[0].isdecimal() for cells in rows):
+                return None
+            return [dialect.delimiter.join(cells) for cells in rows]
+    return _lines(path, request)

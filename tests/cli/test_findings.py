@@ -1,0 +1,140 @@
+"""The topics and duplicates commands, the texts that an index keeps, and reading texts to embed."""
+
+import csv
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import nearfield as nf
+from nearfield._cli import main
+from nearfield._io.readers import Request
+from nearfield._io.readers.texts import read_texts
+from reference import blobs, distances
+
+X, BLOB = blobs(200, 8, 4)
+X[-3:], BLOB[-3:] = X[:3] + 1e-3, BLOB[:3]
+WORDS = np.array(["tent", "boat", "violin", "soup"])
+TEXTS = ["=1+1\x1b[2J", *(f"a {word} {row}" for row, word in enumerate(WORDS[BLOB][1:], 1))]
+
+
+@pytest.fixture(autouse=True)
+def files(folder):
+    np.save("rows.npy", X)
+    pd.DataFrame({"topic": BLOB, "title": TEXTS}).to_csv("about.csv", index=False)
+
+
+def run(line, device="cpu"):
+    try:
+        return main([*line.split(), "--device", device])
+    except SystemExit as refusal:
+        return refusal.code
+
+
+def printed(capsys):
+    return list(csv.reader(capsys.readouterr().out.splitlines(), delimiter="\t"))
+
+
+def test_topics(plain_device, capsys):
+    assert run("topics rows.npy --metadata about.csv -o out", plain_device) == 0
+    table, saved = pd.read_parquet("out/topics.parquet"), json.loads(Path("out/topics.json").read_text())
+    assert list(table["topic_found"]) == list(WORDS[BLOB])
+    assert table[["topic", "title"]].equals(pd.read_csv("about.csv"))
+    assert "  51  violin\n" in capsys.readouterr().out
+    above = np.full(200, -1)
+    for layer in saved["layers"]:
+        labels = table[layer["column"]].to_numpy()
+        assert [topic["size"] for topic in layer["topics"]] == list(np.bincount(labels))
+        for topic in layer["topics"]:
+            assert set(labels[topic["examples"]]) == {topic["id"]}
+            assert set(above[labels == topic["id"]]) == {topic["parent"]}
+        above = labels
+    assert run("map rows.npy -o out") == 1
+    assert "results of the topics command" in capsys.readouterr().err
+
+
+def test_duplicates(plain_device, capsys):
+    line = "duplicates rows.npy --distance 0.01 --metadata about.csv"
+    assert run(line, plain_device) == 0
+    header, *pairs = printed(capsys)
+    assert header == ["row", "duplicate_of", "text", "duplicate_of_text"]
+    assert pairs[0] == ["197", "0", TEXTS[197], "'=1+1\\x1b[2J"]
+    assert run(f"{line} -o pairs.parquet", plain_device) == run(f"{line} -o pairs.npz", plain_device) == 0
+    assert "Duplicates: 3, each within euclidean distance 0.01" in capsys.readouterr().out
+    expected = [[197 + i, i, TEXTS[197 + i], TEXTS[i]] for i in range(3)]
+    assert pd.read_parquet("pairs.parquet").to_numpy().tolist() == expected
+    assert np.load("pairs.npz")["duplicate_of"].tolist() == [-1] * 197 + [0, 1, 2]
+
+    assert run(f"{line} --distance 0 -o none.parquet", plain_device) == 0
+    assert pd.read_parquet("none.parquet").shape == (0, 4)
+
+
+def test_duplicates_against_another_set(capsys):
+    np.save("test.npy", others := X[50:90] + np.linspace(0, 0.4, 40, dtype=np.float32)[:, None])
+    assert run("duplicates test.npy --against rows.npy --distance 0.5") == 0
+    apart = distances(X, others)
+    expected = [[str(row), str(apart[row].argmin())] for row in np.flatnonzero(apart.min(axis=1) <= 0.5)]
+    assert 0 < len(expected) < 40
+    assert printed(capsys)[1:] == expected
+
+
+def test_an_index_keeps_its_texts_until_their_rows_are_removed(capsys):
+    assert run("index rows.npy --metadata about.csv -o rows.nf") == 0
+    index = pickle.loads(pickle.dumps(nf.load("rows.nf", mmap=True)))
+    index.remove([0, 7], device="cpu")
+    index.add(X[7:8], device="cpu")
+    index.save("rows.nf")
+    assert TEXTS[0].encode() not in Path("rows.nf").read_bytes()
+    np.save("queries.npy", X[6:9])
+    capsys.readouterr()
+    assert run("search rows.nf -k 1 queries.npy --recall 1") == 0
+    assert [line[2::2] for line in printed(capsys)[1:]] == [["6", TEXTS[6]], ["200", ""], ["8", TEXTS[8]]]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("search rows.nf --query boat", "not made with --embed"),
+        ("search rows.nf", "either QUERIES or --query"),
+        ("search rows.nf rows.npy --query boat", "either QUERIES or --query"),
+        ("map about.csv -o out", "with --embed"),
+        ("map about.csv -o out --embed title --column topic", "--column cannot"),
+        ("topics about.csv -o out --embed title", "pip install 'nearfield[text]'"),
+        ("duplicates rows.npy --distance -1", "at least 0"),
+        ("duplicates rows.npy --distance 1 -o pairs.csv", ".npz or .parquet"),
+    ],
+)
+def test_misuse_is_named(line, cause, monkeypatch, capsys):
+    monkeypatch.setattr("nearfield._embed.find_spec", lambda name: None)
+    nf.Index(X, device="cpu").save("rows.nf")
+    assert run(line) in (1, 2)
+    assert cause in capsys.readouterr().err.splitlines()[-1]
+
+
+SENTENCES = ["First, a comma; then more", 'She said "no", twice', "12 angry men"]
+QUOTED = ['"First, a comma; then more"', '"She said ""no"", twice"', "12 angry men"]
+
+
+@pytest.mark.parametrize(
+    ("name", "lines"),
+    [
+        ("saved.csv", ["text", *QUOTED]),
+        ("typed.csv", ["\ufeffText ", "", *SENTENCES, ""]),
+        ("titled.csv", ["My sentences", "text", *QUOTED]),
+        ("two.csv", ["id,TEXT", *(f"{i},{text}" for i, text in enumerate(QUOTED))]),
+        ("excel.csv", ["Survey;", "kind;text", *(f"a;{text}" for text in QUOTED), ";"]),
+        ("r.csv", ['"text"', *(f'"{i + 1}",{text}' for i, text in enumerate(QUOTED))]),
+        ("tabs.tsv", ["text\tkind", *(f"{text}\ta" for text in SENTENCES)]),
+        ("tabs.txt", ["text\tkind", *(f"{text}\ta" for text in SENTENCES)]),
+        ("lines.txt", SENTENCES),
+        ("headed.txt", ["text", *SENTENCES]),
+        ("records.jsonl", [json.dumps({"text": text}) for text in SENTENCES]),
+    ],
+)
+def test_texts_are_read_as_people_save_them(name, lines):
+    Path(name).write_text("\r\n".join(lines), newline="")
+    columns, _ = read_texts([Path(name)], "text", Request())
+    assert [v.to_pylist() for key, v in columns.items() if key.lower() == "text"] == [SENTENCES]
