@@ -1,20 +1,22 @@
 """Turns texts into vectors, with sentence-transformers."""
 
 from collections.abc import Generator, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from nearfield._binding import abi
 from nearfield._binding.call import Call, describe_device, warn_at_caller
 from nearfield._binding.missing import is_missing
 from nearfield._binding.progress import reporter
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
-_BLOCK_TEXTS = 512  # between two reports of progress
 _BATCH_TEXTS = {"cpu": 32, "cuda": 256}
 
 
@@ -58,18 +60,16 @@ def _encoder(model: str, device: str) -> Any:
 
 
 @contextmanager
-def _encoding(call: Call, model: str) -> Iterator[Any]:
-    """Yields the encoder, on the call's first device if torch can use that, and with the call's threads."""
-    with reporter(call.verbose).stage("loading the model"):
-        import torch
+def _workers(count: int) -> Iterator[Executor]:
+    """Each encodes a batch on one thread. torch's own threads would make the bits depend on their number."""
+    import torch
 
-        device = describe_device(call.device.decode())["device"]
-        encoder = _encoder(model, device if device != "cpu" and torch.cuda.is_available() else "cpu")
     threads = torch.get_num_threads()
-    torch.set_num_threads(call.threads or describe_device("cpu")["processors"])
+    workers = ThreadPoolExecutor(count, initializer=torch.set_num_threads, initargs=(1,))
     try:
-        yield encoder
+        yield workers
     finally:
+        workers.shutdown(cancel_futures=True)
         torch.set_num_threads(threads)
         torch.cuda.empty_cache()
 
@@ -77,16 +77,24 @@ def _encoding(call: Call, model: str) -> Iterator[Any]:
 def _encoded(
     call: Call, texts: list[str], model: str, are_queries: bool
 ) -> Generator[np.ndarray, None, None]:
+    """A batch at a time, on the call's first device if torch can use that."""
     progress = reporter(call.verbose)
-    with _encoding(call, model) as encoder, progress.stage("embedding") as show:
-        encode = encoder.encode_query if are_queries else encoder.encode_document
-        settings = {"batch_size": _BATCH_TEXTS[encoder.device.type], "show_progress_bar": False}
-        done, total = 0, sum(map(len, texts)) + len(texts)
-        for start in range(0, len(texts), _BLOCK_TEXTS):
-            block = texts[start : start + _BLOCK_TEXTS]
-            yield np.asarray(encode(block, **settings), np.float32)
-            done += sum(map(len, block)) + len(block)
-            show(done / total)
+    with progress.stage("loading the model"):
+        import torch
+
+        device = describe_device(call.device.decode())["device"]
+        encoder = _encoder(model, device if device != "cpu" and torch.cuda.is_available() else "cpu")
+    kind, encode = encoder.device.type, encoder.encode_query if are_queries else encoder.encode_document
+    size = _BATCH_TEXTS[kind]
+    encode = partial(encode, batch_size=size, show_progress_bar=False)
+    batches = [texts[start : start + size] for start in range(0, len(texts), size)]
+    work = np.cumsum([sum(map(len, batch)) + len(batch) for batch in batches])
+    threads = (call.threads or abi.usable_cores()) if kind == "cpu" else 1
+    with _workers(threads) as workers, progress.stage("embedding") as show:
+        first = workers.submit(encode, batches[0]).result()  # alone, as it sets the tokeniser up
+        for done, vectors in zip(work, chain([first], workers.map(encode, batches[1:])), strict=True):
+            yield np.asarray(vectors, np.float32)
+            show(done / work[-1])
 
 
 def embed(call: Call, texts: list[str], model: str, are_queries: bool = False) -> np.ndarray:
@@ -96,7 +104,7 @@ def embed(call: Call, texts: list[str], model: str, are_queries: bool = False) -
     is_root = not ranks or ranks.rank == 0
 
     def shared(value: Any) -> Any:
-        return ranks.barrier("embedding", value if is_root else None) if ranks else value
+        return ranks.barrier("embedding", value) if ranks else value
 
     distinct = sorted(dict.fromkeys(texts if is_root else ()), key=len, reverse=True)  # for least padding
     if is_root and (n_empty := sum(not text.strip() for text in texts)):
@@ -106,14 +114,13 @@ def embed(call: Call, texts: list[str], model: str, are_queries: bool = False) -
     place_of = {text: place for place, text in enumerate(distinct)}
     places = shared(np.fromiter(map(place_of.__getitem__, texts if is_root else ()), np.int64))
     order = np.argsort(places, kind="stable")
-    starts = np.searchsorted(places[order], np.arange(0, places.max() + 1, _BLOCK_TEXTS))
-    vectors = np.empty((0, 0), np.float32)
-    with closing(_encoded(call, distinct, model, are_queries)) as encoded:
-        for rows, own in zip(
-            np.split(order, starts[1:]), encoded if is_root else [None] * len(starts), strict=True
-        ):
-            block = shared(own)
-            if not vectors.size:
-                vectors = np.empty((len(places), block.shape[1]), np.float32)
-            vectors[rows] = block[places[rows] % _BLOCK_TEXTS]
+    starts = np.searchsorted(places[order], np.arange(places.max() + 2))
+    vectors, done = np.empty((0, 0), np.float32), 0
+    with closing(_encoded(call, distinct, model, are_queries)) as batches:
+        while (batch := shared(next(batches, None) if is_root else None)) is not None:
+            if not done:
+                vectors = np.empty((len(places), batch.shape[1]), np.float32)
+            rows = order[starts[done] : starts[done + len(batch)]]
+            vectors[rows] = batch[places[rows] - done]
+            done += len(batch)
     return vectors

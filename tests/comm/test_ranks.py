@@ -164,7 +164,7 @@ def test_commands_write_the_files_of_one_process(count, line, plain_device):
     done = mpirun(count, *COMMAND, *line.format("ranks").split(), "--device", plain_device)
     assert done.returncode == 0, done.stderr
     assert done.stdout.count(f"on {count} ranks") == 1
-    assert done.stderr.count("reading:") == 1 + ("--index" in line)  # an index has such a stage too
+    assert done.stderr.count("reading:") == 1 + ("--index" in line or "--against" in line)  # these read too
     for name, devices in (("alone", plain_device), ("listed", f"{plain_device},{plain_device}")):
         assert main([*line.format(name).split(), "--device", devices]) == 0
         assert_same_files(name, "ranks")

@@ -104,6 +104,12 @@ def test_numeric_columns_are_matched_by_name(mapped):
         found.place(pd.DataFrame(NEW, columns=[f"x{i + 1}" for i in range(12)]))
 
 
+def test_categories_as_polars_exports_them():
+    kinds = pa.DictionaryArray.from_arrays(SUBJECT, pa.array(["camp", "sea", "music"], pa.string_view()))
+    found = nf.Map(pa.table({"embedding": list(X), "kind": kinds}), device="cpu")
+    assert list(found.columns["kind"]) == kinds.to_pylist()
+
+
 def test_classes_name_the_topics_where_the_only_text_is_ids():
     columns = {"id": [f"doc{i}" for i in range(300)], "kind": np.array(["camp", "sea", "music"])[SUBJECT]}
     found = nf.Map(X, columns=columns, device="cpu")

@@ -10,6 +10,7 @@ import pytest
 from pyarrow import parquet
 
 import nearfield as nf
+from nearfield import _embed
 from nearfield._cli import main
 from pages import examples
 
@@ -55,8 +56,7 @@ def printed(capsys):
     return list(csv.DictReader(capsys.readouterr().out.splitlines(), delimiter="\t"))
 
 
-def test_sentences_become_a_named_map_that_answers_questions(encoder, monkeypatch, capsys):
-    monkeypatch.setattr("nearfield._embed._BLOCK_TEXTS", 16)
+def test_sentences_become_a_named_map_that_answers_questions(encoder, capsys):
     assert run("map sentences.csv --embed text --index -o out") == 0
     vectors = encoder.encode(TEXTS)
     np.testing.assert_allclose(np.load("out/vectors.npy"), vectors, atol=1e-5)
@@ -80,6 +80,16 @@ def test_sentences_become_a_named_map_that_answers_questions(encoder, monkeypatc
 
     placed = nf.load("out").place(["Bake the bread until golden.", "He was sent off at half time."])
     assert placed.topics.tolist() == [table["cluster"][12], table["cluster"][24]]
+
+
+def test_the_vectors_do_not_depend_on_the_threads(monkeypatch):
+    monkeypatch.setitem(_embed._BATCH_TEXTS, "cpu", 8)
+    for threads in (1, 3):
+        assert (
+            run(f"duplicates sentences.csv --embed text --distance 0 --threads {threads} -o {threads}.npz")
+            == 0
+        )
+    np.testing.assert_array_equal(np.load("1.npz")["vectors"], np.load("3.npz")["vectors"])
 
 
 def test_leaks_between_two_sets_of_texts(capsys):

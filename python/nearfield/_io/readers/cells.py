@@ -62,7 +62,7 @@ def _is_spark_vector(kind: Any) -> bool:
 def plain(array: Any) -> Any:
     """Without what only changes how the values are stored."""
     array = array.storage if isinstance(array, pa.ExtensionArray) else array
-    array = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
+    array = plain(array.dictionary).take(array.indices) if pa.types.is_dictionary(array.type) else array
     return array.cast(pa.large_string()) if array.type == pa.string_view() else array
 
 

@@ -59,9 +59,9 @@ def _columns(path: Path, column: str, request: Request, notes: list[str]) -> dic
         if texts is None:
             return _table(path, replace(request, skip=(request.skip or 0) + place), notes)
         return {names[place]: Cells(pa.array(texts, pa.large_string()))}
-    if is_txt and not (request.delimiter or request.header):
-        if not any(_is_table_header(path, column, request, line) for line in names):
-            return {column: Cells(pa.array(_lines(path, request), pa.large_string()))}
+    may_be_lines = is_txt and not (request.delimiter or request.header)
+    if may_be_lines and not any(_is_table_header(path, column, request, line) for line in names):
+        return {column: Cells(pa.array(_lines(path, request), pa.large_string()))}
     return _table(path, request, notes)
 
 
