@@ -56,6 +56,13 @@ def test_topics(plain_device, capsys):
     assert "results of the topics command" in capsys.readouterr().err
 
 
+def test_results_within_the_inputs_folder_are_no_input():
+    Path("set").mkdir()
+    pd.DataFrame({"embedding": list(X)}).to_parquet("set/part-0.parquet")
+    assert run("topics set -o set/out") == 0
+    np.testing.assert_array_equal(nf.read("set").vectors, X)
+
+
 def test_duplicates(plain_device, capsys):
     line = "duplicates rows.npy --distance 0.01 --metadata about.csv"
     assert run(line, plain_device) == 0

@@ -93,10 +93,13 @@ def test_the_vectors_do_not_depend_on_the_threads(monkeypatch):
 
 
 def test_leaks_between_two_sets_of_texts(capsys):
-    Path("test.txt").write_text("Shares fell, then rose\n\nThe captain scored from a penalty\n")
-    assert run("duplicates test.txt --against sentences.csv --embed text --distance 0.1") == 0
-    (line,) = printed(capsys)
-    assert (line["row"], line["duplicate_of_text"]) == ("1", "The captain scored a goal from a penalty.")
+    Path("test.txt").write_text(f"Shares fell, then rose\n\nThe captain scored from a penalty\n{TEXTS[3]}\n")
+    line = "duplicates test.txt --against sentences.csv --embed text --distance"
+    assert run(f"{line} 0.1") == 0
+    pairs = [(pair["row"], pair["duplicate_of_text"]) for pair in printed(capsys)]
+    assert pairs == [("1", "The captain scored a goal from a penalty."), ("2", TEXTS[3])]
+    assert run(f"{line} 0 --metric euclidean") == 0
+    assert [pair["duplicate_of"] for pair in printed(capsys)] == ["3"]
 
 
 def test_a_model_in_a_folder_is_found_from_anywhere(encoder, monkeypatch, capsys):

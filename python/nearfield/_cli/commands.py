@@ -1,6 +1,7 @@
 """The commands that run one computation. run.py reports their failures."""
 
 from argparse import Namespace
+from typing import Any
 
 import numpy as np
 
@@ -74,12 +75,13 @@ def index_file(arguments: Namespace) -> None:
     columns = job.row_columns() if has_texts else None
     typical = arguments.tune_queries and job.read_other(arguments.tune_queries, arguments.tune_column)
     with job.staging(path.parent, path.name) as folder:
-        tuning = typical and named_rows(typical)
+        tuning: Any = typical and named_rows(typical)
         if columns:
             job.embed(columns)
         if typical and arguments.embed:
             name = arguments.tune_column[0] if arguments.tune_column else arguments.embed
-            tuning = job.vectors_of(RowColumns(job.columns_of(typical)), name, are_queries=True)
+            queries = RowColumns(job.columns_of(typical)).texts_to_embed(name)
+            tuning = job.encode(queries, arguments.model, are_queries=True)
         job.build_index(
             folder / path.name, columns, degree=arguments.degree, shards=arguments.shards, tune_queries=tuning
         )

@@ -34,8 +34,9 @@ def duplicates_file(arguments: Namespace) -> None:
     columns = job.row_columns()
     others, other_columns = _other_set(job) if arguments.against else (None, columns)
     with job.staging(path.parent, path.name) if path else job.printing() as folder:
-        job.embed(columns)
-        against: Any = others and (job.vectors_of(other_columns) if arguments.embed else named_rows(others))
+        against: Any = others and named_rows(others)
+        if arguments.embed:
+            against = job.embed(columns, other_columns if others else None)
         first, recall = nearfield.duplicates(
             job.named_rows if others else job.vectors,
             arguments.distance,

@@ -179,16 +179,19 @@ class Job:
         with collective_call(comm=self.ranks, **self.common) as call:
             return embed(call, texts, model_name(model), are_queries)
 
-    def vectors_of(
-        self, columns: RowColumns, name: str | None = None, are_queries: bool = False
-    ) -> np.ndarray:
-        return self.encode(columns.texts_to_embed(name or self.arguments.embed), self._model, are_queries)
-
-    def embed(self, columns: RowColumns) -> None:
-        """Makes the vectors, if --embed asks for that."""
-        if self._embeds:
-            self.use(self.vectors_of(columns))
-            self.report["embed"] = {"column": self._embeds, "model": self._model}
+    def embed(self, columns: RowColumns, others: RowColumns | None = None) -> np.ndarray | None:
+        """Makes the vectors, if --embed asks for that, and returns those of `others`. The sets are encoded
+        together, so that a text in both gets one vector."""
+        if not self._embeds:
+            return None
+        texts, more = (
+            columns.texts_to_embed(self._embeds),
+            others.texts_to_embed(self._embeds) if others else [],
+        )
+        vectors = self.encode(texts + more, self.arguments.model)
+        self.use(vectors[: len(texts)])
+        self.report["embed"] = {"column": self._embeds, "model": self._model}
+        return vectors[len(texts) :] if others else None
 
     def _allow_signals(self, allowed: bool) -> None:
         if self.ranks:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from nearfield._io.output import earlier_report
 from nearfield._io.readers import archives, binary, words
 from nearfield._io.readers.files import TABLE_FORMATS, suffix_of
 from nearfield._io.readers.names import abbreviated
@@ -85,7 +86,7 @@ def _refuse_left_out(folder: Path, found: list[Path]) -> None:
     patterns = {re.sub(r"\d+", "0", stem) for stem in stems}
     for path in sorted(set(_data_files(folder, folder.rglob("*"))).difference(found)):
         if suffix_of(path) == suffix_of(found[0]):
-            if _stem(path) not in _RESULTS:
+            if _stem(path) not in _RESULTS and path.name not in earlier_report(path.parent).get("files", ()):
                 raise ValueError(f"{folder} holds files such as {path} in folders too: name those to read")
         elif _stem(path) not in stems and re.sub(r"\d+", "0", _stem(path)) in patterns:
             raise ValueError(
