@@ -90,14 +90,17 @@ static inline int pieces_to_fill(const nf_device *device, int64_t queries, int64
 
 /* ---- int8 in `nearest` ---- */
 
+/* Narrower rows spend more time on their scores than on their products. */
+enum { NARROWEST_COARSE = 192 };
+
 /* A pilot of this many queries shows whether int8 lets too many candidates through, as it does where one in
  * so many of them overflows. Each has more room than it would in fp16. */
-enum { PILOT_QUERIES = 1024, QUERIES_PER_OVERFLOW = 16, COARSE_ROOM = 3 };
+enum { PILOT_QUERIES = 1024, PILOT_RUNS = 4, QUERIES_PER_OVERFLOW = 16, COARSE_ROOM = 3 };
 
 /* The products must be most of the time, and repay both the codes and the pilot. */
 static inline bool coarse_may_pay(const search_shape *shape, int64_t queries, bool close) {
     double products = (double)shape->bucket_size * (double)shape->width;
-    return shape->width >= 192 && queries >= 16 * PILOT_QUERIES &&
+    return shape->width >= NARROWEST_COARSE && queries >= 16 * PILOT_QUERIES &&
            products >= HIT_PRODUCTS * (close ? 50 : 250) * (double)shape->k;
 }
 
@@ -114,7 +117,7 @@ enum { MOST_ROWS_REASSIGNED = 5 << 17 };
 
 /* A call must be long beside the two times that it then waits for the GPU. */
 static inline bool history_may_pay(int64_t rows, int64_t centres, int64_t width) {
-    return centres > 1024 && width >= 192 && (double)rows * (double)(centres * width) >= 0x1p37;
+    return centres > 1024 && width >= NARROWEST_COARSE && (double)rows * (double)(centres * width) >= 0x1p37;
 }
 
 /* For a row, before its rivals. It is read again if its centre has moved, and always keeps its bounds. */

@@ -270,10 +270,15 @@ static int64_t first_room(const search *self) {
     return capacity * (self->coarse[QUERIES].codes ? COARSE_ROOM : 1);
 }
 
-/* Whether few of the first queries overflow. Their lists are found again later. */
+/* Whether few queries overflow, in runs from all over a file that may be sorted. Their lists are found again
+ * later. */
 static nf_status run_pilot(search pilot, bool *passed) {
     pilot.batch.job.share = 0;
-    NF_TRY(search_queries(&pilot, {NULL, 0, PILOT_QUERIES, NULL}, first_room(&pilot), ATTEMPTS));
+    for (int64_t run = 0; run < PILOT_RUNS; run++) {
+        pending some = {NULL, run * (pilot.batch.queries.rows.count / PILOT_RUNS), PILOT_QUERIES / PILOT_RUNS,
+                        NULL};
+        NF_TRY(search_queries(&pilot, some, first_room(&pilot), ATTEMPTS));
+    }
     *passed = pilot.overflows * QUERIES_PER_OVERFLOW <= PILOT_QUERIES;
     return NF_OK;
 }
