@@ -2,14 +2,16 @@
 #include "runtime/threads.h"
 
 #include <errno.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <time.h>
 
 #include "runtime/scalar.h"
+#include "runtime/system.h"
 
-/* Rounds often follow within microseconds, so a thread yields this many times before it sleeps. */
-enum { SPINS = 200 };
+/* Rounds often follow within microseconds, so a thread spins this long before it sleeps. It never yields: on
+ * a busy machine that gives another program a whole time slice, whereas a sleeper that is woken runs at once.
+ */
+static const double SPIN_SECONDS = 50e-6;
 
 /* A thread that waits looks this often for a failure, and processes exchange a heartbeat at least as often.
  */
@@ -27,6 +29,7 @@ struct nf_pool {
     pthread_cond_t opened, drained;
     int64_t round, busy; /* written under the lock, and peeked at without it */
     bool open, stopping;
+    double spin_seconds; /* none where a thread would keep one of the others from its core */
 
     nf_task task;
     void *argument;
@@ -41,14 +44,29 @@ static void take_tasks(nf_pool *pool, int number) {
         pool->task(pool->argument, task, number);
 }
 
+static void pause_core(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
+/* Takes the lock, but first spins for a while until `*counter` is within [least, most]. */
+static void lock_when(nf_pool *pool, const int64_t *counter, int64_t least, int64_t most) {
+    for (double end = nf_seconds() + pool->spin_seconds; nf_seconds() < end; pause_core()) {
+        int64_t value = nf_atomic_load(counter);
+        if (value >= least && value <= most && pthread_mutex_trylock(&pool->lock) == 0) return;
+    }
+    pthread_mutex_lock(&pool->lock);
+}
+
 /* A worker joins a round only while it is open, so a round never waits for a thread that is slow to wake. */
 static void *work(void *argument) {
     const worker *self = argument;
     nf_pool *pool = self->pool;
     for (int64_t seen = 0;;) {
-        for (int spin = 0; spin < SPINS && nf_atomic_load(&pool->round) == seen; spin++)
-            sched_yield();
-        pthread_mutex_lock(&pool->lock);
+        lock_when(pool, &pool->round, seen + 1, INT64_MAX);
         while (pool->round == seen)
             pthread_cond_wait(&pool->opened, &pool->lock);
         seen = pool->round;
@@ -60,8 +78,9 @@ static void *work(void *argument) {
 
         take_tasks(pool, self->number);
         pthread_mutex_lock(&pool->lock);
-        if (nf_atomic_add(&pool->busy, -1) == 1) pthread_cond_signal(&pool->drained);
+        bool last = nf_atomic_add(&pool->busy, -1) == 1;
         pthread_mutex_unlock(&pool->lock);
+        if (last) pthread_cond_signal(&pool->drained);
     }
 }
 
@@ -69,6 +88,7 @@ static nf_pool *new_pool(nf_device *device) {
     nf_pool *pool = calloc(1, sizeof *pool + (size_t)device->threads * sizeof(worker));
     if (!pool) return NULL;
     pool->call = device->call;
+    pool->spin_seconds = device->threads <= nf_system_cores() ? SPIN_SECONDS : 0;
     pthread_mutex_init(&pool->lock, NULL);
     pthread_cond_init(&pool->opened, NULL);
     pthread_cond_init(&pool->drained, NULL);
@@ -98,14 +118,12 @@ static void announce(nf_pool *pool, bool *flag) {
     pthread_mutex_lock(&pool->lock);
     *flag = true;
     nf_atomic_add(&pool->round, 1);
-    pthread_cond_broadcast(&pool->opened);
     pthread_mutex_unlock(&pool->lock);
+    pthread_cond_broadcast(&pool->opened);
 }
 
 static void close_round(nf_pool *pool) {
-    for (int spin = 0; spin < SPINS && nf_atomic_load(&pool->busy) > 0; spin++)
-        sched_yield();
-    pthread_mutex_lock(&pool->lock);
+    lock_when(pool, &pool->busy, 0, 0);
     pool->open = false;
     while (pool->busy > 0)
         pthread_cond_wait(&pool->drained, &pool->lock);
