@@ -206,7 +206,8 @@ static nf_status read_plan(nf_builder *self, const nf_file *file) {
     if (!is_shaped(margin, NF_FLOAT32, 1, 1)) return damaged(self, MARGIN, MISSHAPEN);
     bool refined = find(file, ROUNDS).data;
     plan->length = refined ? find(file, LISTS).columns : self->k;
-    if (refined && (plan->length < nf_max(self->k + 1, NF_FORWARD) || plan->length > NF_LONGEST_REFINED))
+    if (refined &&
+        (plan->length < nf_max(self->k + 1, NF_SHORTEST_REFINED) || plan->length > NF_LONGEST_REFINED))
         return damaged(self, LISTS, MISSHAPEN);
     plan->rule = (nf_spill_rule){cells.columns, *(const float *)margin.data};
     if (!(plan->rule.margin >= 0)) return damaged(self, MARGIN, "is negative or NaN");

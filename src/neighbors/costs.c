@@ -10,12 +10,28 @@ enum { COARSE_WIDTH = 192 };
 /* A GPU's partition is many short launches, which take as long as this many pairs however few the rows. */
 static const double LAUNCH_PAIRS = 5e9;
 
+/* On a CPU, cells pass over the pairs that an earlier cell held, and cost less than exact search even for a
+ * few thousand rows of text. Lists take most of a member's time, and of a round's. */
+static nf_graph_costs cpu_costs(double count, double narrow) {
+    double lists = (1 + 3 * narrow) / 4;
+    return (nf_graph_costs){.rows = count,
+                            .partition = 3000,
+                            .cell_pair = 0.7,
+                            .member = 600 * lists,
+                            .cell_entry = 8 * lists,
+                            .row_entry = 180 * lists,
+                            .exact_entry = 450 * (1 + narrow) / 2,
+                            .round = 4400 * lists,
+                            .bounded_pair = 1,
+                            .great_difficulty = 0.85,
+                            .refined_share = 0.95};
+}
+
 nf_graph_costs nf_graph_costs_for(const nf_call *call, const nf_rows *rows) {
     double count = (double)rows->count;
     double narrow = (double)(USUAL_WIDTH + FIXED_COLUMNS) / (double)(rows->width + FIXED_COLUMNS);
+    if (call->device->number == NF_HOST) return cpu_costs(count, narrow);
     double mixed = (1 + narrow) / 2; /* half of the work reads the rows, and half only the lists */
-    if (call->device->number == NF_HOST)
-        return (nf_graph_costs){count, 4000, 1.3, 300 * mixed, 20 * mixed, 200 * mixed, 14000 * mixed, 1};
     return (nf_graph_costs){.rows = count,
                             .partition = 20000 + LAUNCH_PAIRS * narrow / count,
                             .cell_pair = 2.3,
@@ -23,7 +39,9 @@ nf_graph_costs nf_graph_costs_for(const nf_call *call, const nf_rows *rows) {
                             .cell_entry = 180 * mixed,
                             .exact_entry = 2200 * mixed,
                             .round = 26000 * mixed,
-                            .bounded_pair = rows->width >= COARSE_WIDTH ? 0.48 : 0.92};
+                            .bounded_pair = rows->width >= COARSE_WIDTH ? 0.48 : 0.92,
+                            .great_difficulty = 0.55,
+                            .refined_share = 0.75};
 }
 
 double nf_cost_of_exact(const nf_graph_costs *costs, int64_t k, bool bounded) {
@@ -36,7 +54,8 @@ double nf_cost_of_searching(const nf_graph_costs *costs, double share) {
 
 double nf_cost_of_cells(const nf_graph_costs *costs, const nf_spill_plan *plan, int64_t k) {
     return costs->cell_pair * plan->pairs * costs->rows +
-           plan->cells_per_row * (costs->member + costs->cell_entry * (double)k);
+           plan->cells_per_row * (costs->member + costs->cell_entry * (double)k) +
+           costs->row_entry * (double)k;
 }
 
 /* Long lists take more offers. */

@@ -11,9 +11,17 @@ typedef struct nf_graph_costs {
     double cell_pair;    /* a pair within a cell, whose rows are gathered */
     double member;       /* putting a row in one cell */
     double cell_entry;   /* and there, for each entry of its list */
+    double row_entry;    /* and for each entry, however many its cells */
     double exact_entry;  /* in an exact search, for each entry */
     double round;        /* of NN-descent over the graph */
     double bounded_pair; /* a pair in an exact search that has a close bound on each row's neighbours */
+
+    /* From this difficulty, rows are taken to need the most cells and rounds. Images have under 0.45, text
+     * 0.65 to 0.8, and wide noise 0.9. */
+    double great_difficulty;
+    /* Refinement must promise to cost at most this share of cells alone. Its gain is the less certain, and it
+     * costs far more than planned where the rows do not fit a GPU. */
+    double refined_share;
 } nf_graph_costs;
 
 nf_graph_costs nf_graph_costs_for(const nf_call *call, const nf_rows *rows);

@@ -69,11 +69,11 @@ static nf_status fetch_batch(const nf_refinement *self, const batch *current, nf
 static nf_status join_batch(const nf_refinement *self, const batch *current, int64_t sets) {
     nf_call *call = self->call;
     nf_device *device = call->device, *host = call->host;
-    int64_t mark = nf_mark(device), host_mark = nf_mark(host), slots = current->count * NF_OFFER_SLOTS,
-            *found;
+    int64_t mark = nf_mark(device), host_mark = nf_mark(host),
+            slots = current->count * self->round.shape.slots, *found;
     nf_source rows;
     nf_points points;
-    nf_join_job job = {&points, .count = sets, .seed = self->round.seed};
+    nf_join_job job = {&points, self->round.shape, .count = sets, .seed = self->round.seed, .met = self->met};
     NF_TRY(fetch_batch(self, current, &rows));
     NF_TRY(nf_pack(call, &rows.rows, &self->corpus.scaling, &points));
 
@@ -84,12 +84,13 @@ static nf_status join_batch(const nf_refinement *self, const batch *current, int
     NF_TRY(nf_gather_rows(host, filters, &picked));
     NF_BRING(call, host, device, filters, current->count, &job.filters);
     NF_BRING(call, host, device, current->nodes, current->count, &job.ids);
-    NF_BRING(call, host, device, current->lists, sets * NF_JOIN_SIZE, &job.sets);
+    NF_BRING(call, host, device, current->lists, sets * self->round.shape.size, &job.sets);
     NF_NEW_FILLED(device, job.offers, slots, NF_NO_OFFER_BYTE);
     NF_DO(device, local_join, &job);
 
     NF_BRING(call, device, host, job.offers, slots, &found);
-    NF_EACH(host, merge_offers, slots, .offers = self->round.offers, .found = found, .nodes = current->nodes);
+    NF_EACH(host, merge_offers, slots, .offers = self->round.offers, .found = found, .nodes = current->nodes,
+            .slots = job.shape.slots);
     nf_release(device, mark);
     nf_release(host, host_mark);
     return NF_OK;
@@ -98,20 +99,21 @@ static nf_status join_batch(const nf_refinement *self, const batch *current, int
 nf_status nf_join_sets(const nf_refinement *self, nf_share sets) {
     nf_call *call = self->call;
     const nf_round *round = &self->round;
-    const int32_t *members = round->sets + sets.first * NF_JOIN_SIZE;
+    int64_t size = round->shape.size;
+    const int32_t *members = round->sets + sets.first * size;
     if (self->corpus.points.packed)
-        return call->device->table->local_join(call->device,
-                                               &(nf_join_job){&self->corpus.points, NULL, sets.count, members,
-                                                              round->seed, round->filters, round->offers});
+        return call->device->table->local_join(
+            call->device, &(nf_join_job){&self->corpus.points, round->shape, NULL, sets.count, members,
+                                         round->seed, round->filters, round->offers, self->met});
 
     int64_t mark = nf_mark(call->host);
     int64_t node_bytes =
         nf_packed_bytes(call, &self->corpus.source) +
-        (int64_t)(sizeof(nf_join_filter) + sizeof(int32_t) + NF_OFFER_SLOTS * sizeof(int64_t));
+        (int64_t)(sizeof(nf_join_filter) + sizeof(int32_t) + (size_t)round->shape.slots * sizeof(int64_t));
     batch current;
-    NF_TRY(open_batch(self, node_bytes, NF_JOIN_SIZE * sizeof *members, NF_JOIN_SIZE, &current));
+    NF_TRY(open_batch(self, node_bytes, size * (int64_t)sizeof *members, size, &current));
     for (int64_t done = 0, taken; done < sets.count; done += taken) {
-        NF_TRY(take_lists(call, &current, members + done * NF_JOIN_SIZE, sets.count - done, &taken));
+        NF_TRY(take_lists(call, &current, members + done * size, sets.count - done, &taken));
         if (current.count) NF_TRY(join_batch(self, &current, taken));
     }
     nf_release(call->host, mark);
@@ -127,8 +129,8 @@ static nf_status admit(const nf_refinement *self, int64_t first, const nf_points
     nf_call *call = self->call;
     nf_device *device = call->device;
     const nf_round *round = &self->round;
-    int64_t slots = points->rows.count * NF_OFFER_SLOTS;
-    nf_distances_job job = {points, others, .per_row = NF_OFFER_SLOTS, .type = NF_FLOAT32};
+    int64_t slots = points->rows.count * round->shape.slots;
+    nf_distances_job job = {points, others, .per_row = round->shape.slots, .type = NF_FLOAT32};
     float *distances;
     NF_BRING(call, self->home, device, places, slots, &job.ids);
     NF_NEW(device, distances, slots);
@@ -136,7 +138,7 @@ static nf_status admit(const nf_refinement *self, int64_t first, const nf_points
     NF_DO(device, distances, &job);
     NF_BRING(call, device, self->home, distances, slots, &distances);
     NF_EACH(self->home, admit_offers, points->rows.count, .lists = round->lists + first * round->length,
-            .ids = ids, .distances = distances, .length = round->length);
+            .ids = ids, .distances = distances, .length = round->length, .slots = round->shape.slots);
     return NF_OK;
 }
 
@@ -165,12 +167,13 @@ static nf_status admit_batch(const nf_refinement *self, nf_share nodes, const ba
 
 static nf_status admit_in_batches(const nf_refinement *self, nf_share nodes, const int32_t *ids) {
     nf_call *call = self->call;
+    int64_t slots = self->round.shape.slots;
     int64_t list_bytes =
-        nf_fetched_bytes(call, &self->corpus.source) + (int64_t)sizeof(double) + NF_OFFER_SLOTS * SLOT_BYTES;
+        nf_fetched_bytes(call, &self->corpus.source) + (int64_t)sizeof(double) + slots * SLOT_BYTES;
     batch current;
-    NF_TRY(open_batch(self, sizeof(double), list_bytes, NF_OFFER_SLOTS, &current));
+    NF_TRY(open_batch(self, sizeof(double), list_bytes, slots, &current));
     for (int64_t done = 0, taken; done < nodes.count; done += taken) {
-        const int32_t *own = ids + done * NF_OFFER_SLOTS;
+        const int32_t *own = ids + done * slots;
         NF_TRY(take_lists(call, &current, own, nodes.count - done, &taken));
         if (current.count) NF_TRY(admit_batch(self, (nf_share){nodes.first + done, taken}, &current, own));
     }
@@ -181,14 +184,15 @@ nf_status nf_take_offers(const nf_refinement *self, nf_share nodes) {
     nf_call *call = self->call;
     bool packed = self->corpus.points.packed;
     int64_t mark = nf_mark(call->device), host_mark = nf_mark(call->host), end = nodes.first + nodes.count;
+    int64_t slots = self->round.shape.slots;
     int64_t step = call->device->number == NF_HOST ? HOST_NODES : MOST_NODES_AT_A_TIME;
-    if (packed) step = nf_min(step, nf_rows_at_a_time(call, (int64_t)NF_OFFER_SLOTS * SLOT_BYTES));
+    if (packed) step = nf_min(step, nf_rows_at_a_time(call, slots * SLOT_BYTES));
     for (int64_t first = nodes.first; first < end; first += step) {
         nf_share part = {first, nf_min(step, end - first)};
         int32_t *ids;
-        NF_NEW(self->home, ids, part.count * NF_OFFER_SLOTS);
-        NF_EACH(self->home, offered_ids, part.count, .ids = ids,
-                .offers = self->round.offers + first * NF_OFFER_SLOTS);
+        NF_NEW(self->home, ids, part.count * slots);
+        NF_EACH(self->home, offered_ids, part.count, .ids = ids, .offers = self->round.offers + first * slots,
+                .slots = slots);
         NF_TRY(packed ? admit_in_core(self, part, ids) : admit_in_batches(self, part, ids));
         nf_release(call->device, mark);
         nf_release(call->host, host_mark);

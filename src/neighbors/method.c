@@ -18,13 +18,8 @@ enum { DESCENT_CELLS = 24, DESCENT_CELL_ROWS = 4096, CPU_DESCENT_ROWS = 1 << 16,
 /* Before the rows are seen, each is taken to need this many cells, as images do. Text needs more. */
 enum { USUAL_CELLS_PER_ROW = 3 };
 
-/* From this difficulty, rows are taken to need the most rounds, and as many cells of CELL_ROWS as text does.
- * Text has about 0.65, and images under 0.45. */
-static const double GREAT_DIFFICULTY = 0.55, CELLS_PER_HARD_ROW = 9.5;
-
-/* Refinement must promise to cost at most this share of cells alone. Its gain is the less certain, and it
- * costs far more than planned where the rows do not fit the device. */
-static const double REFINED_SHARE = 0.75;
+/* Rows of great difficulty are taken to need the most rounds, and as many cells of CELL_ROWS as text does. */
+static const double CELLS_PER_HARD_ROW = 9.5;
 
 /* One round of refinement saves no more than this share of the cells' cost. */
 static const double MOST_SAVED_BY_A_ROUND = 0.4;
@@ -84,7 +79,7 @@ nf_status nf_cells_may_pay(const nf_builder *builder, const nf_exact_sample *tru
                builder->call->internal.graph_rounds;
     if (*may_pay) return NF_OK;
     nf_graph_costs costs = nf_graph_costs_for(builder->call, &builder->corpus.source.rows);
-    int64_t cells = count_cells(builder), longer = nf_refined_length(builder->k);
+    int64_t cells = count_cells(builder), longer = nf_refined_length(builder);
     double overlap = CELLS_PER_HARD_ROW * cbrt((double)(CELL_ROWS * cells) / costs.rows), difficulty;
     double hard = costs.partition + cost_of_thin_cells(&costs, cells, overlap, longer) +
                   (SPILLS - 1) * nf_cost_of_round(&costs, longer);
@@ -92,7 +87,7 @@ nf_status nf_cells_may_pay(const nf_builder *builder, const nf_exact_sample *tru
                options->recall <= LEAST_RECALL_TO_REFINE;
     if (*may_pay) return NF_OK;
     NF_TRY(nf_measure_difficulty(builder->call, &builder->corpus, truth, &difficulty));
-    *may_pay = difficulty < GREAT_DIFFICULTY;
+    *may_pay = difficulty < costs.great_difficulty;
     return NF_OK;
 }
 
@@ -115,7 +110,7 @@ typedef struct candidate {
 static candidate plan_for_rounds(const nf_builder *builder, const nf_graph_costs *costs,
                                  const nf_spill_planner *planner, int rounds) {
     double recall = builder->options->recall;
-    int64_t length = rounds ? nf_refined_length(builder->k) : builder->k;
+    int64_t length = rounds ? nf_refined_length(builder) : builder->k;
     if (rounds) recall = fmax(1 - (1 - recall) / MISSES_LEFT[rounds], LEAST_RECALL_TO_REFINE);
     nf_spill_plan plan = nf_plan_spill(planner, recall);
     double cost = nf_cost_of_cells(costs, &plan, length) + rounds * nf_cost_of_round(costs, length);
@@ -133,17 +128,16 @@ static nf_status choose_cheapest(const nf_builder *builder, const nf_spill_plann
     int64_t forced = builder->call->internal.graph_rounds;
     double exact = least_cost_of_exact(builder, &costs, 0);
     candidate alone = plan_for_rounds(builder, &costs, planner, 0), refined = {.cost = INFINITY};
-    bool may_gain =
-        nf_cost_of_round(&costs, nf_refined_length(builder->k)) < MOST_SAVED_BY_A_ROUND * alone.cost;
+    bool may_gain = nf_cost_of_round(&costs, nf_refined_length(builder)) < MOST_SAVED_BY_A_ROUND * alone.cost;
     for (int rounds = 1; rounds < SPILLS && (may_gain || forced > 0); rounds++) {
         candidate thinner = plan_for_rounds(builder, &costs, planner, rounds);
         if (thinner.cost <= refined.cost) refined = thinner;
     }
 
     *plan = (nf_spill_plan){0};
-    if (forced ? forced > 0 : refined.cost < fmin(REFINED_SHARE * alone.cost, exact)) {
+    if (forced ? forced > 0 : refined.cost < fmin(costs.refined_share * alone.cost, exact)) {
         *plan = refined.plan;
-        *length = nf_refined_length(builder->k);
+        *length = nf_refined_length(builder);
     } else if (forced || alone.cost < exact) {
         *plan = alone.plan;
     }

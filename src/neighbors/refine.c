@@ -13,9 +13,9 @@
 enum { MOST_ROUNDS = 12 };
 
 /* The round's arrays, and what merging the offers of other ranks takes. */
-static int64_t node_bytes(int64_t length) {
-    return (int64_t)(sizeof(nf_join_filter) + (NF_JOIN_SIZE + 1) * sizeof(int32_t)) +
-           (length + INT64_C(2) * NF_OFFER_SLOTS) * (int64_t)sizeof(nf_neighbor);
+static int64_t node_bytes(const nf_round *round) {
+    return (int64_t)(sizeof(nf_join_filter) + (size_t)(round->shape.size + 1) * sizeof(int32_t)) +
+           (round->length + 2 * round->shape.slots) * (int64_t)sizeof(nf_neighbor);
 }
 
 static bool is_shared(const nf_refinement *self) {
@@ -30,7 +30,7 @@ static bool keeps_arrays(const nf_refinement *self) {
 static nf_status choose_home(const nf_builder *builder, nf_refinement *self) {
     nf_call *call = self->call;
     const nf_source *rows = &builder->corpus.source;
-    int64_t fits = builder->corpus.points.packed || nf_corpus_fits(call, rows, node_bytes(builder->k));
+    int64_t fits = builder->corpus.points.packed || nf_corpus_fits(call, rows, node_bytes(&self->round));
     NF_TRY(nf_all_reduce_one(call, NF_MIN, &fits));
     self->home = fits ? call->device : call->host;
     self->corpus = builder->corpus;
@@ -74,16 +74,33 @@ static nf_status make_arrays(const nf_builder *builder, nf_refinement *self) {
         NF_TRY(gather_held(self, round->lists, round->length * (int64_t)sizeof(nf_neighbor)));
     }
     NF_TRY(order_sets(builder, self));
-    NF_NEW(home, round->sets, builder->count * NF_JOIN_SIZE);
+    NF_NEW(home, round->sets, builder->count * round->shape.size);
     NF_NEW(home, round->filters, builder->count);
-    NF_NEW(home, round->offers, builder->count * NF_OFFER_SLOTS);
+    NF_NEW(home, round->offers, builder->count * round->shape.slots);
     return NF_OK;
+}
+
+static nf_status find_met(const nf_builder *builder, nf_met *met) {
+    nf_call *call = builder->call;
+    const nf_graph *graph = builder->graph;
+    int64_t overlap = graph->cells.rule.overlap;
+    *met = (nf_met){graph->cells.probes, overlap, builder->cell_count};
+    if (!nf_across_processes(call)) return NF_OK;
+    int32_t *all;
+    NF_NEW(call->host, all, builder->count * overlap);
+    NF_COPY(call->host, all + graph->held.first * overlap, met->probes, graph->held.count * overlap);
+    met->probes = all;
+    return nf_all_gather(call, call->host, all, overlap * (int64_t)sizeof *all, builder->count, 1);
 }
 
 static nf_status open_refinement(const nf_builder *builder, nf_refinement *self) {
     nf_call *call = builder->call;
     nf_round *round = &self->round;
-    *self = (nf_refinement){call, .round = {.length = builder->k, .lists = builder->graph->lists}};
+    nf_join_shape shape = nf_join_shape_on(call->device->number);
+    *self = (nf_refinement){call,
+                            .round = {.shape = shape, .length = builder->k, .lists = builder->graph->lists}};
+    round->forward = nf_min(shape.size - shape.slots, round->length); /* another device may have begun them */
+    if (call->device->number == NF_HOST) NF_TRY(find_met(builder, &self->met));
     NF_TRY(choose_home(builder, self));
     if (keeps_arrays(self)) NF_TRY(make_arrays(builder, self));
     if (!is_shared(self)) return NF_OK;
@@ -97,7 +114,8 @@ static nf_status open_refinement(const nf_builder *builder, nf_refinement *self)
 static nf_status draw_sets(const nf_refinement *self) {
     nf_device *home = self->home;
     const nf_round *round = &self->round;
-    int64_t count = self->corpus.source.rows.count, bytes = count * NF_OFFER_SLOTS * (int64_t)sizeof(int64_t);
+    int64_t count = self->corpus.source.rows.count,
+            bytes = count * round->shape.slots * (int64_t)sizeof(int64_t);
     NF_DO(home, fill, round->offers, NF_NO_OFFER_BYTE, bytes);
     NF_DO(home, each, nf_step_draw_reverse, count * NF_FORWARD, round);
     NF_DO(home, each, nf_step_list_members, count * NF_JOIN_SIZE, round);
@@ -116,7 +134,7 @@ static nf_status run_round(const nf_refinement *self) {
     if (shared) NF_TRY(nf_barrier(call));
     NF_TRY(nf_join_sets(self, own));
     NF_TRY(shared ? nf_barrier(call)
-                  : nf_all_reduce(call, self->home, NF_MIN, round->offers, count * NF_OFFER_SLOTS));
+                  : nf_all_reduce(call, self->home, NF_MIN, round->offers, count * round->shape.slots));
     NF_TRY(nf_take_offers(self, own));
     if (shared) return nf_barrier(call);
     return nf_all_gather(call, self->home, round->lists, round->length * (int64_t)sizeof(nf_neighbor), count,

@@ -5,14 +5,13 @@
 #include "neighbors/builder.h"
 #include "neighbors/steps/refine.h"
 
-/* Lists are this much longer while they are refined: a near miss is often the way to a true neighbour. */
-enum { NF_SPARE_ENTRIES = 16 };
+/* No device refines shorter lists, and longer ones would fill their filters. */
+enum { NF_SHORTEST_REFINED = 24, NF_LONGEST_REFINED = 400 };
 
-/* Longer lists would fill their filters. */
-enum { NF_LONGEST_REFINED = 400 };
-
-static inline int64_t nf_refined_length(int64_t k) {
-    return nf_max(k + NF_SPARE_ENTRIES, NF_FORWARD);
+/* Lists have spare entries while they are refined: a near miss is often the way to a true neighbour. */
+static inline int64_t nf_refined_length(const nf_builder *builder) {
+    nf_join_shape shape = nf_join_shape_on(builder->call->device->number);
+    return nf_max(builder->k + shape.slots / 2, shape.size - shape.slots);
 }
 
 /* ---- refine.c ---- */
@@ -28,6 +27,7 @@ typedef struct nf_refinement {
     nf_corpus corpus;
     nf_device *home; /* of the round's arrays: the call's device where the corpus is packed, else its host */
     nf_round round;
+    nf_met met; /* on the host */
 } nf_refinement;
 
 /* Makes the offers of some of the sets. */

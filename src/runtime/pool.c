@@ -46,7 +46,7 @@ static void take_tasks(nf_pool *pool, int number) {
 
 static void pause_core(void) {
 #if defined(__x86_64__)
-    __builtin_ia32_pause();
+    __asm__ volatile("pause");
 #elif defined(__aarch64__)
     __asm__ volatile("isb");
 #endif

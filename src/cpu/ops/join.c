@@ -1,9 +1,13 @@
-/* The local join over a whole graph. A set's rows become panels, and then pass by those in strips. */
+/* The local join over a whole graph. Most pairs in a set have met in a cell, so the rest are multiplied one
+ * at a time, which takes less than making panels would. */
 #include "ops/join.h"
 
-#include "cpu/ops/panels.h"
+#include "cpu/ops/packed.h"
+#include "cpu/workers.h"
 
-enum { TASK_SETS = 64 };
+enum { TASK_SETS = 128 };
+
+_Static_assert(NF_JOIN_SIZE <= 64, "a mask has a bit for each member");
 
 typedef struct joiner {
     const nf_join_job *job;
@@ -11,107 +15,132 @@ typedef struct joiner {
 } joiner;
 
 typedef struct member_set {
-    int64_t count;
+    int count;
     int32_t rows[NF_JOIN_SIZE], ids[NF_JOIN_SIZE];
-    uint32_t hashes[NF_JOIN_SIZE];
-    float limits[NF_JOIN_SIZE];
+    uint64_t unmet[NF_JOIN_SIZE]; /* the members that share no cell with this one */
 } member_set;
 
 static void list_members(const nf_join_job *job, int64_t index, member_set *set) {
-    const int32_t *rows = job->sets + index * NF_JOIN_SIZE;
-    set->count = 0;
-    for (int i = 0; i < NF_JOIN_SIZE; i++) {
-        set->rows[set->count] = rows[i];
-        set->count += rows[i] >= 0;
+    const int32_t *rows = job->sets + index * job->shape.size;
+    int count = 0;
+    for (int i = 0; i < job->shape.size; i++) {
+        set->rows[count] = rows[i];
+        count += rows[i] >= 0;
+    }
+    set->count = count;
+    for (int i = 0; i < count; i++) {
+        set->ids[i] = job->ids ? job->ids[set->rows[i]] : set->rows[i];
+        if (job->met.overlap) __builtin_prefetch(job->met.probes + set->ids[i] * job->met.overlap);
     }
 }
 
-static void prefetch_members(const nf_join_job *job, const member_set *set, int64_t first, int64_t end) {
-    for (int64_t i = first; i < nf_min(end, set->count); i++) {
-        nf_prefetch_coded(job->points, set->rows[i]);
-        __builtin_prefetch(job->filters[set->rows[i]].known, 0, 2);
-        __builtin_prefetch(&job->filters[set->rows[i]].reach, 0, 2);
+/* in_cell[1 + cell] gets the cell's members, and is zero before and after. Missing probes land in the first.
+ */
+static void find_unmet(const nf_join_job *job, member_set *set, uint64_t *in_cell) {
+    int64_t overlap = job->met.overlap;
+    uint64_t all = 0;
+    for (int i = 0; i < set->count; i++) {
+        all |= UINT64_C(1) << i;
+        for (int64_t n = set->ids[i] * overlap; n < (set->ids[i] + 1) * overlap; n++)
+            in_cell[1 + job->met.probes[n]] |= UINT64_C(1) << i;
     }
+    in_cell[0] = 0;
+    for (int i = 0; i < set->count; i++) {
+        uint64_t met = UINT64_C(1) << i;
+        for (int64_t n = set->ids[i] * overlap; n < (set->ids[i] + 1) * overlap; n++)
+            met |= in_cell[1 + job->met.probes[n]];
+        set->unmet[i] = all & ~met;
+    }
+    for (int i = 0; i < set->count; i++)
+        for (int64_t n = set->ids[i] * overlap; n < (set->ids[i] + 1) * overlap; n++)
+            in_cell[1 + job->met.probes[n]] = 0;
 }
 
-static void describe_members(const nf_join_job *job, member_set *set) {
-    const nf_scaling *scaling = &job->points->scaling;
-    for (int64_t i = 0; i < set->count; i++) {
-        int32_t row = set->rows[i];
-        set->ids[i] = job->ids ? job->ids[row] : row;
-        set->hashes[i] = nf_join_hash(job->seed, set->ids[i]);
-        set->limits[i] = nf_join_limit(scaling->metric, nf_packed_scale(scaling), job->filters[row].reach);
-    }
+static void prefetch_member(const nf_join_job *job, const member_set *set, int i) {
+    if (!set->unmet[i]) return;
+    nf_prefetch_coded(job->points, set->rows[i]);
+    __builtin_prefetch(job->filters[set->rows[i]].known, 0, 2);
+    __builtin_prefetch(&job->filters[set->rows[i]].reach, 0, 2);
 }
 
-static void offer(const nf_join_job *job, const member_set *set, int64_t to, int64_t from, float score) {
-    int64_t row = set->rows[to];
-    uint32_t hash = set->hashes[from];
-    if ((score < set->limits[to]) & !nf_is_known(&job->filters[row], nf_known_bit(hash)))
-        nf_atomic_min(&job->offers[row * NF_OFFER_SLOTS + nf_offer_slot(hash)],
-                      nf_offer_of(score, set->ids[from]));
-}
+/* ---- Offers ---- */
 
-/* Offers member i's pairs with those before it. Few pass a limit, at random, so they are first listed
- * without a branch. */
-static void offer_pairs(const nf_join_job *job, const member_set *set, const nf_panels *panels, int64_t i,
-                        const float *products) {
-    float scores[NF_JOIN_SIZE];
-    int passed = 0;
-    for (int32_t j = 0; j < i; j++) {
-        scores[j] = (panels->halves[i] + panels->halves[j]) - products[j];
-        panels->hits[passed] = j;
-        passed += scores[j] < nf_larger(set->limits[i], set->limits[j]);
-    }
-    for (int n = 0; n < passed; n++) {
-        int32_t j = panels->hits[n];
-        offer(job, set, i, j, scores[j]);
-        offer(job, set, j, i, scores[j]);
-    }
-}
+typedef struct pending_offer {
+    int32_t to, from; /* a row, and an id */
+    float score;
+} pending_offer;
 
-/* The next set's rows are fetched meanwhile, a few with each strip. */
-static void join_set(const joiner *self, member_set *set, const member_set *next, nf_panels *panels) {
+/* Few pairs pass a limit, at random, so they are listed without a branch. Returns how many offers there are.
+ * The next set's rows are fetched meanwhile. */
+static int score_pairs(const joiner *self, const member_set *set, const member_set *next,
+                       pending_offer *offers) {
     const nf_join_job *job = self->job;
-    int64_t strip = self->kernels->strip_rows;
-    nf_span members = {set->rows, 0, set->count, NULL};
-    describe_members(job, set);
-    nf_load_panels(panels, job->points, members);
-    for (int64_t first = 1; first < set->count; first += strip) {
-        nf_panels before = *panels; /* a strip needs only the columns before its end */
-        before.padded = nf_min(before.padded, nf_round_up(first + strip - 1, self->kernels->panel_columns));
-        prefetch_members(job, next, first - 1, first - 1 + strip);
-        nf_multiply_strip(&before, job->points, members, first, first + strip, 0);
-        for (int64_t i = first; i < nf_min(first + strip, set->count); i++)
-            offer_pairs(job, set, panels, i, panels->products + (i - first) * panels->capacity);
+    const nf_scaling *scaling = &job->points->scaling;
+    const nf_coded *coded[NF_JOIN_SIZE];
+    float limits[NF_JOIN_SIZE];
+    int count = 0;
+    for (int i = 0; i < set->count; i++) {
+        if (i < next->count) prefetch_member(job, next, i);
+        if (!set->unmet[i]) continue;
+        const nf_coded *own = coded[i] = nf_coded_row(job->points, set->rows[i]);
+        limits[i] =
+            nf_join_limit(scaling->metric, nf_packed_scale(scaling), job->filters[set->rows[i]].reach);
+        for (uint64_t before = set->unmet[i] & ((UINT64_C(1) << i) - 1); before; before &= before - 1) {
+            int j = __builtin_ctzll(before);
+            float score = (own->half + coded[j]->half) -
+                          nf_coded_product(self->kernels, own, coded[j], job->points->rows.width);
+            offers[count] = (pending_offer){set->rows[i], set->ids[j], score};
+            count += score < limits[i];
+            offers[count] = (pending_offer){set->rows[j], set->ids[i], score};
+            count += score < limits[j];
+        }
     }
-    prefetch_members(job, next, nf_max(set->count - 1, 0), next->count);
+    for (int i = set->count; i < next->count; i++)
+        prefetch_member(job, next, i);
+    return count;
 }
 
-static nf_panels make_panels(const joiner *self, nf_scratch *scratch) {
-    return nf_make_panels(self->kernels, self->job->points->rows.width,
-                          nf_round_up(NF_JOIN_SIZE, self->kernels->panel_columns), scratch);
+static int64_t *slot_of(const nf_join_job *job, pending_offer offer) {
+    int64_t slots = job->shape.slots;
+    return job->offers + offer.to * slots + nf_offer_slot(nf_join_hash(job->seed, offer.from), slots);
 }
 
+/* The slots are fetched together, since an atomic waits for its own. */
+static void make_offers(const nf_join_job *job, pending_offer *offers, int count) {
+    int kept = 0;
+    for (int n = 0; n < count; n++) {
+        pending_offer offer = offers[kept] = offers[n];
+        kept += !nf_is_known(&job->filters[offer.to], nf_known_bit(nf_join_hash(job->seed, offer.from)));
+    }
+    for (int n = 0; n < kept; n++)
+        __builtin_prefetch(slot_of(job, offers[n]), 1);
+    for (int n = 0; n < kept; n++)
+        nf_atomic_min(slot_of(job, offers[n]), nf_offer_of(offers[n].score, offers[n].from));
+}
+
+/* While one set is scored, the next one's rows are fetched, and the probes of the one after. */
 static void join_task(void *argument, int64_t task, nf_scratch scratch) {
     const joiner *self = argument;
-    nf_panels panels = make_panels(self, &scratch);
-    int64_t first = task * TASK_SETS, end = nf_min(first + TASK_SETS, self->job->count);
-    member_set sets[2];
-    list_members(self->job, first, &sets[first % 2]);
-    for (int64_t i = first; i < end; i++) {
-        list_members(self->job, nf_min(i + 1, end - 1), &sets[(i + 1) % 2]);
-        join_set(self, &sets[i % 2], &sets[(i + 1) % 2], &panels);
+    const nf_join_job *job = self->job;
+    int64_t first = task * TASK_SETS, count = nf_min(TASK_SETS, job->count - first);
+    uint64_t *in_cell = nf_carve(&scratch, 0);
+    pending_offer offers[NF_JOIN_SIZE * NF_JOIN_SIZE];
+    member_set sets[3] = {0};
+    memset(in_cell, 0, (size_t)(1 + job->met.cells) * sizeof *in_cell);
+    for (int64_t i = 0; i < count + 2; i++) {
+        member_set *listed = &sets[i % 3], *scored = &sets[(i + 1) % 3], *next = &sets[(i + 2) % 3];
+        listed->count = 0;
+        if (i < count) list_members(job, first + i, listed);
+        find_unmet(job, next, in_cell);
+        make_offers(job, offers, score_pairs(self, scored, next, offers));
     }
 }
 
 nf_status nf_cpu_local_join(nf_device *device, const nf_join_job *job) {
     int64_t mark = nf_mark(device);
     joiner self = {job, nf_cpu_isa(device)->dense};
-    nf_scratch needed = {0};
     nf_workers workers;
-    make_panels(&self, &needed);
-    NF_TRY(nf_make_workers(device, needed.used, &workers));
+    NF_TRY(nf_make_workers(device, (1 + job->met.cells) * (int64_t)sizeof(uint64_t), &workers));
     NF_TRY(nf_run_workers(&workers, nf_div_up(job->count, TASK_SETS), join_task, &self));
     nf_release(device, mark);
     return NF_OK;

@@ -41,7 +41,7 @@ NF_DEVICE member describe_member(const nf_join_job *job, const nf_packed *packed
     uint32_t hash = nf_join_hash(job->seed, id);
     return {nf_is_product(scaling->metric) ? 0 : packed->squares[row] / 2,
             nf_join_limit(scaling->metric, scaling->scale * CODE_SCALE, job->filters[row].reach), id,
-            (uint16_t)nf_known_bit(hash), (uint16_t)nf_offer_slot(hash)};
+            (uint16_t)nf_known_bit(hash), (uint16_t)nf_offer_slot(hash, NF_OFFER_SLOTS)};
 }
 
 NF_DEVICE void offer(const nf_join_job *job, const member_set *set, int to, float limit, member from,
