@@ -2,7 +2,9 @@
 #include "neighbors/exact.h"
 
 #include "comm/lists.h"
+#include "neighbors/clumps.h"
 #include "neighbors/steps/lists.h"
+#include "ops/buckets.h"
 #include "ops/steps/lists.h"
 #include "runtime/budget.h"
 
@@ -119,13 +121,8 @@ static nf_status search_block(void *argument, const nf_rows *block, int64_t firs
     return NF_OK;
 }
 
-nf_status nf_search_exactly(nf_call *call, const nf_corpus *corpus, const nf_source *queries, int64_t k,
-                            double share, nf_neighbor *lists) {
-    return nf_search_into(call, corpus, queries, k, share, call->device, lists);
-}
-
-nf_status nf_search_into(nf_call *call, const nf_corpus *corpus, const nf_source *queries, int64_t k,
-                         double share, nf_device *home, nf_neighbor *lists) {
+static nf_status search_all(nf_call *call, const nf_corpus *corpus, const nf_source *queries, int64_t k,
+                            double share, nf_device *home, nf_neighbor *lists) {
     bool packed = corpus->points.packed;
     if (!queries && packed && home->number == call->device->number)
         return search_points(call, corpus,
@@ -146,6 +143,69 @@ nf_status nf_search_into(nf_call *call, const nf_corpus *corpus, const nf_source
         nf_release(call->device, mark);
     }
     return NF_OK;
+}
+
+/* Each query goes with its nearest seed, and the corpus is rounded around that seed as it streams by. A row
+ * may be twice as far from there as from the usual origin. */
+static nf_status search_by_clumps(nf_call *call, const nf_corpus *corpus, const nf_source *queries,
+                                  const nf_clumps *clumps, int64_t k, double share, nf_neighbor *lists) {
+    nf_device *host = call->host;
+    int64_t total = queries->rows.count;
+    nf_corpus seeds = {.scaling = corpus->scaling}, centred = {corpus->source, .scaling = corpus->scaling};
+    nf_neighbor *nearest;
+    int32_t *labels;
+    nf_buckets groups;
+    NF_NEW(host, nearest, total);
+    NF_NEW(host, labels, total);
+    NF_TRY(nf_pick_held(call, queries, host, clumps->seeds, clumps->count, &seeds.source));
+    NF_TRY(search_all(call, &seeds, queries, 1, 0, host, nearest));
+    NF_EACH(host, list_ids, total, .ids = labels, .lists = nearest);
+    NF_TRY(nf_bucket_rows(host, labels, total, 1, 1, clumps->count, &groups));
+    centred.scaling.scale /= 2;
+    for (int64_t c = 0, mark = nf_mark(call->device), host_mark = nf_mark(host); c < clumps->count; c++) {
+        const int32_t *members = groups.members + groups.starts[c];
+        int64_t count = groups.starts[c + 1] - groups.starts[c];
+        nf_source group;
+        nf_neighbor *found;
+        if (!count) continue;
+        centred.scaling.origin = clumps->origins + c * queries->rows.width;
+        NF_NEW(host, found, count * k);
+        NF_TRY(nf_pick_held(call, queries, host, members, count, &group));
+        NF_TRY(search_all(call, &centred, &group, k, share * (double)count / (double)total, host, found));
+        NF_EACH(host, copy_lists, count * k, .to = lists, .from = found, .to_rows = members, .k = k);
+        nf_release(call->device, mark);
+        nf_release(host, host_mark);
+    }
+    return NF_OK;
+}
+
+/* Smaller searches would not repay rounding the corpus again, or even the sample. */
+enum { LEAST_CLUMPED_QUERIES = 512, LEAST_CLUMPED_ROWS = 4096 };
+
+static bool may_search_by_clumps(const nf_call *call, const nf_corpus *corpus, const nf_source *queries) {
+    int64_t sample_bytes =
+        NF_CLUMP_SAMPLE * (nf_fetched_bytes(call, queries) + nf_packed_bytes(call, queries));
+    return queries->rows.count >= LEAST_CLUMPED_QUERIES && corpus->source.rows.count >= LEAST_CLUMPED_ROWS &&
+           sample_bytes <= nf_spare(call->device) / 4;
+}
+
+nf_status nf_search_into(nf_call *call, const nf_corpus *corpus, const nf_source *queries, int64_t k,
+                         double share, nf_device *home, nf_neighbor *lists) {
+    const nf_source *asked = queries ? queries : &corpus->source;
+    int64_t mark = nf_mark(call->device), host_mark = nf_mark(call->host);
+    nf_clumps clumps = {0};
+    if (may_search_by_clumps(call, corpus, asked))
+        NF_TRY(nf_find_clumps(call, asked, &corpus->scaling, &clumps));
+    NF_TRY(clumps.count ? search_by_clumps(call, corpus, asked, &clumps, k, share, lists)
+                        : search_all(call, corpus, queries, k, share, home, lists));
+    nf_release(call->device, mark);
+    nf_release(call->host, host_mark);
+    return NF_OK;
+}
+
+nf_status nf_search_exactly(nf_call *call, const nf_corpus *corpus, const nf_source *queries, int64_t k,
+                            double share, nf_neighbor *lists) {
+    return nf_search_into(call, corpus, queries, k, share, call->device, lists);
 }
 
 nf_status nf_search_shares(nf_call *call, const nf_corpus *own, int64_t rows, const nf_source *queries,

@@ -1,6 +1,7 @@
 /* Choosing how to build a graph: first from its size alone, and then from a sample's neighbours. */
 #include "neighbors/method.h"
 
+#include "neighbors/clumps.h"
 #include "neighbors/costs.h"
 #include "neighbors/refine.h"
 
@@ -20,6 +21,10 @@ enum { USUAL_CELLS_PER_ROW = 3 };
 
 /* Rows of great difficulty are taken to need the most rounds, and as many cells of CELL_ROWS as text does. */
 static const double CELLS_PER_HARD_ROW = 9.5;
+
+/* Cells measure the pairs in a clump directly, at this cost, and rounds cannot rank them. Exact search only
+ * has to score each pair twice. */
+static const double CLUMPED_PAIR = 25;
 
 /* One round of refinement saves no more than this share of the cells' cost. */
 static const double MOST_SAVED_BY_A_ROUND = 0.4;
@@ -126,9 +131,13 @@ static nf_status choose_cheapest(const nf_builder *builder, const nf_spill_plann
                                  nf_spill_plan *plan, int64_t *length) {
     nf_graph_costs costs = nf_graph_costs_for(builder->call, &builder->corpus.source.rows);
     int64_t forced = builder->call->internal.graph_rounds;
-    double exact = least_cost_of_exact(builder, &costs, 0);
+    nf_clumps clumps;
+    NF_TRY(nf_find_clumps(builder->call, &builder->corpus.source, &builder->corpus.scaling, &clumps));
+    costs.cell_pair += CLUMPED_PAIR * clumps.share;
+    double exact = least_cost_of_exact(builder, &costs, 0) + (clumps.count ? costs.rows : 0);
     candidate alone = plan_for_rounds(builder, &costs, planner, 0), refined = {.cost = INFINITY};
-    bool may_gain = nf_cost_of_round(&costs, nf_refined_length(builder)) < MOST_SAVED_BY_A_ROUND * alone.cost;
+    bool may_gain = !clumps.count &&
+                    nf_cost_of_round(&costs, nf_refined_length(builder)) < MOST_SAVED_BY_A_ROUND * alone.cost;
     for (int rounds = 1; rounds < SPILLS && (may_gain || forced > 0); rounds++) {
         candidate thinner = plan_for_rounds(builder, &costs, planner, rounds);
         if (thinner.cost <= refined.cost) refined = thinner;

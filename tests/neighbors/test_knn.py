@@ -178,3 +178,16 @@ def test_one_query_is_refused_for_the_same_magnitudes_as_many(metric, device):
             assert alone == outcome(rows, np.repeat(one, 20, axis=0), metric, device)
             refused += isinstance(alone, str)
     assert refused >= 6
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("limit", [None, 600_000])
+def test_clumps_too_tight_for_the_codes(metric, limit):
+    """A CPU rounds the rows again, around each clump."""
+    data = normal(4500, 24)
+    data[:4000] = data[np.arange(4000) % 3] + 1e-4 * normal(4000, 24, seed=1)
+    queries = data[::7] + 1e-5 * normal(643, 24, seed=2)
+    with internal.peak_bytes() as peak:
+        found = nf.knn(data, queries, 6, metric=metric, device="cpu", memory_limit=limit)
+    assert_exact(data, queries, *found, metric)
+    assert peak.value <= (limit or np.inf)

@@ -112,3 +112,10 @@ def test_noise_is_searched_exactly_without_a_partition(plain_device, capsys):
     graph = nf.knn_graph(normal(9000, 200), 10, device=plain_device, verbose=True)
     assert (graph.recall, graph.n_cells) == (1, 1)
     assert "cells" not in capsys.readouterr().err
+
+
+def test_clumps_are_searched_exactly_where_cells_would_measure_every_pair(spread):
+    x = 1e-4 * spread + normal(4, 40)[np.arange(ROWS) % 4]
+    graph = nf.knn_graph(x, 8, device="cpu")
+    assert (graph.recall, graph.n_cells) == (1, 1)
+    assert graph_recall(x, graph.indices) >= 0.999
