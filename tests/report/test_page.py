@@ -504,6 +504,42 @@ def test_two_rows_on_one_spot_with_long_texts(browser, tmp_path):
         assert np.isfinite(view(page)).all()
 
 
+def test_untidy_columns_keep_their_values_and_can_colour(browser, tmp_path, monkeypatch):
+    pa = pytest.importorskip("pyarrow")
+    monkeypatch.setenv("HOME", "/home/me")
+    rows = np.arange(120)
+    times = np.datetime64("2020-01-01T01:02:03.004005") + rows * np.timedelta64(1, "h")
+    columns = {
+        "genre": [f"kind {row % 30}" for row in rows],
+        "class": rows % 30,
+        "user_id": np.where(rows, 1234567890123456.0 + rows % 30, np.nan),
+        "sent": pa.array(times).cast(pa.timestamp("us", "+01:00")),
+        "took": pa.array(rows * 1500, pa.duration("ms")),
+        "file": [f"/home/me/private/{'ab'[row % 2]}/{row}.png" for row in rows],
+    }
+    found = nf.Map(VECTORS[:120], columns=columns, text="genre", images="file", device="cpu")
+    write_page(tmp_path / "map.html", found._results.map_data())
+    with opened(browser, tmp_path / "map.html") as page:
+        expected = {
+            "genre": "kind 1", "class": "1", "user_id": "1234567890123457",
+            "sent (UTC)": "2020-01-01T02:02:03.004005", "took (s)": "1.5", "file": "b/1.png",
+        }  # fmt: skip
+        assert downloaded(page)[1].items() >= expected.items()
+        assert page.locator("optgroup option").all_text_contents() == list(expected)[:-1]
+        page.select_option("#coloring", "class")
+        expect(page.locator("#legend .entry")).to_have_count(30)
+        assert search(page, "1234567890123457") == [1, 31, 61, 91]
+
+
+def test_a_word_that_is_common_by_chance_does_not_describe_a_selection(browser, tmp_path):
+    texts = np.array(["for" if row % 10 == 0 else "" for row in range(N)], object)
+    texts[:8] = ["for oak", "for oak", *["oak"] * 6]
+    write_page(tmp_path / "map.html", replace(DATA, columns={"text": texts}))
+    with opened(browser, tmp_path / "map.html") as page:
+        search(page, "oak")
+        assert page.locator("#words .name").all_text_contents() == ["oak"]
+
+
 def test_a_list_taller_than_any_element_reaches_its_last_row(browser, tmp_path):
     n = 300_000
     others = np.arange(1, n + 1)[:, None] % n

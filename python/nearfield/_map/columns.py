@@ -9,7 +9,7 @@ import numpy as np
 from nearfield._embed import as_texts
 from nearfield._io.readers import as_numpy
 from nearfield._report.colors import span_of
-from nearfield._report.statistics import column_stats, obvious_classes, obvious_text
+from nearfield._report.statistics import column_stats, names_classes, obvious_classes, obvious_text
 from nearfield._report.text import one_line
 
 
@@ -28,6 +28,16 @@ def _renamed(names: list[str], own: Iterable[str]) -> dict[str, str]:
 def _is_plain(column: Any) -> bool:
     """Lists, structs and bytes, such as images, are shown only when they are asked for."""
     return isinstance(column, np.ndarray) or not re.search(r"^(?!dictionary).*<|binary", str(column.type))
+
+
+def _as_array(column: Any) -> np.ndarray:
+    """Decimals become floats, times in a zone those of UTC, and durations seconds: all can colour a map."""
+    if isinstance(column, np.ndarray):
+        return column
+    if getattr(column.type, "tz", None):
+        column = column.cast(f"timestamp[{column.type.unit}]")
+    values = as_numpy(column.cast("float64") if getattr(column.type, "scale", 0) > 0 else column)
+    return values / np.timedelta64(1, "s") if values.dtype.kind == "m" else values
 
 
 class RowColumns:
@@ -62,10 +72,15 @@ class RowColumns:
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self._arrays:
-            column = self.stored[name]
-            has_decimals = getattr(getattr(column, "type", None), "scale", 0) > 0
-            self._arrays[name] = as_numpy(column.cast("float64") if has_decimals else column)
+            self._arrays[name] = _as_array(self.stored[name])
         return self._arrays[name]
+
+    def heading(self, name: str) -> str:
+        """A column's name on the page and the picture, with the unit that its array has."""
+        column = self.stored.get(name)
+        if getattr(getattr(column, "type", None), "tz", None):
+            return f"{name} (UTC)"
+        return f"{name} (s)" if str(getattr(column, "type", "")).startswith("duration") else name
 
     def arguments(self) -> dict[str, Any]:
         """Those that make these columns again."""
@@ -116,6 +131,6 @@ class RowColumns:
         for name in (color, "label" if self.has_labels else None, obvious_classes(self.stats)):
             if name is not None and name in self.stats:
                 values = self[name]
-                if values.dtype.kind not in "mM" and not span_of(values, name == "label"):
+                if values.dtype.kind not in "mM" and not span_of(values, names_classes(name)):
                     return None, values
         return None, None

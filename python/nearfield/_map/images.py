@@ -75,5 +75,5 @@ def images_of(source: ImageSource, columns: RowColumns, vectors: Callable[[], Ar
     elif source["shape"]:
         cells = np.asarray(columns.stored[columns.images].combine_chunks().flatten())
     else:
-        return Images(columns.stored[columns.images], list(map(Path, source["folders"])))
+        return Images(columns.stored[columns.images], list(map(Path, source["folders"])), columns.images)
     return Images(cells.reshape(-1, *source["shape"] or ()))

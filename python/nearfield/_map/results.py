@@ -79,7 +79,9 @@ class Results:
     def map_data(self) -> MapData:
         columns, color = self.columns, self.color
         shown = {
-            name: columns[name] for name in columns.stored if name in (*columns.stats, color, columns.text)
+            columns.heading(name): columns[name]
+            for name in columns.stored
+            if name in (*columns.stats, color, columns.text)
         }
         outliers = None if self.outliers is None else to_host(self.outliers)
         if outliers is not None and color == columns.found("outlier"):
@@ -91,8 +93,8 @@ class Results:
             replace(self.graph, indices=to_host(self.graph.indices), distances=to_host(self.graph.distances)),
             self.topics and replace(self.topics, labels=to_host(self.topics.labels)),
             shown,
-            columns.text,
-            None if color == columns.found("topic") else color,
+            columns.text and columns.heading(columns.text),
+            None if color == columns.found("topic") else columns.heading(color),
             classes=["label"] * columns.has_labels,
             clusters=to_host(self.clusters) if has_clusters else None,
             duplicate_of=None if self.duplicate_of is None else to_host(self.duplicate_of),

@@ -41,7 +41,8 @@ def as_numbers(values: np.ndarray) -> np.ndarray:
     """NaN where missing. Times become milliseconds since 1970."""
     data, is_missing = np.ma.getdata(values), np.ma.getmaskarray(values)
     if data.dtype.kind == "M":
-        data, is_missing = data.astype("M8[ms]"), is_missing | np.isnat(data)
+        whole = data.astype("M8[ms]")
+        data = whole.astype(np.float64) + (data - whole) / np.timedelta64(1, "ms")
     return np.where(is_missing, np.nan, data.astype(np.float64))
 
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from nearfield._neighbors.graph import NeighborGraph
 from nearfield._report.density import Viewport, spacing_of, viewport_of
+from nearfield._report.statistics import names_classes
 
 if TYPE_CHECKING:
     from nearfield._report.regions import Regions, TopicLayers
@@ -24,6 +25,7 @@ class Images:
 
     cells: Any  # pixels, as rows x height x width (x 3); or a column of files' bytes or paths
     folders: Sequence[Path] = (Path(),)  # in which a relative path is looked for, in turn
+    column: str | None = None  # of `MapData.columns`, that holds their paths
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class MapData:
     columns: Mapping[str, np.ndarray] = field(default_factory=dict)  # all that may be shown
     text: str | None = None  # the column that stands for a row
     color: str | None = None  # a column; "cluster", for `clusters`; or None, for the topics
-    classes: Collection[str] = ()  # the columns whose whole numbers are no quantity
+    classes: Collection[str] = ()  # more columns whose whole numbers are no quantity
     clusters: np.ndarray | None = None  # of k-means
     duplicate_of: np.ndarray | None = None  # the row that each is a copy of, or -1
     outliers: np.ndarray | None = None  # scores
@@ -64,4 +66,4 @@ class MapData:
         return ({} if self.clusters is None else {"cluster": self.clusters}) | dict(self.columns)
 
     def holds_classes(self, name: str) -> bool:
-        return name in self.classes or name not in self.columns
+        return name in self.classes or name not in self.columns or names_classes(name)

@@ -11,6 +11,17 @@ from nearfield._report.rows import sample
 from nearfield._report.text import as_text
 
 _CODE = re.compile(r"(?=.*\d)[!-~]+")
+_CLASSES = re.compile(r"(.*[\W_])?(labels?|class|category|cluster|topic)(_input|_metadata)?", re.I)
+_ID = re.compile(r"(?i:(.*[\W_])?(uu|gu)?id|key)|.*[a-z](Id|ID)")
+
+
+def names_ids(name: str) -> bool:
+    return bool(_ID.fullmatch(name))
+
+
+def names_classes(name: str) -> bool:
+    """Whether the whole numbers in a column of this name stand for things, and measure nothing."""
+    return bool(_CLASSES.fullmatch(name)) or names_ids(name)
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,9 @@ export function spellFloat(value) {
   return String(value);
 }
 
+/** To the microsecond, without the zeros at its end. */
 export function spellTime(milliseconds) {
-  return new Date(milliseconds).toJSON()?.replace(/(T00:00:00)?\.000Z$|Z$/, "") ?? "";
+  const whole = Math.floor(milliseconds), micro = Math.min(999, Math.round((milliseconds - whole) * 1000));
+  const text = new Date(whole).toJSON()?.replace("Z", micro ? String(micro).padStart(3, "0") : "");
+  return text?.replace(/(T00:00:00)?\.000$/, "") ?? "";
 }

@@ -43,7 +43,7 @@ function rangeInputs(coloring) {
   const select = () => {
     const [from, to] = inputs, stored = (input) => values.constructor.of(input.valueAsNumber)[0];
     const low = from.value ? stored(from) : -Infinity,
-      high = to.value ? stored(to) + (isTime ? 86399999 : 0) : Infinity;
+      high = to.value ? stored(to) + (isTime ? 86399999.999 : 0) : Infinity;
     setFilter(
       coloring,
       (from.value || to.value) && {

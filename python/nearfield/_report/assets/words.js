@@ -7,6 +7,7 @@ import { UNSPACED } from "./search.js";
 
 const MOST_COUNTED = 4000; // rows
 const MOST_READ = 1000; // characters of each
+const LEAST_SURPRISE = 3.5; // standard deviations above a word's share in as many rows drawn at random
 
 const segmenter = new Intl.Segmenter(undefined, { granularity: "word" });
 
@@ -32,9 +33,12 @@ const usualShares = cached(() => sharesOf(placesByRow()));
 /** Pairs of a word and its share, the commonest first. */
 export function commonestWords(places, most) {
   const usual = usualShares(), isMost = places.length > placesByRow().length / 2;
+  const unselected = 1 - places.length / placesByRow().length;
   const isTelling = ([word, share]) => {
     const expected = usual.get(word) ?? 0;
-    return share * places.length > 1.5 && (share > (isMost ? 1.2 : 2) * expected);
+    const deviation = Math.sqrt((expected * (1 - expected) * unselected) / places.length);
+    return share * places.length > 1.5 && share > (isMost ? 1.2 : 2) * expected &&
+      share > expected + LEAST_SURPRISE * deviation;
   };
   return [...sharesOf(places)].filter(isTelling).sort(([, a], [, b]) => b - a).slice(0, most);
 }

@@ -1,6 +1,6 @@
 """Packs the columns of the page's rows as texts, classes or quantities, for assets/columns.js."""
 
-import re
+import os
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from nearfield._report.data import MapData
 from nearfield._report.page.blocks import CHUNK_ROWS, Block, Blocks, numbers, strings
 from nearfield._report.palette import PALETTE
 from nearfield._report.rows import row_blocks, sample
+from nearfield._report.statistics import names_ids
 from nearfield._report.text import as_text, shortened
 
 # For each of the most rows that a page may draw. A smaller page has room for more in each row.
@@ -27,14 +28,16 @@ _SHORTEST_CUT = 30
 def packed_columns(blocks: Blocks, data: MapData, rows: np.ndarray, most_rows: int) -> dict[str, Any]:
     """The text, the colours and the ids come first, and then as many others as there is room for."""
     columns = data.all_columns
-    names = sorted(columns, key=lambda name: (name != data.text, name != data.color, not _is_id(name)))
+    if data.images and data.images.column in columns:
+        columns[data.images.column] = _without_own_folders(columns[data.images.column], rows)
+    names = sorted(columns, key=lambda name: (name != data.text, name != data.color, not names_ids(name)))
     room = _CELLS * most_rows // len(rows)
     described: dict[str, dict[str, Any]] = {}
     texts: dict[str, np.ndarray] = {}
     for name in names[:room]:
         values = columns[name]
         span = span_of(values, data.holds_classes(name))
-        if name != data.color and (name == data.text or _tells_rows_apart(data, name)):
+        if name != data.color and ((name == data.text and span) or _tells_rows_apart(data, name)):
             texts[name] = values
         elif span and not _is_beyond_doubles(values):
             described[name] = _quantity(blocks, values[rows], span)
@@ -47,14 +50,25 @@ def packed_columns(blocks: Blocks, data: MapData, rows: np.ndarray, most_rows: i
         described[name] = {"kind": "text", "chunks": chunks, "cutAt": cut}
     return {
         "columns": [
-            {"name": name, "isId": _is_id(name), **described[name]} for name in columns if name in described
+            {"name": name, "isId": names_ids(name), **described[name]}
+            for name in columns
+            if name in described
         ],
         "leftOut": [name for name in columns if name not in described],
     }
 
 
-def _is_id(name: str) -> bool:
-    return bool(re.fullmatch(r"(?i:(.*[\W_])?(uu|gu)?id|key)|.*[a-z](Id|ID)", name))
+def _without_own_folders(cells: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """A page is shared, so its full paths lose the folder that they have in common, and the user's home."""
+    texts = _as_texts(cells[rows])
+    folders = {os.path.dirname(text) for text in texts if os.path.isabs(text)}
+    if not folders:
+        return cells
+    shared, home = (os.path.join(path, "") for path in (os.path.commonpath(folders), os.path.expanduser("~")))
+    hidden = sorted((shared, home), key=len, reverse=True)
+    shown = np.empty(len(cells), object)
+    shown[rows] = [text.removeprefix(hidden[not text.startswith(hidden[0])]) for text in texts]
+    return shown
 
 
 def _is_beyond_doubles(values: np.ndarray) -> bool:
@@ -63,8 +77,8 @@ def _is_beyond_doubles(values: np.ndarray) -> bool:
 
 def _tells_rows_apart(data: MapData, name: str) -> bool:
     values = data.all_columns[name]
-    is_number = values.dtype.kind in "biufM" and not _is_id(name) and not _is_beyond_doubles(values)
-    if is_number or data.holds_classes(name):
+    is_number = values.dtype.kind in "biufM" and not names_ids(name) and not _is_beyond_doubles(values)
+    if is_number or name in data.classes:
         return False
     some = values[sample(len(values), 20_000)]
     tally = tally_of(*distinct(some))
@@ -116,7 +130,7 @@ def _cuts(
     cuts = {
         name: _longest(lengths[name], share) if name == main else None
         for name in texts
-        if name == main or _is_id(name)
+        if name == main or names_ids(name)
     }
     others = [name for name in texts if name not in cuts]
     while others:
