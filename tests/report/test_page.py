@@ -374,6 +374,7 @@ def test_on_a_phone(browser, path):
         assert page.evaluate("document.documentElement.scrollWidth") == 375
         assert page.locator("#map").bounding_box()["height"] > 280
         assert set(QUARTERS) <= names_on_map(page)
+        assert on_screen(page, LAYOUT)[:, 0].max() < page.locator("#tools").bounding_box()["x"]
         page.touchscreen.tap(*on_screen(page, LAYOUT[45]))
         check_neighbors(page, 45)
         expect(page.locator("#chosen .text")).to_be_in_viewport()
@@ -476,6 +477,14 @@ def test_past_the_limit_only_examples_have_images(browser, tmp_path, monkeypatch
         np.testing.assert_allclose(
             thumbnail_colors(page, "#tree")[:, 0], pixels[DATA.topics.examples[0][3], 0, 0], atol=4
         )
+
+
+def test_pixels_of_any_type_keep_their_brightness_and_transparency(browser, tmp_path):
+    pixels = np.ones((N, 8, 8, 4), np.float32)
+    pixels[:3] = np.array([(0.2, 0.2, 0.2, 1), (0.6, 0.6, 0.6, 1), (0, 0, 0, 0)])[:, None, None]
+    write_page(tmp_path / "map.html", replace(DATA, images=Images(pixels)))
+    with opened(browser, tmp_path / "map.html") as page:
+        np.testing.assert_allclose(thumbnail_colors(page, "#list")[:3, 0], (51, 153, 255), atol=4)
 
 
 def test_two_rows_on_one_spot_with_long_texts(browser, tmp_path):

@@ -8,6 +8,7 @@ export const mapElement = byId("map");
 export const view = { x: 0, y: 0, scale: 1, width: 1, height: 1 };
 
 const FLIGHT_MS = 450;
+const TOOLS_WIDTH = 44; // pixels at the right edge
 let flight = 0, isAtHome = true;
 
 export const screenX = (x) => (x - view.x) * view.scale + view.width / 2;
@@ -17,12 +18,17 @@ export const mapY = (y) => (view.height / 2 - y) / view.scale + view.y;
 export const isInView = (x, y) =>
   Math.abs(x - view.x) * view.scale <= view.width / 2 && Math.abs(y - view.y) * view.scale <= view.height / 2;
 
-function fitting([left, bottom, right, top], fill) {
-  const scale = fill * Math.min(view.width / (right - left), view.height / (top - bottom));
+function fitting([left, bottom, right, top], fill, width = view.width) {
+  const scale = fill * Math.min(width / (right - left), view.height / (top - bottom));
   return { x: (left + right) / 2, y: (bottom + top) / 2, scale };
 }
 
-export const homeView = () => fitting(manifest.viewport, 0.96);
+/** The whole map, clear of the tools. */
+export function homeView() {
+  const home = fitting(manifest.viewport, 0.96, Math.max(1, view.width - TOOLS_WIDTH));
+  return { ...home, x: home.x + TOOLS_WIDTH / 2 / home.scale };
+}
+
 const allowedScale = (scale) =>
   clamp(scale, homeView().scale / (manifest.outside ? 1000 : 3), homeView().scale * 1e4);
 

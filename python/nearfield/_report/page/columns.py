@@ -23,6 +23,7 @@ from nearfield._report.text import as_text, shortened
 # For each of the most rows that a page may draw. A smaller page has room for more in each row.
 _CELLS, _CHARACTERS = 12, 64
 _SHORTEST_CUT = 30
+_MOST_TEXT_CLASSES = 1000  # a main text with more values is prose, however often they repeat
 
 
 def packed_columns(blocks: Blocks, data: MapData, rows: np.ndarray, most_rows: int) -> dict[str, Any]:
@@ -83,7 +84,8 @@ def _tells_rows_apart(data: MapData, name: str) -> bool:
     some = values[sample(len(values), 20_000)]
     tally = tally_of(*distinct(some))
     is_wordy = max(map(len, tally), default=0) > 200
-    return is_wordy or len(tally) > max(tally.total() / 2, min(len(PALETTE), tally.total() - 1))
+    most = max(tally.total() / 2, min(len(PALETTE), tally.total() - 1))
+    return is_wordy or len(tally) > (min(most, _MOST_TEXT_CLASSES) if name == data.text else most)
 
 
 def _quantity(blocks: Blocks, values: np.ndarray, span: tuple[float, float]) -> dict[str, Any]:

@@ -10,10 +10,11 @@ from PIL import Image, ImageOps
 
 from nearfield._report.data import Images
 from nearfield._report.page.blocks import Blocks
-from nearfield._report.rows import row_blocks
+from nearfield._report.rows import row_blocks, sample
 
 _SHEET = 256  # pixels on each side: few, since the page decodes a whole sheet to show one thumbnail
 _SIDE, _SMALL_SIDE = 64, 32
+_SAMPLED_PIXELS = 1 << 22
 _FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF")  # none runs another program
 
 
@@ -57,7 +58,8 @@ def _sheet(
         is_bad.append(image is None)
         if image is not None:
             corner = cell % across * pitch, cell // across * pitch
-            sheet.paste(image if image.size == (side, side) else _squared(image, side), corner)
+            fits = image.size == (side, side) and image.mode != "RGBA"
+            sheet.paste(image if fits else _squared(image, side), corner)
     jpeg = io.BytesIO()
     sheet.save(jpeg, "jpeg", quality=75, subsampling=2 if pitch % 16 == 0 else 0)
     return jpeg.getvalue(), is_bad
@@ -71,16 +73,25 @@ def _squared(image: Image.Image, side: int) -> Image.Image:
     return square
 
 
-def _as_bytes(pixels: np.ndarray) -> np.ndarray:
-    """Any other type is stretched from its least value to its greatest."""
+def _range_of(pixels: np.ndarray) -> tuple[float, float]:
+    finite = pixels[np.isfinite(pixels)]
+    return (float(finite.min()), float(finite.max())) if finite.size else (0, 1)
+
+
+def _as_bytes(pixels: np.ndarray, ends: tuple[float, float] | None = None) -> np.ndarray:
+    """Any other type is stretched between `ends`, or else its least value and its greatest."""
     if pixels.dtype == np.uint8:
         return pixels
-    values = np.nan_to_num(pixels.astype(np.float64), posinf=0, neginf=0)
-    return np.asarray((values - values.min()) * (255 / (np.ptp(values) or 1)), np.uint8)
+    low, high = ends or _range_of(pixels)
+    shares = (pixels.astype(np.float64).clip(low, high) - low) / (high - low or 1)
+    return np.asarray(np.rint(255 * np.nan_to_num(shares)), np.uint8)
 
 
 def _pixel_reader(cells: np.ndarray) -> Callable[[int], Image.Image]:
-    return lambda row: Image.fromarray(_as_bytes(np.squeeze(cells[row], (2,) * (cells.shape[3:] == (1,)))))
+    """One range serves all the images, so that a dark one stays dark."""
+    ends = _range_of(cells[sample(len(cells), max(1, _SAMPLED_PIXELS // cells[0].size))])
+    planes = cells[..., 0] if cells.shape[3:] == (1,) else cells
+    return lambda row: Image.fromarray(_as_bytes(planes[row], ends))
 
 
 def _opened(images: Images, row: int, side: int) -> Image.Image | None:
