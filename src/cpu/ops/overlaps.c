@@ -4,7 +4,7 @@
 #include "cpu/heuristics.h"
 #include "cpu/workers.h"
 
-enum { BITS = 32 };
+enum { BITS = 32, MEMBERS_AHEAD = 16 };
 
 typedef struct marking {
     const nf_nearest_job *job;
@@ -56,6 +56,7 @@ static void mark_bucket(void *argument, int64_t bucket, nf_scratch scratch) {
     memset(of_bucket, 0, (size_t)bucket * sizeof *of_bucket);
     for (int64_t i = first; i < end; i++) {
         const int32_t *probes = job->probes + job->members[i] * depth;
+        __builtin_prefetch(job->probes + job->members[nf_min(i + MEMBERS_AHEAD, end - 1)] * depth);
         for (int64_t p = 0; p < depth && probes[p] >= 0; p++)
             if (probes[p] < bucket) of_bucket[probes[p]]++;
     }

@@ -118,6 +118,11 @@ static void rerank(const nf_shortlists *s, nf_reranker *reranker, int64_t query,
     int64_t k = s->job->k, found = 0;
     nf_neighbor *list = s->job->lists + query * k, last = list[k - 1];
     float least = nf_is_product(s->bound.metric) ? -INFINITY : 0;
+    const nf_points *candidates = s->job->candidates;
+    for (int64_t i = 0; i < count; i++) {
+        if (candidates->rows.picks) __builtin_prefetch(candidates->rows.picks + ids[i]);
+        if (candidates->inverse_norms) __builtin_prefetch(candidates->inverse_norms + ids[i]);
+    }
     for (int64_t i = 0; i < count; i++) {
         if (nf_neighbor_at(least, ids[i]) >= last) continue; /* k copies of the query have lower ids */
         double distance =
