@@ -540,9 +540,9 @@ def test_untidy_columns_keep_their_values_and_can_colour(browser, tmp_path, monk
         assert search(page, "1234567890123457") == [1, 31, 61, 91]
 
 
-def test_a_word_that_is_common_by_chance_does_not_describe_a_selection(browser, tmp_path):
-    texts = np.array(["for" if row % 10 == 0 else "" for row in range(N)], object)
-    texts[:8] = ["for oak", "for oak", *["oak"] * 6]
+def test_stop_words_and_those_common_by_chance_do_not_describe_a_selection(browser, tmp_path):
+    texts = np.array(["old" if row % 10 == 0 else "" for row in range(N)], object)
+    texts[:8] = ["old oak", "old oak", *["her oak"] * 6]
     write_page(tmp_path / "map.html", replace(DATA, columns={"text": texts}))
     with opened(browser, tmp_path / "map.html") as page:
         search(page, "oak")

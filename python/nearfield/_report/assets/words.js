@@ -1,4 +1,4 @@
-// The commonest words of some rows, less those that are about as common in all of them.
+// The commonest words of some rows, less stop words and those that are about as common in all of them.
 
 import { cached } from "./blocks.js";
 import { textColumn } from "./columns.js";
@@ -8,6 +8,14 @@ import { UNSPACED } from "./search.js";
 const MOST_COUNTED = 4000; // rows
 const MOST_READ = 1000; // characters of each
 const LEAST_SURPRISE = 3.5; // standard deviations above a word's share in as many rows drawn at random
+
+const STOP_WORDS = new Set(
+  `about after all also am an and any are as at be because been before being between both but by can could did
+  do does each for from had has have having he her here him his how if in into is it its me more most my no
+  not of on one only or other our out over she should so some someone something such than that the their them
+  then there these they this those to too up us very was we were what when where which while who whom whose
+  why will with would you your`.split(/\s+/),
+);
 
 const segmenter = new Intl.Segmenter(undefined, { granularity: "word" });
 
@@ -35,6 +43,7 @@ export function commonestWords(places, most) {
   const usual = usualShares(), isMost = places.length > placesByRow().length / 2;
   const unselected = 1 - places.length / placesByRow().length;
   const isTelling = ([word, share]) => {
+    if (STOP_WORDS.has(word)) return false;
     const expected = usual.get(word) ?? 0;
     const deviation = Math.sqrt((expected * (1 - expected) * unselected) / places.length);
     return share * places.length > 1.5 && share > (isMost ? 1.2 : 2) * expected &&
