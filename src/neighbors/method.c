@@ -32,6 +32,7 @@ static const double MOST_SAVED_BY_A_ROUND = 0.4;
 /* The share of the cells' misses that is left after so many rounds of refinement. That is on text, with room
  * for the error of measuring it, and provided that the cells found most. */
 static const double MISSES_LEFT[] = {1, 0.5, 0.29, 0.2}, LEAST_RECALL_TO_REFINE = 0.85;
+static const double LEAST_SAMPLED_MISSES = 1.5; /* in whole lists */
 enum { SPILLS = sizeof MISSES_LEFT / sizeof *MISSES_LEFT };
 
 static int64_t count_cells(const nf_builder *builder) {
@@ -116,10 +117,14 @@ static candidate plan_for_rounds(const nf_builder *builder, const nf_graph_costs
                                  const nf_spill_planner *planner, int rounds) {
     double recall = builder->options->recall;
     int64_t length = rounds ? nf_refined_length(builder) : builder->k;
+    /* The rounds could not tell when they had reached a recall whose misses the sample is too small to show.
+     */
+    bool may_refine =
+        length <= NF_LONGEST_REFINED && (1 - recall) * (double)planner->truth->half >= LEAST_SAMPLED_MISSES;
     if (rounds) recall = fmax(1 - (1 - recall) / MISSES_LEFT[rounds], LEAST_RECALL_TO_REFINE);
     nf_spill_plan plan = nf_plan_spill(planner, recall);
     double cost = nf_cost_of_cells(costs, &plan, length) + rounds * nf_cost_of_round(costs, length);
-    return (candidate){plan, plan.reachable && (!rounds || length <= NF_LONGEST_REFINED) ? cost : INFINITY};
+    return (candidate){plan, plan.reachable && (!rounds || may_refine) ? cost : INFINITY};
 }
 
 static const char *describe_cost(char text[static 32], double ratio) {

@@ -189,6 +189,6 @@ nf_status nf_refine(nf_builder *builder, const nf_exact_sample *truth, double sh
     nf_release(call->device, mark);
     nf_release(call->host, host_mark);
     *reach = shortfall.reach;
-    return nf_tell(call, NF_NOTE, "%lld rounds of NN-descent, then exact search for about %.2g%% of the rows",
+    return nf_tell(call, NF_NOTE, "%lld rounds of NN-descent, then exact search for about %.1f%% of the rows",
                    (long long)builder->rounds, 100 * shortfall.share);
 }

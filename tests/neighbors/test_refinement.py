@@ -108,6 +108,13 @@ def test_the_planner_prints_its_costs_and_spares_easy_rows_the_rounds(capsys):
     assert "rounds of NN-descent" not in notes
 
 
+def test_a_recall_too_high_to_measure_is_not_refined_towards(capsys):
+    x = sheet(30_000, 16, dimensions=10)
+    graph = nf.knn_graph(x, 10, recall=0.9998, device="cpu", verbose=True)
+    assert "NN-descent ruled out" in capsys.readouterr().err
+    assert graph_recall(x, graph.indices) >= 0.999
+
+
 def test_noise_is_searched_exactly_without_a_partition(plain_device, capsys):
     graph = nf.knn_graph(normal(9000, 200), 10, device=plain_device, verbose=True)
     assert (graph.recall, graph.n_cells) == (1, 1)

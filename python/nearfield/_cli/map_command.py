@@ -86,10 +86,13 @@ def _image_shape(arguments: Namespace) -> tuple[int, ...]:
 def _findings(results: Results) -> str:
     assert results.topics
     duplicates, outliers = results.report["duplicates"], results.report["outliers"]
+    reach = f"within {results.graph.metric} distance {duplicates['distance']:.3g}"
+    found = (
+        f"{duplicates['count']:,}, each {reach} of another row" if duplicates["count"] else f"none {reach}"
+    )
     return (
         f"{largest_topics(results.topics)}\n"
-        f"Duplicates: {duplicates['count']:,}, each within {results.graph.metric} distance "
-        f"{duplicates['distance']:.3g} of another row.\n"
+        f"Duplicates: {found}.\n"
         f"Outliers: {outliers['count']:,}, with a score above {outliers['threshold']:g}."
     )
 
