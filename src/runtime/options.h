@@ -11,7 +11,7 @@ typedef struct nf_internal_options {
     int64_t portable;       /* the sm_80 kernels, even on Hopper */
     int64_t tile_variant;   /* this variant of the GPU's shortlist kernel, counted from 1 */
     int64_t no_peer_access; /* logical devices act like cards that cannot reach each other's memory */
-    int64_t coarse;         /* shortlists are in int8 wherever they can be (1), or never (-1) */
+    int64_t coarse;         /* a GPU shortlists in int8 wherever it can (1), or never (-1) */
 
     /* Flash-KMeans */
     int64_t direct; /* no shortlist: direct differences for every pair */

@@ -347,12 +347,14 @@ def test_estimator_knows_column_names():
         model.predict(table[["b", "a", "c"]])
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("portable", [0, 1])
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_int8_and_skipping_still_centres_change_no_bit(metric, device):
+def test_int8_and_skipping_still_centres_change_no_bit(metric, portable):
     """The fit runs until no centre moves, so its last iterations skip most."""
     x, results = sheet(6000, 48, dimensions=10), []
     for coarse in 1, -1:
-        with internal.options(coarse=coarse):
-            results.append(nf.kmeans(x, 700, init=x[:700], tol=0, metric=metric, device=device))
+        with internal.options(coarse=coarse, portable=portable):
+            results.append(nf.kmeans(x, 700, init=x[:700], tol=0, metric=metric, device="cuda"))
     assert_same_bits(results[0][:2], results[1][:2])
     assert_consistent(x, results[0], metric)

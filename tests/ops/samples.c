@@ -17,6 +17,7 @@ static const char *const LAYOUTS[] = {"dense", "ragged", "picked"};
 
 void run_spec(const char *operation, nf_status (*check)(trial *t, const void *s), spec s) {
     double others = (double)(s.others ? s.others : s.k ? s.rows : 1);
+    if (s.coarse && !on_gpu()) return;
     if (quick_run() && (double)s.rows * others * (double)nf_max(s.width, 64) > QUICK_TERMS) return;
     const struct {
         const char *name;

@@ -35,7 +35,7 @@ typedef struct spec {
     int64_t k, buckets, probes, problems, limbs, spare;
     bool mixed;     /* the others are float32, whatever the rows are */
     bool uncentred; /* the scaling's origin is zero */
-    bool coarse;    /* int8 shortlists are forced */
+    bool coarse;    /* a GPU's int8 shortlists are forced, and a CPU skips the case */
     bool close, mutual, reach, halted, weights, ids;
 } spec;
 

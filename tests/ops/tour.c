@@ -270,7 +270,8 @@ static nf_status compacted_index(fixture *s) {
 /* A query far outside the codes' range is searched for again, and its answers go back among the device's. */
 static nf_status retried_search(fixture *s) {
     nf_matrix distances = rows_of(s->distances, 0, QUERIES), indices = rows_of(s->indices, 0, QUERIES);
-    nf_search_options options = {sizeof options, 0.9, .effort = 8};
+    nf_search_options options = {sizeof options, .recall = 0.9};
+    int64_t tally[2] = {0};
     float *placed;
     nf_index *index;
     NF_NEW(s->t->device, placed, (int64_t)QUERIES * K);
@@ -278,8 +279,10 @@ static nf_status retried_search(fixture *s) {
     distances.device = s->t->device->number;
     *(float *)s->queries.data = 1e6f;
     CALL(s, nf_index_build, &s->data, NULL, &index);
+    s->internal.search_tally = tally; /* or so few rows would be scanned at once */
     nf_status status =
         nf_index_search(&s->context, index, &s->queries, &options, &distances, &indices, &s->error);
+    s->internal.search_tally = NULL;
     nf_index_free(index);
     EXPECT(status == NF_OK, "nf_index_search: %s", s->error.message);
     return NF_OK;

@@ -27,7 +27,7 @@ static struct {
     double started;
 } run;
 
-static bool on_gpu(void) {
+bool on_gpu(void) {
     return strcmp(run.kind, "cuda") == 0;
 }
 

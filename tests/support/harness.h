@@ -16,6 +16,8 @@ int finish_tests(void);
 nf_context test_context(nf_internal_options *internal);
 bool quick_run(void);
 
+bool on_gpu(void);
+
 /* Returns false if the filter leaves the case out. Failures are counted against it until the next begins. */
 bool begin_case(const char *name);
 

@@ -46,7 +46,8 @@ NF_INLINED void nf_find_core(const nf_find_cores_args *a, int64_t position, doub
     double query[NF_KD_MAX_WIDTH];
     for (int c = 0; c < width; c++)
         query[c] = tree->points[position * width + c];
-    for (int64_t j = 0; j < a->k; j++)
+    heap[0] = INFINITY;
+    for (int64_t j = 1; j < a->k; j++)
         heap[j] = INFINITY;
     stack->size = 0;
     nf_push_node(stack, ancestor, 0);
