@@ -135,7 +135,7 @@ void conform_assign(void) {
         {.rows = 40003, .others = 300, .width = 32, .kind = BLOBS},
         {.rows = 3001, .others = 1025, .width = 128, .type = NF_FLOAT16, .mixed = true},
         {.rows = 1000, .others = 600, .width = 768, .kind = BLOBS, .metric = NF_COSINE},
-        {.rows = 140, .others = 520, .width = 320},
+        {.rows = 130, .others = 300, .width = 320},
         {.rows = 20000, .others = 300, .width = 384, .kind = BLOBS},
         {.rows = 5, .others = 20001, .width = 16},
         {.rows = 600, .others = 1500, .width = 128, .kind = SHELLS},

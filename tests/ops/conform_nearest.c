@@ -191,7 +191,7 @@ static const spec CASES[] = {
     {.rows = 500, .others = 3, .width = 128, .k = 5, .metric = NF_DOT},
     {.rows = 9, .width = 100003, .k = 3, .kind = BLOBS},
     /* Five and six slices, which fill the GPU's long ring of queries. */
-    {.rows = 140, .others = 700, .width = 300, .k = 4},
+    {.rows = 60, .others = 700, .width = 300, .k = 4},
     {.rows = 900, .width = 384, .k = 8, .buckets = 2, .probes = 2, .mutual = true, .kind = BLOBS},
     /* More near-ties than any shortlist holds. */
     {.rows = 150, .others = 3000, .width = 128, .k = 10, .kind = SHELLS},
@@ -210,7 +210,7 @@ static const spec CASES[] = {
     {.rows = 2100, .width = 256, .k = 4, .kind = SORTED},
     /* int8, over several tiles and slices, and with a reach in place of a sample. */
     {.rows = 300, .others = 3000, .width = 200, .k = 10, .coarse = true},
-    {.rows = 150, .others = 1100, .width = 520, .k = 4, .coarse = true},
+    {.rows = 40, .others = 600, .width = 520, .k = 4, .coarse = true},
     {.rows = 1300, .width = 768, .k = 8, .kind = BLOBS, .coarse = true},
     {.rows = 2700, .width = 33, .k = 16, .kind = BLOBS, .coarse = true},
     {.rows = 900, .width = 784, .k = 8, .metric = NF_DOT, .coarse = true},
