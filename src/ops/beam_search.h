@@ -23,10 +23,12 @@ NF_SCALAR uint8_t nf_code_of(double value, double origin, double scale) {
     return (uint8_t)(NF_CODE_ZERO + (int)rint(steps > 127 ? 127 : steps > -127 ? steps : -127));
 }
 
-/* The square of the whole steps by which nf_code_of clips a value, up to 2^15 of them. */
+/* The square of the whole steps by which nf_code_of clips a value, up to this many. */
+enum { NF_MOST_CLIPPING = 1 << 15 };
+
 NF_SCALAR int32_t nf_clipping_of(double value, double origin, double scale) {
     double beyond = fabs((value - origin) * scale) - 127;
-    int32_t steps = (int32_t)(beyond > 32768 ? 32768 : beyond > 0 ? beyond : 0);
+    int32_t steps = (int32_t)(beyond > NF_MOST_CLIPPING ? (double)NF_MOST_CLIPPING : beyond > 0 ? beyond : 0);
     return steps * steps;
 }
 

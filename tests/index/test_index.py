@@ -193,6 +193,16 @@ def test_a_few_rows_beyond_the_codes_are_told_apart(added, shards, plain_device)
     assert_meets(index, x, np.vstack([usual[:50], beside]))
 
 
+@pytest.mark.parametrize("reach", [1e2, 1e4, 1e5])
+def test_a_query_however_far_beyond_the_codes_is_scanned_for(reach, plain_device):
+    x, queries = split(10_000)
+    queries = queries.copy()
+    queries[:8] += reach * np.eye(8, x.shape[1], dtype=np.float32)
+    with forced_beam_search():
+        found = nf.Index(x, device=plain_device).search(queries, 5, effort=32)
+    np.testing.assert_array_equal(found.indices[:8], nf.knn(x, queries[:8], 5, device=plain_device).indices)
+
+
 @pytest.mark.parametrize("rows", [1100, 6000])
 def test_blobs_far_apart(rows, plain_device):
     """Recall grows in proportion to the effort, until the beam holds a whole blob."""

@@ -270,7 +270,7 @@ static nf_status compacted_index(fixture *s) {
 /* A query far outside the codes' range is searched for again, and its answers go back among the device's. */
 static nf_status retried_search(fixture *s) {
     nf_matrix distances = rows_of(s->distances, 0, QUERIES), indices = rows_of(s->indices, 0, QUERIES);
-    nf_search_options options = {sizeof options, .recall = 0.9};
+    nf_search_options options = {sizeof options, 0.9, .effort = 8};
     int64_t tally[2] = {0};
     float *placed;
     nf_index *index;
@@ -384,7 +384,7 @@ static const struct tour_case {
     {"index/tuned", tuned_index, 2500, true},
     {"index/graph", index_of_a_graph, ROWS, false},
     {"index/compacted", compacted_index, ROWS, true},
-    {"index/retried", retried_search, 2500, true},
+    {"index/retried", retried_search, ROWS, true},
     {"umap/alone", placed_alone, 1200, true},
     {"graph/refined", refinement, 9200, false},
     {"kmeans/seeded", kmeans_seeded, ROWS, false},
@@ -404,7 +404,7 @@ static const struct tour_case {
     {"index/tuned", tuned_index, 2500, true},
     {"index/graph", index_of_a_graph, ROWS, false},
     {"index/compacted", compacted_index, ROWS, true},
-    {"index/retried", retried_search, 2500, true},
+    {"index/retried", retried_search, ROWS, true},
     {"hdbscan", dense_clusters, ROWS, false},
     {"duplicates", duplicates, 6000, false},
     {"outliers", odd_rows, ROWS, false},

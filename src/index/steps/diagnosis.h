@@ -121,8 +121,9 @@ NF_SCALAR void nf_diagnose(const nf_diagnose_args *a, int64_t i) {
     if (a->rounded && !dot && found >= NF_BASE_K && base * base < 4 * (double)a->width) flags |= NF_CLUMPED;
     if (a->approximate && !dot) {
         double clipped = sqrt((double)a->fits[i].clipping) - NF_FLAT_STEPS;
-        if (clipped > NF_CLIPPED_SHARE * base) flags |= NF_CLIPPED;
-        if (clipped > NF_OUTSIDE_SHARE * base) flags |= NF_OUTSIDE;
+        double scale = fmin(base, (double)NF_MOST_CLIPPING); /* or the farthest queries would pass */
+        if (clipped > NF_CLIPPED_SHARE * scale) flags |= NF_CLIPPED;
+        if (clipped > NF_OUTSIDE_SHARE * scale) flags |= NF_OUTSIDE;
     }
     if (a->approximate && found > a->flat_from) {
         double spread =
