@@ -236,6 +236,8 @@ def test_other_files(tmp_path):
     with pytest.raises(OSError, match=r"absent\.nf: No such file"):
         nf.load(tmp_path / "absent.nf")
     with pytest.raises(OSError, match="not a regular file"):
+        nf.load("/dev/null")
+    with pytest.raises(OSError, match="is a folder, but holds no report"):
         nf.load(tmp_path)
 
 
