@@ -125,9 +125,9 @@ sanitize-threads: .venv/has-build
 
 sanitize-uploads:
 	mkdir -p build-threads
-	cd build-threads && $(CC) -std=c17 -D_GNU_SOURCE $(THREADS_FLAGS) -c ../src/runtime/call.c ../src/runtime/pool.c
+	cd build-threads && $(CC) -std=c17 -D_GNU_SOURCE $(THREADS_FLAGS) -c $(addprefix ../src/runtime/,call.c linux.c pool.c)
 	cd build-threads && nvcc -x c++ -std=c++17 -Xcompiler "$(THREADS_FLAGS) -Werror" -c ../tests/cuda/uploads.cu
-	cd build-threads && $(CXX) $(THREADS_FLAGS) -o uploads uploads.o call.o pool.o && ./uploads
+	cd build-threads && $(CXX) $(THREADS_FLAGS) -o uploads uploads.o call.o linux.o pool.o && ./uploads
 
 sanitize-gpu: gpu-library
 	$(PYTHON) tests/cuda/sanitize.py $(BUILD) $(SANITIZE_FLAGS)
