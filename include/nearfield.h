@@ -54,7 +54,8 @@ typedef enum nf_type {
     NF_INT8 = 4,
     NF_FLOAT64 = 5,
     NF_INT64 = 6, /* ids and labels only */
-    NF_INT32 = 7  /* stored ids, and a sparse matrix's */
+    NF_INT32 = 7, /* stored ids, and a sparse matrix's */
+    NF_CSR = 8    /* sparse rows: see nf_csr */
 } nf_type;
 
 #define NF_HOST (-1)
@@ -67,6 +68,18 @@ typedef struct nf_matrix {
     int64_t rows, columns;
     int64_t stride; /* values from one row to the next; 0 means `columns` */
 } nf_matrix;
+
+/* Sparse rows are an nf_matrix of type NF_CSR, whose `data` points to this struct, which is on the host. Its
+ * `device` is that of the values, and its `stride` is not read. A function that does not say that it takes
+ * sparse rows refuses them.
+ *
+ * Each array is one column. Row i has the entries from offsets[i] up to offsets[i + 1], in any order.
+ * Repeated ones add up, and any may be zero. */
+typedef struct nf_csr {
+    nf_matrix offsets;    /* one more than the rows, from 0 to the number of entries: int32 or int64 */
+    nf_matrix column_ids; /* one for each entry: int32 or int64 */
+    nf_matrix values;     /* one for each entry, of any dense type */
+} nf_csr;
 
 /* A name is 1 to 27 characters from a-z, 0-9, _ and the full stop. The matrix may be empty. */
 typedef struct nf_named_matrix {
@@ -164,9 +177,70 @@ NF_API const char *nf_version(void);
 /* Describes the device that a call given this name would use. For a GPU that cannot be used, says why. */
 NF_API NF_CHECKED nf_status nf_describe_device(const char *device, nf_device_info *info, nf_error *error);
 
+/* ---- PCA ---- */
+
+typedef struct nf_pca_options {
+    size_t size;
+    int64_t n_components; /* at most the lesser of the rows and the columns, which 0 stands for */
+    double variance; /* unless 0, only the fewest components that explain more than this share are kept */
+    int64_t center;  /* 0 leaves the mean in, which makes it a truncated SVD */
+    int64_t whiten;  /* non-zero scales each column of scores to a variance of 1 */
+} nf_pca_options;
+
+#define NF_PCA_OPTIONS_INIT                                                                                  \
+    { sizeof(nf_pca_options), 0, 0, 1, 0 }
+
+/* The principal components of dense or sparse rows. The caller frees `*model`, which is NULL after a failure.
+ * Its arrays are float64 for values of float64, int32 or int64, and otherwise float32:
+ *   "components"                k x columns, orthonormal; the entry of greatest magnitude in each is positive
+ *   "mean"                      1 x columns; zero without `center`
+ *   "singular_values"           k x 1, the greatest first
+ *   "explained_variance"        k x 1
+ *   "explained_variance_ratio"  k x 1
+ *   "noise_variance"            1 x 1: the mean variance along the components left out
+ *   "n_samples"                 1 x 1, and int64
+ * `scores` gets what nf_pca_transform would give for `data`. It may be NULL, and must be with `variance`.
+ * `options` may be NULL. */
+NF_API NF_CHECKED nf_status nf_pca(const nf_context *context, const nf_matrix *data,
+                                   const nf_pca_options *options, const nf_matrix *scores, nf_arrays **model,
+                                   nf_error *error);
+
+/* From dense or sparse rows to their `scores`, which are rows x k, and back to dense rows. A result's type
+ * follows its input's, as a model's does. Of `options` only `whiten` counts, and of `model` only
+ * "components", "mean" and "explained_variance", which may be on a GPU. */
+NF_API NF_CHECKED nf_status nf_pca_transform(const nf_context *context, const nf_matrix *data,
+                                             const nf_pca_options *options, const nf_arrays *model,
+                                             const nf_matrix *scores, nf_error *error);
+NF_API NF_CHECKED nf_status nf_pca_inverse_transform(const nf_context *context, const nf_matrix *scores,
+                                                     const nf_pca_options *options, const nf_arrays *model,
+                                                     const nf_matrix *data, nf_error *error);
+
+/* A fit as it is saved, which Python opens as a PCA. */
+typedef struct nf_pca_model {
+    size_t size;
+    const nf_pca_options *options;   /* or NULL */
+    const nf_arrays *arrays;         /* what nf_pca made */
+    const char *const *column_names; /* a UTF-8 name for each column, or NULL */
+} nf_pca_model;
+
+#define NF_PCA_MODEL_INIT                                                                                    \
+    { sizeof(nf_pca_model), NULL, NULL, NULL }
+
+/* These write and read as nf_file_save and nf_file_open do. A loaded model owns all that it points to, which
+ * is on the host. The caller frees `*model`, which is NULL after a failure. */
+NF_API NF_CHECKED nf_status nf_pca_save(const nf_context *context, const nf_pca_model *model,
+                                        const char *path, nf_error *error);
+NF_API NF_CHECKED nf_status nf_pca_load(const nf_context *context, const char *path, nf_pca_model **model,
+                                        nf_error *error);
+
+/* `model` is a loaded one, or NULL. */
+NF_API void nf_pca_free(nf_pca_model *model);
+
 /* ---- k-means ---- */
 
 typedef enum nf_kmeans_init { NF_KMEANS_PLUS_PLUS = 0, NF_KMEANS_RANDOM = 1 } nf_kmeans_init;
+
+#define NF_AUTO_N_INIT INT64_MIN /* ten seedings if they are random, and otherwise one */
 
 typedef struct nf_kmeans_options {
     size_t size;
@@ -175,7 +249,7 @@ typedef struct nf_kmeans_options {
     const nf_matrix *start;   /* the first centres, shaped like `centers`; overrides `init` */
     const nf_matrix *weights; /* rows x 1, none negative */
     int64_t n_problems;       /* `data` and `centers` hold this many problems of equal size, end to end */
-    int64_t n_init;           /* the best of this many seedings is kept */
+    int64_t n_init;           /* the best of this many seedings is kept; NF_AUTO_N_INIT chooses */
     int64_t max_iter;
     double tol; /* stop when the centres' squared shifts sum to at most tol x the mean variance */
     uint64_t seed;
@@ -183,21 +257,26 @@ typedef struct nf_kmeans_options {
      * `tol` then bounds the sizes' variance over their squared mean, and the most even of `n_init` runs is
      * kept. */
     int64_t balanced;
+    /* If not NULL, `data` is one batch of many, and this host array holds the weight that each centre has
+     * taken in. With a `start`, the batch's rows join their nearest centres, which move to the mean of all
+     * that they have taken in. Without, the batch is fitted as usual, and the array is only written. */
+    double *counts;
 } nf_kmeans_options;
 
 #define NF_KMEANS_OPTIONS_INIT                                                                               \
-    { sizeof(nf_kmeans_options), NF_EUCLIDEAN, NF_KMEANS_PLUS_PLUS, NULL, NULL, 1, 1, 300, 1e-4, 0, 0 }
+    { sizeof(nf_kmeans_options), NF_EUCLIDEAN, NF_KMEANS_PLUS_PLUS, NULL, NULL, 1, 1, 300, 1e-4, 0, 0, NULL }
 
-/* Lloyd's algorithm with exact assignments. `centers` has a row per cluster: float64 for float64 data,
- * float32 otherwise. `labels` is rows x 1, int64. `inertia` (the weighted sum of squared Euclidean distances,
- * or of cosine distances) and `n_iter` are host arrays with an entry per problem. All but `centers` may be
- * NULL. */
+/* Lloyd's algorithm with exact assignments, on dense rows or one problem of sparse ones. `centers` has a row
+ * per cluster: float64 for float64 data, float32 otherwise. `labels` is rows x 1, int64. `inertia` (the
+ * weighted sum of squared Euclidean distances, or of cosine distances) and `n_iter` are host arrays with an
+ * entry per problem. All but `centers` may be NULL. */
 NF_API NF_CHECKED nf_status nf_kmeans(const nf_context *context, const nf_matrix *data,
                                       const nf_kmeans_options *options, const nf_matrix *centers,
                                       const nf_matrix *labels, double *inertia, int64_t *n_iter,
                                       nf_error *error);
 
-/* Labels rows with their nearest centres. Of `options`, only metric, weights and n_problems count. */
+/* Labels dense or sparse rows with their nearest centres. Of `options`, only metric, weights and n_problems
+ * count. */
 NF_API NF_CHECKED nf_status nf_kmeans_predict(const nf_context *context, const nf_matrix *data,
                                               const nf_kmeans_options *options, const nf_matrix *centers,
                                               const nf_matrix *labels, double *inertia, nf_error *error);
@@ -205,7 +284,7 @@ NF_API NF_CHECKED nf_status nf_kmeans_predict(const nf_context *context, const n
 /* A fit as it is saved, which Python opens as a KMeans. */
 typedef struct nf_kmeans_model {
     size_t size;
-    const nf_kmeans_options *options; /* of one problem, or NULL; `weights` is not saved */
+    const nf_kmeans_options *options; /* of one problem, or NULL; `counts` is saved, but not `weights` */
     const nf_matrix *centers, *labels;
     double inertia;
     int64_t n_iter;

@@ -26,10 +26,10 @@ def _scikit_learns_advice(X: Array) -> str | None:
     return "Complex data not supported." if "complex" in str(getattr(X, "dtype", "")) else None
 
 
-def view_rows(call: Call, X: Array) -> Operand:
+def view_rows(call: Call, X: Array, sparse: bool = False) -> Operand:
     """A refusal ends in the words that scikit-learn's users know, and that its checks look for."""
     try:
-        return call.view("X", X)
+        return call.view_rows("X", X) if sparse else call.view("X", X)
     except ValueError as error:
         if advice := _scikit_learns_advice(X):
             raise ValueError(f"{error}. {advice}") from None
@@ -61,8 +61,8 @@ class Estimator(BaseEstimator):
         if names is not None:
             self.feature_names_in_ = np.array(names, object)
 
-    def _view_like_fitted(self, call: Call, X: Array) -> Operand:
-        rows = view_rows(call, X)
+    def _view_like_fitted(self, call: Call, X: Array, sparse: bool = False) -> Operand:
+        rows = view_rows(call, X, sparse)
         validate_data(self, X, skip_check_array=True, reset=False, ensure_2d=False)
         if rows.shape[1] != self.n_features_in_:
             raise ValueError(

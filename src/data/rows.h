@@ -34,7 +34,8 @@ NF_SCALAR int64_t nf_type_size(nf_type type) {
     case NF_INT32:
     case NF_FLOAT32: return 4;
     case NF_INT64:
-    case NF_FLOAT64: break;
+    case NF_FLOAT64:
+    case NF_CSR: break;
     }
     return 8;
 }

@@ -4,9 +4,9 @@
 #include "runtime/budget.h"
 
 const char *nf_type_name(nf_type type) {
-    static const char *const names[] = {"float32", "float16", "bfloat16", "uint8",
-                                        "int8",    "float64", "int64",    "int32"};
-    return (unsigned)type <= NF_INT32 ? names[type] : "of no known type";
+    static const char *const names[] = {"float32", "float16", "bfloat16", "uint8", "int8",
+                                        "float64", "int64",   "int32",    "sparse"};
+    return (unsigned)type <= NF_CSR ? names[type] : "of no known type";
 }
 
 static size_t size_of(const void *sized) {
@@ -47,6 +47,7 @@ nf_status nf_check_metric(nf_call *call, nf_metric metric, bool dot_allowed) {
 nf_status nf_view(nf_call *call, const char *name, const nf_matrix *matrix, nf_rows *view) {
     NF_REQUIRE(call, matrix, "%s is NULL", name);
     long long rows = matrix->rows, columns = matrix->columns, stride = matrix->stride;
+    NF_REQUIRE(call, matrix->type != NF_CSR, "%s is sparse, but must be dense", name);
     NF_REQUIRE(call, (unsigned)matrix->type <= NF_INT32, "%s has type %d, which is no nf_type", name,
                (int)matrix->type);
     NF_REQUIRE(call, rows >= 0 && columns >= 0, "%s has shape (%lld, %lld), which is negative", name, rows,

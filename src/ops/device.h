@@ -17,6 +17,9 @@ struct nf_spmm_job;
 struct nf_tiles_job;
 struct nf_sddmm_job;
 struct nf_gram_job;
+struct nf_matmul_job;
+struct nf_tridiagonal_job;
+struct nf_reflect_job;
 struct nf_layout_job;
 struct nf_encode_job;
 struct nf_beam_search_job;
@@ -76,6 +79,9 @@ typedef struct nf_device_table {
 
     nf_status (*spmm)(nf_device *device, const struct nf_spmm_job *job);
     nf_status (*gram)(nf_device *device, const struct nf_gram_job *job);
+    nf_status (*matmul)(nf_device *device, const struct nf_matmul_job *job);
+    nf_status (*tridiagonalise)(nf_device *device, const struct nf_tridiagonal_job *job);
+    nf_status (*reflect)(nf_device *device, const struct nf_reflect_job *job);
     nf_status (*layout_epoch)(nf_device *device, const struct nf_layout_job *job);
 
     /* The size of an nf_assign_job's Elkan bounds, or 0 if they would not pay. NULL where the back end keeps

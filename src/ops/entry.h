@@ -62,7 +62,7 @@ NF_CHECKED nf_status nf_open_source(nf_call *call, const char *name, const nf_ma
 NF_CHECKED nf_status nf_open_any_source(nf_call *call, const char *name, const nf_matrix *matrix,
                                         nf_source *source);
 
-/* Checks a matrix of any type and shape, and gives its rows where they lie. */
+/* Checks a dense matrix of any type and shape, and gives its rows where they lie. */
 NF_CHECKED nf_status nf_view(nf_call *call, const char *name, const nf_matrix *matrix, nf_rows *view);
 
 /* The bytes from one row to the next. */

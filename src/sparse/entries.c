@@ -3,33 +3,8 @@
 #include "sparse/steps/entries.h"
 #include "ops/points.h"
 #include "ops/steps/basic.h"
+#include "sparse/given.h"
 #include "sparse/matrix.h"
-
-/* Every byte of a word that a step lowers atomically starts as this, which puts it above any entry's number.
- */
-enum { UNTOUCHED = 0x7f };
-
-/* One value of any type. */
-typedef union scalar {
-    int64_t int64;
-    int32_t int32;
-    double float64;
-    float float32;
-    uint16_t half;
-} scalar;
-
-/* Copies value i of a column to the host, for a message. */
-static nf_status peek(const nf_source *source, int64_t i, scalar *value) {
-    *value = (scalar){0};
-    return nf_copy_bytes(source->home, value, nf_row(&source->rows, i), nf_row_bytes(&source->rows));
-}
-
-static nf_status peek_id(const nf_source *source, int64_t i, long long *id) {
-    scalar value;
-    NF_TRY(peek(source, i, &value));
-    *id = source->rows.type == NF_INT32 ? value.int32 : value.int64;
-    return NF_OK;
-}
 
 /* ---- Ids ---- */
 
@@ -43,41 +18,17 @@ typedef struct axis {
     int64_t fault; /* the first entry whose id is out of range, if that is an entry */
 } axis;
 
-static nf_status open_ids(nf_call *call, const char *name, const nf_matrix *given, nf_source *source) {
-    NF_TRY(nf_open_any_source(call, name, given, source));
-    NF_REQUIRE(call, source->rows.type == NF_INT32 || source->rows.type == NF_INT64,
-               "%s is %s, but must be int32 or int64", name, nf_type_name(source->rows.type));
-    NF_REQUIRE(call, source->rows.width == 1, "%s has %lld columns, but must have one", name,
-               (long long)source->rows.width);
-    return NF_OK;
-}
-
-static nf_status refuse_offset(nf_call *call, const nf_source *offsets, long long i, long long entries) {
-    long long offset, before;
-    NF_TRY(peek_id(offsets, i, &offset));
-    NF_TRY(peek_id(offsets, nf_max(i - 1, 0), &before));
-    NF_REQUIRE(call, i > 0 || offset == 0, "offsets[0] is %lld, but must be 0", offset);
-    NF_REQUIRE(call, offset >= before, "offsets[%lld] is %lld, but must not be less than the %lld before it",
-               i, offset, before);
-    return NF_FAIL(call, NF_INVALID, "offsets ends at %lld, but there are %lld entries", offset, entries);
-}
-
 static nf_status expand_offsets(nf_call *call, const nf_matrix *given, int64_t entries, axis *self) {
     nf_device *device = call->device;
     nf_source source;
-    NF_TRY(open_ids(call, "offsets", given, &source));
+    NF_TRY(nf_open_ids(call, "offsets", given, &source));
     int64_t count = source.rows.count;
     NF_REQUIRE(call, count == self->size + 1,
                "offsets has length %lld, but must have one more than the %lld %ss", (long long)count,
                (long long)self->size, self->noun);
-    int64_t mark = nf_mark(device), *offsets, *fault, first_fault;
+    int64_t mark = nf_mark(device), *offsets;
     NF_TRY(nf_fetch(call, &source));
-    NF_NEW(device, offsets, count);
-    NF_NEW_FILLED(device, fault, 1, UNTOUCHED);
-    NF_EACH(device, read_offsets, count, .to = offsets, .fault = fault, .from = source.rows,
-            .entries = entries);
-    NF_COPY(device, &first_fault, fault, 1);
-    if (first_fault < count) return refuse_offset(call, &source, first_fault, entries);
+    NF_TRY(nf_check_offsets(device, &source, entries, &offsets));
     NF_EACH(device, expand_offsets, nf_div_up(entries, NF_SEARCH_SPAN), .ids = self->ids, .offsets = offsets,
             .segments = self->size, .entries = entries);
     self->source = (nf_source){self->name, nf_dense_rows(self->ids, NF_INT32, entries, 1), device};
@@ -91,7 +42,7 @@ static nf_status read_ids(nf_call *call, axis *self) {
     if (!source.rows.count) return NF_OK;
     int64_t mark = nf_mark(device), *fault;
     NF_TRY(nf_fetch(call, &source));
-    NF_NEW_FILLED(device, fault, 1, UNTOUCHED);
+    NF_NEW_FILLED(device, fault, 1, NF_UNTOUCHED);
     NF_EACH(device, read_ids, source.rows.count, .to = self->ids, .fault = fault, .from = source.rows,
             .limit = self->size);
     NF_COPY(device, &self->fault, fault, 1);
@@ -101,8 +52,8 @@ static nf_status read_ids(nf_call *call, axis *self) {
 
 static nf_status refuse_id(nf_call *call, const axis *bad, const axis *other) {
     long long id, other_id;
-    NF_TRY(peek_id(&bad->source, bad->fault, &id));
-    NF_TRY(peek_id(&other->source, bad->fault, &other_id));
+    NF_TRY(nf_peek_id(&bad->source, bad->fault, &id));
+    NF_TRY(nf_peek_id(&other->source, bad->fault, &other_id));
     return NF_FAIL(
         call, NF_INVALID, "entry %lld, in %s %lld, has %s %lld, but the matrix has %lld %ss, numbered from 0",
         (long long)bad->fault, other->noun, other_id, bad->noun, id, (long long)bad->size, bad->noun);
@@ -115,7 +66,7 @@ static nf_status open_axes(nf_call *call, axis axes[2], int64_t *entries) {
                    "the matrix has %lld %ss, but must have from 0 to %lld", (long long)self->size, self->noun,
                    (long long)NF_MAX_ROWS);
         if (!self->given) continue;
-        NF_TRY(open_ids(call, self->name, self->given, &self->source));
+        NF_TRY(nf_open_ids(call, self->name, self->given, &self->source));
         *entries = self->given->rows;
     }
     NF_REQUIRE(call, !axes[0].given || axes[0].given->rows == *entries,
@@ -152,10 +103,16 @@ nf_status nf_take_ids(nf_call *call, const nf_entries *entries, nf_sparse_matrix
 static nf_status refuse_value(nf_call *call, const nf_sparse_matrix *matrix, const nf_source *values,
                               int64_t entry) {
     int32_t row, column;
-    scalar value;
+    union {
+        double float64;
+        int64_t int64;
+        float float32;
+        int32_t int32;
+        uint16_t half;
+    } value = {0};
     NF_COPY(call->device, &row, matrix->row_ids + entry, 1);
     NF_COPY(call->device, &column, matrix->column_ids + entry, 1);
-    NF_TRY(peek(values, entry, &value));
+    NF_TRY(nf_copy_bytes(values->home, &value, nf_row(&values->rows, entry), nf_row_bytes(&values->rows)));
     return NF_FAIL(call, NF_INVALID,
                    "entry %lld, in row %d and column %d, has value %g, but values must be finite as float32",
                    (long long)entry, row, column, nf_value(&value, values->rows.type, 0));
@@ -172,7 +129,7 @@ nf_status nf_take_values(nf_call *call, const nf_matrix *values, nf_sparse_matri
     float *kept;
     NF_NEW_SHARED(device, &matrix->values_buffers, kept, matrix->entries);
     NF_TRY(nf_fetch(call, &source));
-    NF_NEW_FILLED(device, words, WORDS, UNTOUCHED);
+    NF_NEW_FILLED(device, words, WORDS, NF_UNTOUCHED);
     NF_EACH(device, read_values, matrix->entries, .to = kept, .fault = words + FAULT,
             .weighted = words + WEIGHTED, .from = source.rows);
     NF_COPY(device, found, words, WORDS);
@@ -212,7 +169,7 @@ static nf_status sort_entries(nf_device *device, const nf_sparse_matrix *matrix,
 nf_status nf_pattern_of(nf_device *device, const nf_sparse_matrix *matrix, nf_pattern *pattern) {
     int64_t *offsets, *disordered, found;
     NF_NEW(device, offsets, matrix->rows + 1);
-    NF_NEW_FILLED(device, disordered, 1, UNTOUCHED);
+    NF_NEW_FILLED(device, disordered, 1, NF_UNTOUCHED);
     *pattern =
         (nf_pattern){matrix->rows, matrix->columns, matrix->entries, offsets, matrix->column_ids, NULL};
     NF_EACH(device, find_disorder, matrix->entries - 1, .disordered = disordered, .ids = matrix->row_ids);

@@ -17,10 +17,13 @@ HEADER = (ROOT / "include" / "nearfield.h").read_text()
 STRUCTS = {
     "nf_error": abi.Error,
     "nf_matrix": abi.Matrix,
+    "nf_csr": abi.Csr,
     "nf_message": abi.Message,
     "nf_communicator": abi.Communicator,
     "nf_context": abi.Context,
     "nf_device_info": abi.DeviceInfo,
+    "nf_pca_options": abi.PcaOptions,
+    "nf_pca_model": abi.PcaModel,
     "nf_kmeans_options": abi.KMeansOptions,
     "nf_kmeans_model": abi.KMeansModel,
     "nf_graph_options": abi.GraphOptions,
@@ -79,7 +82,7 @@ def test_constants():
         "NOTE",
         "WARNING",
     ]
-    expected = {f"NF_{name}": getattr(abi, name) for name in [*names, "HOST"]}
+    expected = {f"NF_{name}": getattr(abi, name) for name in [*names, "HOST", "CSR"]}
     expected |= {f"NF_{name.upper()}": code for name, code in (abi.TYPES | abi.METRICS).items()}
     expected |= {f"NF_{name.upper()}": code for name, code in abi.PRECISIONS.items()}
     expected |= {f"NF_UMAP_{name.upper()}": code for name, code in abi.UMAP_INITS.items()}

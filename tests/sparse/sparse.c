@@ -396,5 +396,6 @@ int main(int argc, char **argv) {
             }
     test_layouts(RECIPES, COUNT(RECIPES));
     test_mistakes();
+    test_sparse_rows();
     return finish_tests();
 }

@@ -72,5 +72,6 @@ NF_CHECKED nf_status expect_same_bits(trial *t, const array *got, const array *w
 
 void test_layouts(const recipe *recipes, int64_t count);
 void test_mistakes(void);
+void test_sparse_rows(void);
 
 #endif

@@ -19,6 +19,8 @@ TYPES = {
     "int64": 6,
     "int32": 7,
 }
+CSR = 8  # the type of sparse rows
+AUTO_N_INIT = -(2**63)
 DISTANCES = {"euclidean": 0, "cosine": 1}  # what k-means and UMAP take
 METRICS = {**DISTANCES, "dot": 2}
 KMEANS_INITS = {"k-means++": 0, "random": 1}
@@ -52,6 +54,10 @@ class Matrix(ctypes.Structure):
         ("columns", c_int64),
         ("stride", c_int64),
     )
+
+
+class Csr(ctypes.Structure):
+    _fields_ = (("offsets", Matrix), ("column_ids", Matrix), ("values", Matrix))
 
 
 class NamedMatrix(ctypes.Structure):
@@ -105,6 +111,25 @@ class DeviceInfo(ctypes.Structure):
     )
 
 
+class PcaOptions(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("n_components", c_int64),
+        ("variance", c_double),
+        ("center", c_int64),
+        ("whiten", c_int64),
+    )
+
+
+class PcaModel(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("options", POINTER(PcaOptions)),
+        ("arrays", POINTER(Arrays)),
+        ("column_names", POINTER(c_char_p)),
+    )
+
+
 class KMeansOptions(ctypes.Structure):
     _fields_ = (
         ("size", c_size_t),
@@ -118,6 +143,7 @@ class KMeansOptions(ctypes.Structure):
         ("tol", c_double),
         ("seed", c_uint64),
         ("balanced", c_int64),
+        ("counts", POINTER(c_double)),
     )
 
 
@@ -336,10 +362,16 @@ class PropagateOptions(ctypes.Structure):
 
 _CONTEXT, _MATRIX = POINTER(Context), POINTER(Matrix)
 _KMEANS = (_CONTEXT, _MATRIX, POINTER(KMeansOptions), _MATRIX, _MATRIX, POINTER(c_double))
+_PCA = (_CONTEXT, _MATRIX, POINTER(PcaOptions))
 
 # Each of these takes an nf_error last, and returns an nf_status.
 ARGUMENTS = {
     "nf_describe_device": (c_char_p, POINTER(DeviceInfo)),
+    "nf_pca": (*_PCA, _MATRIX, POINTER(POINTER(Arrays))),
+    "nf_pca_transform": (*_PCA, POINTER(Arrays), _MATRIX),
+    "nf_pca_inverse_transform": (*_PCA, POINTER(Arrays), _MATRIX),
+    "nf_pca_save": (_CONTEXT, POINTER(PcaModel), c_char_p),
+    "nf_pca_load": (_CONTEXT, c_char_p, POINTER(POINTER(PcaModel))),
     "nf_kmeans": (*_KMEANS, POINTER(c_int64)),
     "nf_kmeans_predict": _KMEANS,
     "nf_kmeans_save": (_CONTEXT, POINTER(KMeansModel), c_char_p),

@@ -1,12 +1,14 @@
 """The caller's arrays as nf_matrix views, and results as the caller's kind of array."""
 
 from collections.abc import Mapping
+from ctypes import addressof
 from math import prod
 from typing import Any, NamedTuple
 
-from nearfield._binding.abi import TYPES, Arrays, Matrix, NamedMatrix
-from nearfield._binding.frameworks import Array, Numpy, ResultBuffer, framework_of
-from nearfield._binding.limits import ANY, MATRIX, Size, check_size
+from nearfield._binding.abi import CSR, HOST, TYPES, Arrays, Csr, Matrix, NamedMatrix, name_of
+from nearfield._binding.frameworks import Array, Numpy, ResultBuffer, framework_of, type_name_of
+from nearfield._binding.limits import ANY, ENTRIES, MATRIX, SPARSE, Size, check_size
+from nearfield._binding.sparse_rows import csr_arrays, is_sparse
 
 # For each use of an array: the types that it may have, and the type in which the library then reads it.
 ROWS = {
@@ -33,9 +35,9 @@ class Operand(NamedTuple):
 
     matrix: Matrix
     shape: tuple[int, ...]
-    type: str
+    type: str  # of the values
     framework: Numpy
-    array: Array  # the caller's; results are the same kind of array, on its device
+    array: Array  # the caller's, or its values if sparse; results are the same kind of array, on its device
     owner: object  # keeps the matrix's memory alive
     stream: int | None  # the call's
 
@@ -113,6 +115,35 @@ class Operands:
         rows, columns = prod(whole[:-1]), whole[-1]
         matrix = Matrix(layout.address, TYPES[type_name], layout.device, rows, columns, stride)
         return Operand(matrix, shape, type_name, framework, array, layout.owner, self.stream)
+
+    def view_column(self, name: str, array: Array, types: Mapping[str, str]) -> Matrix:
+        """A vector of a sparse matrix, which may be empty. The view keeps its memory alive."""
+        if tuple(getattr(array, "shape", ())) == (0,) or (isinstance(array, list | tuple) and not array):
+            type_name = types.get(type_name_of(getattr(array, "dtype", None)), types["int64"])
+            return Matrix(None, TYPES[type_name], HOST, 0, 1, 0)
+        operand = self.view(name, array, types, (1,), one_column=True, most=ENTRIES)
+        operand.matrix.owner = operand.owner
+        return operand.matrix
+
+    def view_rows(self, name: str, value: Any, axes: tuple[int, ...] = (2,)) -> Operand:
+        """Dense rows, or sparse ones as NF_CSR, whose results are dense, and of their values' kind."""
+        if not is_sparse(value):
+            return self.view(name, value, axes=axes)
+        shape = tuple(value.shape)
+        if len(shape) != 2 or 0 in shape:
+            raise ValueError(
+                f"{name} has shape {shape}, but must {'not be empty' if 0 in shape else 'be 2-D'}"
+            )
+        check_size(name, value, SPARSE)
+        arrays = csr_arrays(name, value)
+        offsets, ids = (self.view_column(name, array, SPARSE_IDS) for array in arrays[:2])
+        values = self.view_column(name, arrays.values, ROWS)
+        csr = Csr(offsets, ids, values)
+        matrix = Matrix(addressof(csr), CSR, offsets.device, *shape, 0)
+        framework, owner = framework_of(arrays.values), (csr, offsets, ids, values)
+        return Operand(
+            matrix, shape, name_of(values.type, TYPES), framework, arrays.values, owner, self.stream
+        )
 
     def view_stored(self, arrays: Mapping[str, Array]) -> dict[str, Operand]:
         """The 2-D arrays of a model or a file, which keep their types."""

@@ -27,6 +27,7 @@ class Size(NamedTuple):
 
 MATRIX = Size(ROWS, COLUMNS)
 INDEXED = Size(ROWS, 2**15)
+SPARSE = Size(ROWS, ROWS)
 ENTRIES = Size(2**32 - 2, 1)
 ANY = Size(inf, inf)
 

@@ -1,6 +1,5 @@
 """Sparse matrices of scipy and torch, and neighbour graphs, as nf_entries."""
 
-from collections.abc import Mapping
 from ctypes import pointer, sizeof
 from typing import Any, NamedTuple
 
@@ -73,15 +72,6 @@ def sparse_arrays(name: str, matrix: Any) -> SparseArrays:
     return _torch_arrays(name, matrix) if is_tensor else _scipy_arrays(matrix)
 
 
-def view_column(call: Operands, name: str, array: Array, types: Mapping[str, str]) -> abi.Matrix:
-    """A vector, which may be empty. The view keeps its memory alive."""
-    if tuple(getattr(array, "shape", ())) == (0,) or (isinstance(array, list | tuple) and not array):
-        return abi.Matrix(None, abi.TYPES[types["int64"]], abi.HOST, 0, 1, 0)
-    operand = call.view(name, array, types, (1,), one_column=True, most=limits.ENTRIES)
-    operand.matrix.owner = operand.owner
-    return operand.matrix
-
-
 def view_entries(call: Operands, name: str, matrix: Any) -> abi.Entries:
     """Takes whatever `sparse_arrays` does. The view keeps its memory alive."""
     arrays = sparse_arrays(name, matrix)
@@ -89,5 +79,5 @@ def view_entries(call: Operands, name: str, matrix: Any) -> abi.Entries:
     for field in ("row_ids", "column_ids", "values", "offsets"):
         if (array := getattr(arrays, field)) is not None:
             types = REALS if field == "values" else SPARSE_IDS
-            setattr(entries, field, pointer(view_column(call, name, array, types)))
+            setattr(entries, field, pointer(call.view_column(name, array, types)))
     return entries

@@ -15,7 +15,7 @@ from nearfield._binding.arrays import FACTORS, REALS
 from nearfield._binding.call import Call, run_without_callback
 from nearfield._binding.frameworks import Array, torch_stream, view_dense_tensor
 from nearfield._binding.owned import Owner
-from nearfield._sparse.entries import SparseArrays, view_column, view_entries
+from nearfield._sparse.entries import SparseArrays, view_entries
 
 _SMALL_PRODUCT = 1 << 26  # multiply-adds that one core does in well under 0.1 s
 _FLOAT32 = abi.TYPES["float32"]
@@ -82,7 +82,7 @@ class Plan:
         return self._transpose.handle
 
     def _view_values(self, call: Call, values: Array) -> abi.Matrix:
-        view = view_column(call, "values", values, REALS)
+        view = call.view_column("values", values, REALS)
         if view.rows != self.entries:
             raise ValueError(f"values has shape ({view.rows},), but the matrix has {self.entries} entries")
         return view
