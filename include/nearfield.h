@@ -375,6 +375,9 @@ typedef enum nf_umap_init {
     NF_UMAP_AUTO = 3
 } nf_umap_init;
 
+/* A target_metric, beside those of nf_metric. */
+#define NF_CATEGORICAL (-1)
+
 /* Fields named as in umap-learn mean what they mean there. */
 typedef struct nf_umap_options {
     size_t size;
@@ -382,7 +385,7 @@ typedef struct nf_umap_options {
     nf_umap_init init;
     const nf_matrix *start; /* shaped like `embedding`, and scaled to [0, 10]; overrides `init` */
     int64_t n_neighbors;    /* counts the row itself */
-    int64_t n_epochs;       /* -1 means 200 from 10,001 to 100,000 rows, and otherwise 500 */
+    int64_t n_epochs; /* -1 means 200 from 10,001 to 100,000 rows, and otherwise 500; densmap adds 200 */
     int64_t negative_sample_rate;
     double min_dist, spread;
     double a, b; /* both 0 fits them to min_dist and spread */
@@ -393,17 +396,29 @@ typedef struct nf_umap_options {
     /* Neighbours found earlier, with or without each row itself: at least n_neighbors - 1 others a row,
      * in any order. Indices are int64, and -1 is none. */
     const nf_matrix *knn_distances, *knn_indices;
-    const char *checkpoint;  /* as in nf_graph_options */
-    const nf_matrix *labels; /* rows x 1, int64, for a supervised fit; -1 is unknown */
+    const char *checkpoint; /* as in nf_graph_options */
+    /* For a supervised fit. Categorical labels are rows x 1, int64, and -1 is unknown. With another
+     * target_metric, these are rows of any width, as `data` is. */
+    const nf_matrix *labels;
     double target_weight;
     /* If not NULL, a fit that succeeds puts here what nf_umap_transform needs, for the caller to free. */
     nf_arrays **model;
+    int64_t target_metric;      /* NF_CATEGORICAL, or an nf_metric */
+    int64_t target_n_neighbors; /* -1 means n_neighbors */
+    /* Neighbours this far or farther are dropped, and a row that is left without any is placed at NaN. 0 is
+     * umap-learn's None, and gives no NaN. */
+    double disconnection_distance;
+    int64_t densmap;
+    double dens_lambda, dens_frac, dens_var_shift;
+    /* NULL, or rows x 2, float32, for a fit to fill with each row's local radius in the data and in the map:
+     * the logarithm of its edges' weighted mean squared length, or NaN if it has none. */
+    const nf_matrix *radii;
 } nf_umap_options;
 
 #define NF_UMAP_OPTIONS_INIT                                                                                 \
     {                                                                                                        \
         sizeof(nf_umap_options), NF_EUCLIDEAN, NF_UMAP_AUTO, NULL, 15, -1, 5, 0.1, 1, 0, 0, 1, 1, 1, 1, 0,   \
-            0.98, 0, 0, NULL, NULL, NULL, NULL, 0.5, NULL                                                    \
+            0.98, 0, 0, NULL, NULL, NULL, NULL, 0.5, NULL, NF_CATEGORICAL, -1, 0, 0, 2, 0.3, 0.1, NULL       \
     }
 
 typedef struct nf_umap_report {
@@ -453,10 +468,12 @@ typedef struct nf_umap_model {
      * is as many as now; and if `fresh_seed` is non-zero, a random seed. */
     const nf_umap_options *parameters;
     int64_t n_components, fresh_seed;
+    int64_t output_dens;    /* and if this is non-zero, the radii */
+    const nf_matrix *radii; /* the fit's, or NULL */
 } nf_umap_model;
 
 #define NF_UMAP_MODEL_INIT                                                                                   \
-    { sizeof(nf_umap_model), NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, 0, 0 }
+    { sizeof(nf_umap_model), NULL, NULL, NULL, NULL, 0, 0, NULL, NULL, 0, 0, 0, NULL }
 
 /* These write, read and map as nf_file_save, nf_file_open and nf_file_mmap do. A loaded model owns all that
  * it points to, which is on the host and read-only, and its `options` have the a, b and n_epochs that the fit

@@ -13,6 +13,7 @@
 #include "graph/steps/components.h"
 #include "graph/steps/fuzzy.h"
 #include "graph/steps/precomputed.h"
+#include "graph/steps/supervision.h"
 #include "graph/steps/symmetrise.h"
 #include "graph/steps/union_find.h"
 #include "index/steps/compact.h"
@@ -42,8 +43,10 @@
 #include "sparse/steps/order.h"
 #include "sparse/steps/rows.h"
 #include "sparse/steps/tiles.h"
+#include "umap/steps/densmap.h"
 #include "umap/steps/init.h"
 #include "umap/steps/layout.h"
+#include "umap/steps/ties.h"
 #include "umap/steps/transform.h"
 
 // clang-format off
@@ -55,9 +58,9 @@
     NF_NEIGHBOR_LIST_STEPS(X) NF_DEDUP_STEPS(X) NF_CELL_STEPS(X) NF_DESCENT_STEPS(X) NF_REFINE_STEPS(X) \
     NF_RADIUS_STEPS(X) NF_DUPLICATE_STEPS(X) NF_OUTLIER_STEPS(X) \
     NF_KD_TREE_STEPS(X) NF_BORUVKA_STEPS(X) NF_HDBSCAN_STEPS(X) \
-    NF_PRECOMPUTED_STEPS(X) NF_FUZZY_STEPS(X) NF_SYMMETRISE_STEPS(X) \
+    NF_PRECOMPUTED_STEPS(X) NF_FUZZY_STEPS(X) NF_SUPERVISION_STEPS(X) NF_SYMMETRISE_STEPS(X) \
     NF_COMPONENT_STEPS(X) NF_UNION_FIND_STEPS(X) \
-    NF_INIT_STEPS(X) NF_LAYOUT_STEPS(X) NF_UMAP_TRANSFORM_STEPS(X) \
+    NF_INIT_STEPS(X) NF_LAYOUT_STEPS(X) NF_DENSMAP_STEPS(X) NF_UMAP_TRANSFORM_STEPS(X) \
     NF_LEIDEN_STEPS(X) NF_COMMUNITY_STEPS(X) NF_TOPIC_STEPS(X) \
     NF_COMPACT_STEPS(X) NF_DIAGNOSIS_STEPS(X) NF_LINK_STEPS(X) NF_REACH_STEPS(X) \
     NF_SEARCH_STEPS(X) NF_STORE_STEPS(X) NF_TUNE_STEPS(X) \
@@ -68,6 +71,7 @@
 #define NF_HOST_STEPS(X)                                                                                     \
     NF_NEIGHBOR_LIST_HOST_STEPS(X)                                                                           \
     NF_CELL_HOST_STEPS(X)                                                                                    \
+    NF_TIES_HOST_STEPS(X)                                                                                    \
     NF_REFINE_HOST_STEPS(X) NF_SEARCH_HOST_STEPS(X) NF_STORE_HOST_STEPS(X) NF_TOPIC_HOST_STEPS(X)
 
 #define NF_STEPS(X) NF_DEVICE_STEPS(X) NF_HOST_STEPS(X)

@@ -34,6 +34,16 @@ nf_status nf_all_gather(nf_call *call, const nf_device *home, void *array, int64
     return NF_OK;
 }
 
+nf_status nf_broadcast(nf_call *call, const nf_device *home, void *array, int64_t bytes) {
+    int64_t mark = nf_mark(call->host), *cuts;
+    NF_NEW(call->host, cuts, call->ranks + 1);
+    for (int64_t r = 0; r <= call->ranks; r++)
+        cuts[r] = r ? bytes : 0;
+    NF_TRY(nf_all_gather_v(call, home, array, 1, cuts));
+    nf_release(call->host, mark);
+    return NF_OK;
+}
+
 nf_status nf_complete_result(nf_call *call, const nf_matrix *result, int64_t granule) {
     if (!nf_across_processes(call)) return NF_OK;
     nf_rows rows;

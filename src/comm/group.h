@@ -79,6 +79,9 @@ NF_CHECKED nf_status nf_all_gather_v(nf_call *call, const nf_device *home, void 
 NF_CHECKED nf_status nf_all_gather(nf_call *call, const nf_device *home, void *array, int64_t item_bytes,
                                    int64_t count, int64_t granule);
 
+/* Gives every rank the bytes that rank 0 has in its own array. */
+NF_CHECKED nf_status nf_broadcast(nf_call *call, const nf_device *home, void *array, int64_t bytes);
+
 /* Completes a result of the caller's, to which each rank has delivered its even share of the rows. */
 NF_CHECKED nf_status nf_complete_result(nf_call *call, const nf_matrix *result, int64_t granule);
 

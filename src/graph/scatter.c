@@ -4,7 +4,7 @@
 
 /* The header that rank 0 broadcasts. The entry at which each rank's rows begin follows, then the
  * total. */
-enum { K, HEAVIEST, STARTS };
+enum { K, HEAVIEST, HAS_RADII, STARTS };
 
 static nf_status broadcast_header(nf_call *call, const nf_fuzzy_graph *whole, int64_t nodes,
                                   int64_t **header) {
@@ -12,6 +12,7 @@ static nf_status broadcast_header(nf_call *call, const nf_fuzzy_graph *whole, in
     NF_NEW_FILLED(call->host, *header, count, 0);
     if (call->rank == 0) {
         (*header)[K] = whole->k;
+        (*header)[HAS_RADII] = whole->radii != NULL;
         (*header)[HEAVIEST] = nf_float_bits(whole->heaviest);
         for (int64_t peer = 0; peer <= call->ranks; peer++)
             NF_COPY(call->device, *header + STARTS + peer,
@@ -62,13 +63,9 @@ static nf_status scatter_rows(nf_call *call, const nf_fuzzy_graph *whole, const 
     return NF_OK;
 }
 
-static nf_status broadcast_degrees(nf_call *call, nf_fuzzy_graph *part) {
-    int64_t *cuts;
-    NF_NEW(call->host, cuts, call->ranks + 1);
-    for (int64_t peer = 0; peer <= call->ranks; peer++)
-        cuts[peer] = peer ? part->nodes : 0;
-    if (call->rank > 0) NF_NEW(call->device, part->degrees, part->nodes);
-    return nf_all_gather_v(call, call->device, part->degrees, sizeof *part->degrees, cuts);
+static nf_status broadcast_values(nf_call *call, int64_t nodes, float **values) {
+    if (call->rank > 0) NF_NEW(call->device, *values, nodes);
+    return nf_broadcast(call, call->device, *values, nodes * (int64_t)sizeof **values);
 }
 
 nf_status nf_scatter_fuzzy_graph(nf_call *call, int64_t nodes, nf_fuzzy_graph *fuzzy) {
@@ -79,7 +76,9 @@ nf_status nf_scatter_fuzzy_graph(nf_call *call, int64_t nodes, nf_fuzzy_graph *f
                               .home = call->host,
                               .k = header[K],
                               .degrees = whole.degrees,
+                              .radii = whole.radii,
                               .heaviest = nf_bits_float((uint32_t)header[HEAVIEST])};
     NF_TRY(scatter_rows(call, &whole, header + STARTS, fuzzy));
-    return broadcast_degrees(call, fuzzy);
+    NF_TRY(broadcast_values(call, nodes, &fuzzy->degrees));
+    return header[HAS_RADII] ? broadcast_values(call, nodes, &fuzzy->radii) : NF_OK;
 }

@@ -31,9 +31,10 @@ typedef struct nf_field {
     bool nullable; /* for a number or a choice: the value `none` is then null */
     int none;
     const char *const *choices; /* ends with NULL */
+    bool optional;              /* earlier releases did not write it, and the value then stays as it is */
 } nf_field;
 
-enum { NF_MAX_FIELDS = 24 };
+enum { NF_MAX_FIELDS = 32 };
 
 typedef struct nf_record {
     const char *name; /* of its array */

@@ -189,7 +189,7 @@ static nf_status take_record(nf_call *call, parser *self, const nf_record *recor
     skip_space(self);
     NF_REQUIRE(call, self->at == end, "%s is not valid JSON", record->name);
     for (int i = 0; fields[i].name; i++)
-        NF_REQUIRE(call, seen[i], "%s lacks %s", record->name, fields[i].name);
+        NF_REQUIRE(call, seen[i] || fields[i].optional, "%s lacks %s", record->name, fields[i].name);
     return NF_OK;
 }
 

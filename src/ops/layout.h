@@ -33,6 +33,7 @@ typedef struct nf_layout_job {
     const int32_t *columns;
     const uint32_t *tags; /* by nf_edge_tag */
     const float *masses;  /* [rows] how many negative samples each of a row's draws stands for */
+    const float *further; /* [rows][components] forces that are added to the attraction, or NULL */
     float *moments; /* [blocks][components][2][NF_LAYOUT_BLOCK] Adam's mean and mean square; 0 at first */
 
     nf_forces forces;
@@ -46,6 +47,10 @@ typedef struct nf_layout_job {
 NF_SCALAR uint32_t nf_edge_tag(float rate, int64_t row) {
     return (uint32_t)(rate * (float)(1 << NF_RATE_BITS)) * NF_LAYOUT_BLOCK +
            (uint32_t)(row % NF_LAYOUT_BLOCK);
+}
+
+NF_SCALAR float nf_edge_rate(uint32_t tag) {
+    return (float)(tag - tag % NF_LAYOUT_BLOCK) / ((float)(1 << NF_RATE_BITS) * NF_LAYOUT_BLOCK);
 }
 
 NF_SCALAR uint32_t nf_edge_owner(uint32_t tag) {

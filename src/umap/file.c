@@ -5,18 +5,21 @@
 
 static const char KIND[] = "umap";
 static const char *const INITS[] = {"spectral", "pca", "random", "auto", NULL};
-static const char *const TARGET_METRICS[] = {"categorical", NULL};
+#define NAME_OF(metric, name) name,
+static const char *const TARGET_METRICS[] = {"categorical",
+                                             NF_METRICS(NAME_OF) NULL}; /* from NF_CATEGORICAL */
 
-enum { SHARED_FIELDS = 16 };
+enum { SHARED_FIELDS = 22 };
 
 /* A model, with all that it points to but its names. */
 typedef struct contents {
     nf_umap_model model;
     nf_umap_options settings, parameters; /* as the fit used them, and as they were asked for */
-    nf_matrix embedding, data, start;
+    nf_matrix embedding, data, start, radii;
     nf_named_matrix parts[NF_MODEL_PARTS];
     nf_arrays arrays;
-    int init, target_metric; /* the first is an nf_umap_init, or NF_GIVEN_INIT */
+    int init;                      /* an nf_umap_init, or NF_GIVEN_INIT */
+    int used_target, asked_target; /* places in TARGET_METRICS */
     nf_seed used_seed, asked_seed;
     nf_names names;
 } contents;
@@ -41,12 +44,22 @@ static nf_record record_of(const char *name, nf_umap_options *o) {
                         {"set_op_mix_ratio", NF_REAL_FIELD, .value = &o->set_op_mix_ratio},
                         {"local_connectivity", NF_REAL_FIELD, .value = &o->local_connectivity},
                         {"target_weight", NF_REAL_FIELD, .value = &o->target_weight},
-                        {"recall", NF_REAL_FIELD, .value = &o->recall}}};
+                        {"recall", NF_REAL_FIELD, .value = &o->recall},
+                        {"target_n_neighbors", NF_INTEGER_FIELD, &o->target_n_neighbors, .optional = true},
+                        {"disconnection_distance", NF_REAL_FIELD, &o->disconnection_distance,
+                         .nullable = true, .optional = true},
+                        {"densmap", NF_FLAG_FIELD, &o->densmap, .optional = true},
+                        {"dens_lambda", NF_REAL_FIELD, &o->dens_lambda, .optional = true},
+                        {"dens_frac", NF_REAL_FIELD, &o->dens_frac, .optional = true},
+                        {"dens_var_shift", NF_REAL_FIELD, &o->dens_var_shift, .optional = true}}};
 }
 
 static nf_record settings_of(contents *self) {
     nf_record record = record_of("settings", &self->settings);
-    record.fields[SHARED_FIELDS] = (nf_field){"seed", NF_SEED_FIELD, .value = &self->used_seed};
+    const nf_field more[] = {
+        {"target_metric", NF_CHOICE_FIELD, &self->used_target, .choices = TARGET_METRICS, .optional = true},
+        {"seed", NF_SEED_FIELD, .value = &self->used_seed}};
+    memcpy(record.fields + SHARED_FIELDS, more, sizeof more);
     return record;
 }
 
@@ -55,7 +68,8 @@ static nf_record parameters_of(contents *self) {
     const nf_field more[] = {
         {"n_components", NF_INTEGER_FIELD, .value = &self->model.n_components},
         {"init", NF_CHOICE_FIELD, &self->init, .nullable = true, NF_GIVEN_INIT, INITS},
-        {"target_metric", NF_CHOICE_FIELD, &self->target_metric, .choices = TARGET_METRICS},
+        {"target_metric", NF_CHOICE_FIELD, &self->asked_target, .choices = TARGET_METRICS},
+        {"output_dens", NF_FLAG_FIELD, &self->model.output_dens, .optional = true},
         {"random_state", NF_SEED_FIELD, .value = &self->asked_seed}};
     memcpy(record.fields + SHARED_FIELDS, more, sizeof more);
     return record;
@@ -86,14 +100,17 @@ static nf_status check_model(nf_call *call, contents *self) {
     const nf_umap_model *model = &self->model;
     const nf_matrix *embedding = model->embedding;
     nf_umap_options settings;
-    NF_TRY(nf_check_finite(call, "embedding", embedding));
+    NF_REQUIRE(call, embedding, "embedding is NULL");
     NF_TRY(nf_check_result(call, "embedding", embedding, NF_FLOAT32, embedding->rows, embedding->columns));
     NF_TRY(nf_read_umap_options(call, model->options, embedding->rows, &settings));
+    if (!nf_may_disconnect(&settings)) NF_TRY(nf_check_finite(call, "embedding", embedding));
+    if (model->radii) NF_TRY(nf_check_result(call, "radii", model->radii, NF_FLOAT32, embedding->rows, 2));
     NF_TRY(nf_check_graph_options(call, &(nf_graph_options){.recall = settings.recall,
                                                             .n_cells = settings.n_cells,
                                                             .overlap = settings.overlap}));
     self->settings = settings;
     NF_TRY(nf_check_metric(call, self->parameters.metric, false));
+    NF_TRY(nf_check_target_metric(call, self->parameters.target_metric));
     NF_REQUIRE(call, model->columns >= 1 && model->columns <= NF_MAX_WIDTH,
                "columns is %lld, but must be from 1 to %lld", (long long)model->columns,
                (long long)NF_MAX_WIDTH);
@@ -114,6 +131,8 @@ static nf_status read_arguments(nf_call *call, const nf_umap_model *given, conte
     NF_TRY(check_model(call, self));
     if (!model->n_components) model->n_components = model->embedding->columns;
     self->init = asked->start ? NF_GIVEN_INIT : (int)asked->init;
+    self->used_target = (int)self->settings.target_metric - NF_CATEGORICAL;
+    self->asked_target = (int)asked->target_metric - NF_CATEGORICAL;
     self->used_seed.value = self->settings.seed;
     self->asked_seed = (nf_seed){asked->seed, model->fresh_seed != 0};
     self->names = (nf_names){model->column_names, model->columns};
@@ -122,13 +141,14 @@ static nf_status read_arguments(nf_call *call, const nf_umap_model *given, conte
 
 static nf_status save(nf_call *call, const void *given, const char *path) {
     contents self = {NF_UMAP_MODEL_INIT, .parameters = NF_UMAP_OPTIONS_INIT};
-    nf_named_matrix arrays[6 + NF_MODEL_PARTS], *next = arrays;
+    nf_named_matrix arrays[7 + NF_MODEL_PARTS], *next = arrays;
     NF_TRY(read_arguments(call, given, &self));
     *next++ = (nf_named_matrix){"embedding", *self.model.embedding};
     NF_TRY(nf_write_record(call, parameters_of(&self), next++));
     NF_TRY(nf_write_record(call, settings_of(&self), next++));
     NF_TRY(nf_write_record(call, results_of(&self), next++));
     if (self.parameters.start) NF_TRY(nf_write_init(call, self.parameters.start, NF_FLOAT32, next++));
+    if (self.model.radii) *next++ = (nf_named_matrix){"radii", *self.model.radii};
     for (int64_t i = 0; i < self.arrays.count; i++)
         *next++ = self.parts[i];
     if (self.model.data) *next++ = (nf_named_matrix){"data", *self.model.data};
@@ -149,6 +169,8 @@ static nf_status read_options(nf_call *call, const nf_file *file, contents *self
     } else {
         self->settings.init = asked->init = (nf_umap_init)self->init;
     }
+    self->settings.target_metric = self->used_target + NF_CATEGORICAL;
+    asked->target_metric = self->asked_target + NF_CATEGORICAL;
     self->settings.seed = self->used_seed.value;
     asked->seed = self->asked_seed.value;
     self->model.fresh_seed = self->asked_seed.absent;
@@ -164,6 +186,8 @@ static nf_status read_contents(nf_call *call, const nf_file *file, void *room) {
     NF_TRY(nf_read_record(call, file, results_of(self)));
     NF_TRY(nf_keep_column_names(call, self, self->names, model->columns, &model->column_names));
     NF_TRY(nf_require_array(call, file, "embedding", &self->embedding));
+    self->radii = nf_find_array(file, "radii");
+    if (self->radii.data) model->radii = &self->radii;
     self->data = nf_find_array(file, "data");
     if (!self->data.data) return check_model(call, self);
 

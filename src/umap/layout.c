@@ -2,7 +2,7 @@
  * whose edges it holds, and they exchange positions after every epoch. */
 #include "ops/layout.h"
 
-#include "graph/edges.h"
+#include "umap/densmap.h"
 #include "umap/steps/layout.h"
 #include "umap/umap.h"
 
@@ -60,8 +60,14 @@ static nf_status tag_piece(const nf_edges *edges, const nf_sparse *piece, int64_
     return NF_OK;
 }
 
-static nf_status move_piece(const nf_edges *edges, const nf_sparse *piece, int64_t first, void *whole) {
-    nf_layout_job job = *(const nf_layout_job *)whole;
+typedef struct pass {
+    const nf_layout_job *whole;
+    const nf_densmap *densmap; /* NULL in an epoch without its force */
+} pass;
+
+static nf_status move_piece(const nf_edges *edges, const nf_sparse *piece, int64_t first, void *argument) {
+    const pass *p = argument;
+    nf_layout_job job = *p->whole;
     job.first = first;
     job.rows = piece->rows;
     job.offsets = piece->offsets;
@@ -69,7 +75,16 @@ static nf_status move_piece(const nf_edges *edges, const nf_sparse *piece, int64
     job.tags = (const uint32_t *)piece->values;
     job.masses += first - edges->fuzzy->first;
     job.moments += 2 * (first - edges->fuzzy->first) * job.components;
+    if (p->densmap) NF_TRY(nf_add_density_forces(p->densmap, edges, piece, &job));
     return edges->device->table->layout_epoch(edges->device, &job);
+}
+
+static nf_status move_rows(const nf_edges *edges, const nf_densmap *densmap, const nf_umap_options *o,
+                           const nf_layout_job *job) {
+    bool dense =
+        o->densmap && o->dens_lambda > 0 && (double)job->epoch / (double)o->n_epochs > 1 - o->dens_frac;
+    if (dense) NF_TRY(nf_measure_densities(densmap, edges, job));
+    return nf_visit_edges(edges, move_piece, &(pass){job, dense ? densmap : NULL});
 }
 
 nf_status nf_optimize_layout(nf_device *device, const nf_fuzzy_graph *fuzzy, const nf_umap_options *options,
@@ -78,8 +93,10 @@ nf_status nf_optimize_layout(nf_device *device, const nf_fuzzy_graph *fuzzy, con
     nf_layout_job job;
     NF_TRY(prepare(device, fuzzy, options, components, &job));
     NF_NEW(device, job.to, job.all_rows * components);
+    nf_densmap densmap = {0};
+    if (options->densmap) NF_TRY(nf_open_densmap(device, fuzzy, options, components, &densmap));
     nf_edges edges;
-    NF_TRY(nf_open_edges(device, fuzzy, tag_piece, 0, &edges));
+    NF_TRY(nf_open_edges(device, fuzzy, tag_piece, densmap.scratch_bytes, &edges));
     uint64_t seed = nf_random(options->seed, NF_SEED_LAYOUT);
     int64_t between_waits = nf_max(WORK_BETWEEN_WAITS / nf_max(fuzzy->entries, 1) / components, 1);
     for (int64_t epoch = 1; epoch <= options->n_epochs; epoch++) {
@@ -89,7 +106,7 @@ nf_status nf_optimize_layout(nf_device *device, const nf_fuzzy_graph *fuzzy, con
         job.seed = nf_random(seed, (uint64_t)epoch);
         job.forces.repulsion = repulsion_at(epoch, ramp, options);
         job.step = adam_step_size(epoch, options);
-        NF_TRY(nf_visit_edges(&edges, move_piece, &job));
+        NF_TRY(move_rows(&edges, &densmap, options, &job));
         NF_TRY(nf_all_gather(device->call, device, job.to, components * (int64_t)sizeof *job.to, job.all_rows,
                              NF_NODE_BLOCK));
         *positions = job.to;

@@ -9,6 +9,13 @@
 NF_CHECKED nf_status nf_read_umap_options(nf_call *call, const nf_umap_options *given, int64_t rows,
                                           nf_umap_options *options);
 
+NF_CHECKED nf_status nf_check_target_metric(nf_call *call, int64_t metric);
+
+/* Whether a map may hold NaN. */
+static inline bool nf_may_disconnect(const nf_umap_options *options) {
+    return options->disconnection_distance > 0 && isfinite(options->disconnection_distance);
+}
+
 /* These refuse ranks that differ in options that have been read, or in the shape, type or presence of a
  * matrix. */
 NF_CHECKED nf_status nf_agree_on_umap_options(nf_call *call, const nf_umap_options *options);
@@ -43,6 +50,20 @@ NF_CHECKED nf_status nf_list_model(nf_call *call, const nf_arrays *model, const 
 /* A label for each node, on the call's device. Identical rows whose labels disagree are unknown. */
 NF_CHECKED nf_status nf_label_nodes(nf_call *call, const nf_dedup *dedup, const nf_source *given,
                                     const int32_t **labels);
+
+/* The neighbours of each node among continuous targets, for rank 0. A node has its first row's target. All
+ * ranks call it together. */
+NF_CHECKED nf_status nf_link_targets(nf_call *call, const nf_dedup *dedup, const nf_source *given,
+                                     const nf_umap_options *options, nf_graph *graph);
+
+/* Fills the options' `radii`. All ranks call it together. */
+NF_CHECKED nf_status nf_deliver_radii(nf_call *call, const nf_dedup *dedup, const nf_fuzzy_graph *fuzzy,
+                                      const float *positions, int64_t components,
+                                      const nf_umap_options *options);
+
+/* Sets the positions of rows that have neither an edge nor a copy to NaN, and warns of them. */
+NF_CHECKED nf_status nf_drop_disconnected(nf_call *call, const nf_dedup *dedup, const nf_fuzzy_graph *fuzzy,
+                                          double distance, int64_t components, float *positions);
 
 /* The arrays that nf_umap_graph promises. */
 NF_CHECKED nf_status nf_export_fuzzy_graph(nf_call *call, const nf_dedup *dedup, const nf_fuzzy_graph *fuzzy,

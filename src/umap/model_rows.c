@@ -1,4 +1,5 @@
-/* Between the caller's rows and the fit's nodes: labels on the way in, and the fuzzy graph on the way out. */
+/* Between the caller's rows and the fit's nodes: labels on the way in, and disconnected rows and the fuzzy
+ * graph on the way out. */
 #include "umap/model.h"
 
 /* ---- Labels ---- */
@@ -28,6 +29,30 @@ nf_status nf_label_nodes(nf_call *call, const nf_dedup *dedup, const nf_source *
     nf_release(call->host, mark);
     *labels = on_device;
     return NF_OK;
+}
+
+/* ---- Disconnected rows ---- */
+
+nf_status nf_drop_disconnected(nf_call *call, const nf_dedup *dedup, const nf_fuzzy_graph *fuzzy,
+                               double distance, int64_t components, float *positions) {
+    int64_t nodes = fuzzy->nodes, count = 0, *starts;
+    float *degrees, *map;
+    NF_BRING(call, call->device, call->host, fuzzy->degrees, nodes, &degrees);
+    NF_BRING(call, call->device, call->host, dedup->copies.starts, nodes + 1, &starts);
+    NF_NEW(call->host, map, nodes * components);
+    NF_COPY(call->device, map, positions, nodes * components);
+    for (int64_t i = 0; i < nodes; i++) {
+        if (degrees[i] > 0 || (starts && starts[i + 1] - starts[i] > 1)) continue;
+        for (int64_t c = 0; c < components; c++)
+            map[i * components + c] = NAN;
+        count++;
+    }
+    if (!count) return NF_OK;
+    NF_COPY(call->device, positions, map, nodes * components);
+    return nf_tell(call, NF_WARNING,
+                   "disconnection_distance is %g, which leaves %lld of the %lld rows without a neighbour, so "
+                   "their positions are NaN",
+                   distance, (long long)count, (long long)dedup->rows);
 }
 
 /* ---- The fuzzy graph ---- */

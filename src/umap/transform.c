@@ -123,7 +123,7 @@ static nf_status check_embedding(nf_call *call, const nf_source *embedding) {
 /* The nodes' positions, dense and on the device. */
 static nf_status gather_map(nf_call *call, const transform *t, const float **map) {
     nf_source embedding = t->embedding;
-    NF_TRY(check_embedding(call, &embedding));
+    if (!nf_may_disconnect(&t->options)) NF_TRY(check_embedding(call, &embedding));
     if (t->firsts) NF_TRY(nf_pick(call, &embedding, t->firsts, t->nodes, &embedding));
     NF_TRY(nf_fetch(call, &embedding));
     const nf_rows *rows = &embedding.rows;
@@ -166,6 +166,7 @@ static nf_status prepare(nf_call *call, transform *t) {
                                       .b = (float)o->b,
                                       .repulsion_strength = (float)o->repulsion_strength,
                                       .learning_rate = (float)o->learning_rate / 4,
+                                      .too_far = o->disconnection_distance,
                                       .seed = nf_random(o->seed, SEED_TRANSFORM)};
     NF_TRY(gather_map(call, t, &t->placing.map));
     NF_BRING(call, call->host, call->device, t->nearby.nodes, t->nearby.count, &t->placing.known_nodes);

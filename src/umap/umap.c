@@ -6,7 +6,7 @@
 
 /* A large map is far from settled after 200 epochs: on 200,000 SIFT rows, 500 raise trustworthiness from
  * 0.885 to 0.903. */
-enum { FEW_ROWS = 10000, MANY_ROWS = 100000, LONG_EPOCHS = 500, SHORT_EPOCHS = 200 };
+enum { FEW_ROWS = 10000, MANY_ROWS = 100000, LONG_EPOCHS = 500, SHORT_EPOCHS = 200, DENSMAP_EPOCHS = 200 };
 
 typedef struct fit {
     nf_umap_options options;
@@ -43,6 +43,12 @@ static nf_status check_numbers(nf_call *call, const nf_umap_options *o) {
         {"set_op_mix_ratio", o->set_op_mix_ratio, 0, 1},
         {"local_connectivity", o->local_connectivity, 0, 1e6},
         {"target_weight", o->target_weight, 0, 1},
+        {"target_n_neighbors", o->target_n_neighbors == -1 ? 2 : (double)o->target_n_neighbors, 2,
+         (double)NF_MAX_K},
+        {"dens_lambda", o->dens_lambda, 0, 1e6},
+        {"dens_frac", o->dens_frac, 0, 1},
+        {"dens_var_shift", o->dens_var_shift, 0, 1e6},
+        {"disconnection_distance", o->disconnection_distance, 0, INFINITY},
     };
     for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++)
         NF_REQUIRE(call, numbers[i].value >= numbers[i].least && numbers[i].value <= numbers[i].most,
@@ -55,13 +61,23 @@ static nf_status check_numbers(nf_call *call, const nf_umap_options *o) {
     return NF_OK;
 }
 
+nf_status nf_check_target_metric(nf_call *call, int64_t metric) {
+    if (metric == NF_CATEGORICAL) return NF_OK;
+    NF_REQUIRE(call, nf_is_metric(metric),
+               "target_metric is %lld, which is neither NF_CATEGORICAL nor an nf_metric", (long long)metric);
+    return nf_check_metric(call, (nf_metric)metric, false);
+}
+
 nf_status nf_read_umap_options(nf_call *call, const nf_umap_options *given, int64_t rows,
                                nf_umap_options *o) {
     *o = (nf_umap_options)NF_UMAP_OPTIONS_INIT;
     NF_TRY(nf_read_options(call, "options", given, o));
     NF_TRY(nf_check_metric(call, o->metric, false));
     NF_TRY(check_numbers(call, o));
-    if (o->n_epochs < 0) o->n_epochs = rows > FEW_ROWS && rows <= MANY_ROWS ? SHORT_EPOCHS : LONG_EPOCHS;
+    NF_TRY(nf_check_target_metric(call, o->target_metric));
+    if (o->n_epochs < 0)
+        o->n_epochs = (rows > FEW_ROWS && rows <= MANY_ROWS ? SHORT_EPOCHS : LONG_EPOCHS) +
+                      (o->densmap ? DENSMAP_EPOCHS : 0);
     if (o->a == 0) nf_find_ab(o->min_dist, o->spread, &o->a, &o->b);
     return NF_OK;
 }
@@ -72,6 +88,7 @@ nf_status nf_agree_on_umap_options(nf_call *call, const nf_umap_options *o) {
     const double reals[] = {o->a, o->b, o->learning_rate, o->repulsion_strength, o->local_connectivity};
     NF_TRY(nf_agree(call, "metric, n_neighbors, n_epochs, negative_sample_rate or the seed", counts,
                     sizeof counts));
+    NF_TRY(nf_agree(call, "disconnection_distance", &o->disconnection_distance, sizeof(double)));
     return nf_agree(call, "min_dist, spread, a, b, learning_rate, repulsion_strength or local_connectivity",
                     reals, sizeof reals);
 }
@@ -113,8 +130,14 @@ static nf_status open_precomputed(nf_call *call, fit *f) {
 }
 
 static nf_status open_labels(nf_call *call, fit *f) {
-    NF_TRY(nf_check_result(call, "labels", f->options.labels, NF_INT64, f->data.rows.count, 1));
-    return nf_open_source(call, "labels", f->options.labels, &f->labels);
+    const nf_matrix *labels = f->options.labels;
+    if (f->options.target_metric == NF_CATEGORICAL) {
+        NF_TRY(nf_check_result(call, "labels", labels, NF_INT64, f->data.rows.count, 1));
+        return nf_open_source(call, "labels", labels, &f->labels);
+    }
+    NF_REQUIRE(call, labels->type != NF_INT64, "labels is int64, so target_metric must be NF_CATEGORICAL");
+    NF_TRY(nf_check_result(call, "labels", labels, labels->type, f->data.rows.count, labels->columns));
+    return nf_open_source(call, "the target", labels, &f->labels);
 }
 
 /* All that bears on the fuzzy graph. */
@@ -144,18 +167,26 @@ static nf_status open_embedding(nf_call *call, const nf_matrix *embedding, fit *
     NF_TRY(nf_check_result(call, "embedding", embedding, NF_FLOAT32, f->data.rows.count, f->components));
     NF_REQUIRE(call, f->components <= NF_MAX_WIDTH, "embedding has %lld columns, but the limit is %lld",
                (long long)f->components, (long long)NF_MAX_WIDTH);
+    if (f->options.radii)
+        NF_TRY(nf_check_result(call, "radii", f->options.radii, NF_FLOAT32, f->data.rows.count, 2));
     return f->options.start ? open_init(call, f) : NF_OK;
 }
 
 static nf_status agree(nf_call *call, const request *r, const nf_umap_options *o) {
     const double choices[] = {o->init,   o->set_op_mix_ratio, o->target_weight,
                               o->recall, (double)o->n_cells,  (double)o->overlap};
+    const double densities[] = {o->densmap != 0, o->dens_lambda, o->dens_frac, o->dens_var_shift,
+                                o->radii != NULL};
+    const int64_t targets[] = {o->target_metric, o->target_n_neighbors};
     NF_TRY(nf_agree_on_shape(call, "the shape or type of data", r->data));
     NF_TRY(nf_agree_on_shape(call, "the shape of embedding", r->embedding));
     NF_TRY(nf_agree_on_shape(call, "the shape or type of start", o->start));
     NF_TRY(nf_agree_on_shape(call, "the shape of knn_indices", o->knn_indices));
     NF_TRY(nf_agree_on_shape(call, "the shape of labels", o->labels));
     NF_TRY(nf_agree_on_umap_options(call, o));
+    NF_TRY(
+        nf_agree(call, "densmap, its parameters, or whether radii are wanted", densities, sizeof densities));
+    NF_TRY(nf_agree(call, "target_metric or target_n_neighbors", targets, sizeof targets));
     return nf_agree(call, "init, set_op_mix_ratio, target_weight, recall, n_cells or overlap", choices,
                     sizeof choices);
 }
@@ -182,14 +213,22 @@ static nf_status nearest_neighbors(nf_call *call, const fit *f, const nf_dedup *
 /* Rank 0 alone makes the fuzzy graph. The others get an empty one. */
 static nf_status fuzzy_simplicial_set(nf_call *call, const fit *f, const nf_dedup *dedup,
                                       const nf_graph *graph, float lightest, nf_fuzzy_graph *fuzzy) {
-    nf_fuzzy_options options = {f->options.local_connectivity, f->options.set_op_mix_ratio};
-    nf_supervision supervision = {.target_weight = f->options.target_weight};
+    const nf_umap_options *o = &f->options;
+    nf_fuzzy_options options = {o->local_connectivity, o->set_op_mix_ratio, o->disconnection_distance,
+                                o->densmap || o->radii};
+    nf_supervision supervision = {.target_weight = o->target_weight};
+    nf_graph targets;
+    if (o->labels && o->target_metric != NF_CATEGORICAL) {
+        NF_TRY(nf_link_targets(call, dedup, &f->labels, o, &targets));
+        supervision.targets = &targets;
+    }
     NF_TRY(nf_stage(call, "fuzzy graph"));
     *fuzzy = (nf_fuzzy_graph){0};
     if (call->rank > 0) return NF_OK;
-    if (f->options.labels) NF_TRY(nf_label_nodes(call, dedup, &f->labels, &supervision.labels));
+    if (o->labels && !supervision.targets)
+        NF_TRY(nf_label_nodes(call, dedup, &f->labels, &supervision.labels));
     return nf_build_fuzzy_graph(call->device, graph, dedup->source.rows.count, &options,
-                                f->options.labels ? &supervision : NULL, lightest, fuzzy);
+                                o->labels ? &supervision : NULL, lightest, fuzzy);
 }
 
 /* Each rank of a group ends with its share of the fuzzy graph, and nothing of what that was made from. */
@@ -207,9 +246,10 @@ static nf_status build_graph(nf_call *call, const fit *f, const nf_dedup *dedup,
     if (call->ranks == 1) return NF_OK;
 
     NF_TRY(nf_scatter_fuzzy_graph(call, dedup->source.rows.count, fuzzy));
-    const void *kept[] = {fuzzy->degrees, fuzzy->matrix.offsets, fuzzy->matrix.columns, fuzzy->matrix.values};
-    nf_release_except(call->device, mark, kept, 1);
-    nf_release_except(call->host, host_mark, kept + 1, 3);
+    const void *kept[] = {fuzzy->degrees, fuzzy->radii, fuzzy->matrix.offsets, fuzzy->matrix.columns,
+                          fuzzy->matrix.values};
+    nf_release_except(call->device, mark, kept, 2);
+    nf_release_except(call->host, host_mark, kept + 2, 3);
     return NF_OK;
 }
 
@@ -240,6 +280,10 @@ static nf_status run(nf_call *call, const fit *f, request *r) {
 
     NF_TRY(nf_stage(call, "layout"));
     NF_TRY(nf_optimize_layout(call->device, &fuzzy, o, init.ramp, f->components, &positions));
+    if (nf_may_disconnect(o))
+        NF_TRY(
+            nf_drop_disconnected(call, &dedup, &fuzzy, o->disconnection_distance, f->components, positions));
+    if (o->radii) NF_TRY(nf_deliver_radii(call, &dedup, &fuzzy, positions, f->components, o));
     if (!nf_is_first(call)) return NF_OK;
     NF_TRY(deliver(call, &dedup, positions, r->embedding));
 

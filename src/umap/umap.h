@@ -12,7 +12,8 @@ enum {
     NF_SEED_COMPONENTS,
     NF_SEED_INIT,
     NF_SEED_NOISE,
-    NF_SEED_LAYOUT
+    NF_SEED_LAYOUT,
+    NF_SEED_TIES
 };
 
 /* Fits 1 / (1 + a x^2b) to 1 below min_dist and exp(-(x - min_dist) / spread) above. */

@@ -57,6 +57,7 @@ static nf_status draw_state(trial *t, nf_layout_job *job) {
         job->moments[i] = (float)(i / BLOCK % 2 ? 0.5 + draw_uniform(t) : draw_normal(t));
     job->from = from;
     job->masses = masses;
+    job->further = job->draws % 2 ? from : NULL; /* any values will do */
     return NF_OK;
 }
 
@@ -85,6 +86,10 @@ static void judge_row(const nf_layout_job *job, const float *rates, int64_t row,
     for (int64_t e = job->offsets[row]; e < job->offsets[row + 1]; e++)
         if (floorf(EPOCH * rates[e]) > floorf((EPOCH - 1) * rates[e]))
             add_force(job, row, job->columns[e], true, &net);
+    for (int64_t c = 0; job->further && c < job->components; c++) {
+        net.sums[c] += job->further[row * job->components + c];
+        net.sizes[c] += fabsf(job->further[row * job->components + c]);
+    }
     for (int draw = 0; draw < job->draws; draw++)
         add_force(job, row, nf_pool_row(job, row - row % BLOCK + (row + draw) % BLOCK), false, &net);
     for (int64_t c = 0; c < job->components; c++) {
@@ -114,6 +119,7 @@ static nf_status move_in_ranges(trial *t, nf_layout_job job, const float *moment
     job.rows = job.all_rows - cut;
     job.offsets += cut;
     job.masses += cut;
+    if (job.further) job.further += cut * job.components;
     job.moments += 2 * cut * job.components;
     OPERATE(t, 0, layout_epoch, &job);
     TO_HOST(t, found, job.to, count);
@@ -143,6 +149,7 @@ static nf_status check_epoch(trial *t, const void *argument) {
     TO_DEVICE(t, job.tags, host.tags, host.offsets[c->rows]);
     TO_DEVICE(t, job.masses, host.masses, c->rows);
     TO_DEVICE(t, job.moments, host.moments, moment_count(&host));
+    if (host.further) job.further = job.from;
     POISONED(t, job.to, count);
     OPERATE(t, 0, layout_epoch, &job);
     TO_HOST(t, to, job.to, count);

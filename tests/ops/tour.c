@@ -171,6 +171,19 @@ static nf_status supervised_map(fixture *s) {
     return lay_out(s, options);
 }
 
+static nf_status dense_map_of_targets(fixture *s) {
+    nf_matrix targets = s->data, radii;
+    NF_TRY(blank(s, NF_FLOAT32, s->data.rows, 2, &radii));
+    nf_umap_options options = NF_UMAP_OPTIONS_INIT;
+    options.labels = &targets;
+    options.target_metric = NF_COSINE;
+    options.target_weight = 0.7;
+    options.disconnection_distance = 1e9;
+    options.densmap = 1;
+    options.radii = &radii;
+    return lay_out(s, options);
+}
+
 static nf_status propagation(fixture *s) {
     nf_matrix known = matrix(s->numbers, NF_INT64, s->data.rows, 1), labels, confidence;
     for (int64_t i = 6; i < known.rows; i++)
@@ -378,6 +391,7 @@ static const struct tour_case {
     {"umap/auto", default_map, ROWS, false},
     {"umap/spectral", spectral_map, ROWS, false},
     {"umap/supervised", supervised_map, ROWS, false},
+    {"umap/densmap", dense_map_of_targets, ROWS, false},
     {"propagate", propagation, ROWS, false},
     {"index/ring", ring_index, ROWS, false},
     {"index/dot", dot_index, ROWS, true},

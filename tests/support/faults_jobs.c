@@ -158,6 +158,20 @@ static nf_status supervised_map(client *c) {
     return map(c, o);
 }
 
+static nf_status dense_map_of_targets(client *c) {
+    nf_umap_options o = NF_UMAP_OPTIONS_INIT;
+    nf_matrix radii = *REALS(ROWS, 2);
+    radii.data = (float *)radii.data + 2 * (int64_t)ROWS; /* after the map */
+    o.init = NF_UMAP_RANDOM;
+    o.labels = DATA;
+    o.target_metric = NF_COSINE;
+    o.target_weight = 0.7;
+    o.disconnection_distance = 1e9;
+    o.densmap = 1;
+    o.radii = &radii;
+    return map(c, o);
+}
+
 static nf_status fuzzy_graph(client *c) {
     nf_umap_options o = brief_map((nf_umap_options)NF_UMAP_OPTIONS_INIT);
     NF_TRY(CALL(nf_umap_graph, DATA, &o, &c->arrays));
@@ -402,6 +416,7 @@ const job JOBS[] = {
     {"map, spectral", NULL, spectral_map, NULL, ONE_DEVICE},
     {"map, cells", NULL, map_of_cells, NULL, ONE_DEVICE},
     {"map, supervised", NULL, supervised_map, NULL, DEVICES_AND_RANKS},
+    {"map, densMAP of targets", NULL, dense_map_of_targets, NULL, DEVICES_AND_RANKS},
     {"fuzzy graph", NULL, fuzzy_graph, NULL, ONE_DEVICE},
     {"transform", fit, transform, NULL, DEVICES_AND_RANKS},
     {"file, save", NULL, save_file, show_file, ONE_DEVICE},

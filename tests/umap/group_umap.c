@@ -8,13 +8,13 @@ typedef struct variant {
     const char *name;
     int64_t rows, n_cells;
     nf_umap_init init;
-    bool disconnected, copies, labelled;
+    bool disconnected, copies, labelled, dense;
     const char *refusal; /* the last rank then has another seed */
 } variant;
 
 /* Rows of results are spaced, so that they cannot be exchanged in place. */
 typedef struct outcome {
-    float embedding[ROWS][STRIDE], positions[QUERIES][STRIDE];
+    float embedding[ROWS][STRIDE], positions[QUERIES][STRIDE], radii[ROWS][STRIDE];
     nf_umap_report report;
 } outcome;
 
@@ -49,6 +49,15 @@ static nf_status solve(const nf_context *context, const problem *p, uint64_t see
     options.labels = p->how.labelled ? &labels : NULL;
     options.seed = seed;
     options.model = &model;
+    nf_matrix targets = matrix_of(p->rows, NF_FLOAT32, p->how.rows, 1, WIDTH);
+    nf_matrix radii = matrix_of(out->radii, NF_FLOAT32, p->how.rows, 2, STRIDE);
+    if (p->how.dense) {
+        options.labels = &targets;
+        options.target_metric = NF_EUCLIDEAN;
+        options.disconnection_distance = 0.5;
+        options.densmap = 1;
+        options.radii = &radii;
+    }
     *out = (outcome){.report = NF_UMAP_REPORT_INIT};
     NF_TRY(nf_umap(context, &data, &options, &embedding, &out->report, error));
     nf_status status =
@@ -76,6 +85,7 @@ static void as_rank(nf_context *context, nf_internal_options *internal, void *ar
     EXPECT(status == NF_OK, "%s", error.message);
     EXPECT(same_bits(out.embedding, p->alone.embedding, sizeof out.embedding), "the map differs");
     EXPECT(same_bits(out.positions, p->alone.positions, sizeof out.positions), "the new rows' places differ");
+    EXPECT(same_bits(out.radii, p->alone.radii, sizeof out.radii), "the radii differ");
     EXPECT(out.report.init == p->alone.report.init && out.report.recall == p->alone.report.recall,
            "the report differs");
 }
@@ -130,6 +140,8 @@ int main(int argc, char **argv) {
         {"two components", .rows = ROWS, .disconnected = true},
         {"cells and copies", .rows = ROWS, .n_cells = 8, .init = NF_UMAP_PCA, .copies = true},
         {"labels", .rows = ROWS, .init = NF_UMAP_RANDOM, .labelled = true},
+        {"densMAP of targets", .rows = ROWS, .copies = true, .dense = true},
+        {"densMAP with empty shares", .rows = 5, .dense = true},
         {"empty shares", .rows = 5},
         {"seeds that differ", .rows = ROWS, .refusal = "the seed"},
     };

@@ -62,6 +62,16 @@ def test_limits_change_no_bit(shape, options, plain_device):
         assert 0 < peak <= limit
 
 
+def test_limits_change_no_bit_of_a_densmap_of_targets(plain_device):
+    x, neighbors = problem("copies")
+    options = {"densmap": True, "output_dens": True, "target_metric": "euclidean", "target_weight": 0.7}
+    model = nf.UMAP(precomputed_knn=neighbors, n_epochs=4, device=plain_device, **options)
+    expected = model.fit_transform(x, x[:, 0].round(1))
+    with instrumented(force_uploads=True):
+        found = model.set_params(memory_limit=400 * ROWS).fit_transform(x, x[:, 0].round(1))
+    assert_same_bits(found, expected)
+
+
 def test_a_cpu_reads_edges_where_they_are():
     limit = 110 * ROWS
     y, peak = fit("slab", "cpu", limit)

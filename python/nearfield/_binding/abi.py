@@ -206,6 +206,14 @@ class UmapOptions(ctypes.Structure):
         ("labels", POINTER(Matrix)),
         ("target_weight", c_double),
         ("model", POINTER(POINTER(Arrays))),
+        ("target_metric", c_int64),
+        ("target_n_neighbors", c_int64),
+        ("disconnection_distance", c_double),
+        ("densmap", c_int64),
+        ("dens_lambda", c_double),
+        ("dens_frac", c_double),
+        ("dens_var_shift", c_double),
+        ("radii", POINTER(Matrix)),
     )
 
 
@@ -235,6 +243,8 @@ class UmapModel(ctypes.Structure):
         ("parameters", POINTER(UmapOptions)),
         ("n_components", c_int64),
         ("fresh_seed", c_int64),
+        ("output_dens", c_int64),
+        ("radii", POINTER(Matrix)),
     )
 
 

@@ -79,7 +79,7 @@ def compute(
         names = background.submit(name_topics, finest, found.parents, *columns.for_naming(color))
         first, distance = graph_duplicates(call, graph)
         scores = outliers(graph, **where)
-        layout, fitted, model = functional.fit(call, rows, umap, functional.GraphInputs(graph))
+        layout, fitted, model, _ = functional.fit(call, rows, umap, functional.GraphInputs(graph))
         with reporter(call.verbose).stage("naming"):
             found = replace(found, names=names.result())
 

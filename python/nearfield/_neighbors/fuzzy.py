@@ -38,7 +38,8 @@ def fuzzy_weights(
         knn_distances=pointer(distances.matrix),
         set_op_mix_ratio=1,
         local_connectivity=1,
-        spread=1,  # these two do not affect the graph, but must be valid
+        spread=1,  # these three do not affect the graph, but must be valid
+        target_n_neighbors=-1,
         recall=1,
     )
     return fuzzy_graph(call, None, options)[0]

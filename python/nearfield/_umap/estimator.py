@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from nearfield._binding import limits
 from nearfield._binding.arguments import Devices, FilePath, RandomState, choice, integer
-from nearfield._binding.frameworks import Array
+from nearfield._binding.frameworks import Array, to_host
 from nearfield._binding.labels import numbered
 from nearfield._estimator import SavedTransformer, view_rows
 from nearfield._io.container import saved_bytes
@@ -37,6 +37,16 @@ def _refusing_others(init: Callable[_Parameters, None]) -> Callable[_Parameters,
     return checked
 
 
+def _labels(y: Any, rows: int, target_metric: str) -> np.ndarray:
+    """A copy on the host, which outlives the fit so that `graph_` can be found again."""
+    if target_metric == "categorical":
+        return numbered("y", y, rows)
+    targets = np.array(to_host(y))
+    if targets.shape[:1] != (rows,):
+        raise ValueError(f"y has shape {targets.shape}, but must have a target for each of {rows} rows")
+    return targets
+
+
 class UMAP(SavedTransformer):
     """A map in which rows stay near their neighbours. umap-learn's parameters keep their meanings.
 
@@ -52,14 +62,27 @@ class UMAP(SavedTransformer):
     init : "auto", "spectral", "pca", "random" or array of shape (n_samples, n_components)
         "auto" keeps the overall shape of the data best. The others are umap-learn's.
     learning_rate, repulsion_strength, negative_sample_rate, set_op_mix_ratio, local_connectivity, a, b
-    target_metric : "categorical"
+    target_metric : "categorical", or a metric for continuous `y`
     target_weight : float
-        How much the labels `y` count against the rows, from 0 to 1.
+        How much `y` counts against the rows, from 0 to 1.
+    target_n_neighbors : int
+        Among continuous `y`. -1 is `n_neighbors`.
+    disconnection_distance : float or None
+        Neighbours this far or farther are dropped. A row that is left without any is placed at NaN.
+    densmap, dens_lambda, dens_frac, dens_var_shift
+        densMAP, in which dense parts of the data stay dense. It adds 200 to the default `n_epochs`.
+    output_dens : bool
+        `fit_transform` then returns `(embedding_, rad_orig_, rad_emb_)`.
     precomputed_knn : NeighborGraph, or umap-learn's (indices, distances)
     recall, n_cells, overlap, checkpoint
         As for `knn_graph`.
     random_state, device, comm, memory_limit, n_jobs, verbose
         As for every computation in nearfield.
+    output_metric, transform_mode, metric_kwds, output_metric_kwds, target_metric_kwds
+        Only umap-learn's defaults are built.
+    tqdm_kwds, low_memory, unique, force_approximation_algorithm, angular_rp_forest, transform_queue_size,
+    transform_seed, nearest_neighbor_backend, compatibility_layout, optimizer
+        These choose between umap-learn's algorithms, and change nothing here.
 
     Attributes
     ----------
@@ -68,6 +91,9 @@ class UMAP(SavedTransformer):
         The fuzzy graph, computed on first use.
     recall_ : float or None
         Of the neighbour graph. None where the neighbours came as a pair of arrays.
+    rad_orig_, rad_emb_ : arrays of shape (n_samples,)
+        With `output_dens`, the logarithm of the mean squared distance from each row to its neighbours, in the
+        data and in the map.
 
     The model refers to the training rows and does not copy them. If they change, `transform` raises
     ValueError.
@@ -77,11 +103,12 @@ class UMAP(SavedTransformer):
 
     _FITTED = (
         *("embedding_", "recall_", "n_features_in_", "feature_names_in_"),
-        *("_settings", "_rows", "_model", "_graph_inputs", "_graph"),
+        *("_settings", "_rows", "_model", "_radii", "_graph_inputs", "_graph"),
     )
     _settings: functional.Settings
     _rows: Array
     _model: Mapping[str, np.ndarray]
+    _radii: Array  # None without output_dens
     _graph_inputs: functional.GraphInputs | None  # None where graph_ cannot be found again
     _graph: "csr_matrix | None"
 
@@ -105,6 +132,13 @@ class UMAP(SavedTransformer):
         b: float | None = None,
         target_metric: str = "categorical",
         target_weight: float = 0.5,
+        target_n_neighbors: int = -1,
+        disconnection_distance: float | None = None,
+        densmap: bool = False,
+        dens_lambda: float = 2.0,
+        dens_frac: float = 0.3,
+        dens_var_shift: float = 0.1,
+        output_dens: bool = False,
         precomputed_knn: NeighborGraph | tuple[Any, ...] | None = None,
         recall: float = 0.98,
         n_cells: int | None = None,
@@ -116,6 +150,21 @@ class UMAP(SavedTransformer):
         memory_limit: int | str | None = None,
         n_jobs: int | None = None,
         verbose: bool = False,
+        output_metric: str = "euclidean",
+        transform_mode: str = "embedding",
+        metric_kwds: Mapping[str, Any] | None = None,
+        output_metric_kwds: Mapping[str, Any] | None = None,
+        target_metric_kwds: Mapping[str, Any] | None = None,
+        tqdm_kwds: Mapping[str, Any] | None = None,
+        low_memory: bool = True,
+        unique: bool = False,
+        force_approximation_algorithm: bool = False,
+        angular_rp_forest: bool = False,
+        transform_queue_size: float = 4.0,
+        transform_seed: int = 42,
+        nearest_neighbor_backend: str = "auto",
+        compatibility_layout: bool | None = None,
+        optimizer: str | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
         self.n_components = n_components
@@ -133,6 +182,13 @@ class UMAP(SavedTransformer):
         self.b = b
         self.target_metric = target_metric
         self.target_weight = target_weight
+        self.target_n_neighbors = target_n_neighbors
+        self.disconnection_distance = disconnection_distance
+        self.densmap = densmap
+        self.dens_lambda = dens_lambda
+        self.dens_frac = dens_frac
+        self.dens_var_shift = dens_var_shift
+        self.output_dens = output_dens
         self.precomputed_knn = precomputed_knn
         self.recall = recall
         self.n_cells = n_cells
@@ -144,30 +200,70 @@ class UMAP(SavedTransformer):
         self.memory_limit = memory_limit
         self.n_jobs = n_jobs
         self.verbose = verbose
+        self.output_metric = output_metric
+        self.transform_mode = transform_mode
+        self.metric_kwds = metric_kwds
+        self.output_metric_kwds = output_metric_kwds
+        self.target_metric_kwds = target_metric_kwds
+        self.tqdm_kwds = tqdm_kwds
+        self.low_memory = low_memory
+        self.unique = unique
+        self.force_approximation_algorithm = force_approximation_algorithm
+        self.angular_rp_forest = angular_rp_forest
+        self.transform_queue_size = transform_queue_size
+        self.transform_seed = transform_seed
+        self.nearest_neighbor_backend = nearest_neighbor_backend
+        self.compatibility_layout = compatibility_layout
+        self.optimizer = optimizer
 
     def fit(self, X: Array, y: Any = None) -> Self:
-        """`y` holds a label of any hashable kind for each row. -1 and missing values are unknown."""
+        """`y` holds a label of any hashable kind for each row, where -1 and missing values are unknown. With
+        another `target_metric` than "categorical", it holds a number or a vector for each."""
         with self._collective_call() as call:
-            choice("target_metric", self.target_metric, {"categorical": 0})
+            self._refuse_what_is_not_built()
             n_components = integer("n_components", self.n_components, 1, limits.COLUMNS)
             settings = functional.Settings(
                 seed=call.seed(self.random_state),
                 **{name: getattr(self, name) for name in functional.SETTINGS},
             )
             rows = view_rows(call, X)
-            labels = None if y is None else numbered("y", y, rows.shape[0])
+            labels = None if y is None else _labels(y, rows.shape[0], self.target_metric)
             inputs = functional.GraphInputs(self.precomputed_knn, labels, self.checkpoint)
-            embedding, report, model = functional.fit(call, rows, settings, inputs, n_components, self.init)
+            embedding, report, model, radii = functional.fit(
+                call, rows, settings, inputs, n_components, self.init, self.output_dens
+            )
         self._remember_columns(X, rows.shape[1])
         self.embedding_ = embedding
         self.recall_ = report.recall or getattr(self.precomputed_knn, "recall", None)
         self._settings = replace(settings, a=report.a, b=report.b, n_epochs=report.n_epochs)
-        self._rows, self._model = rows.array, model
+        self._rows, self._model, self._radii = rows.array, model, radii
         self._graph_inputs, self._graph = functional.GraphInputs(self.precomputed_knn, labels), None
         return self
 
+    def _refuse_what_is_not_built(self) -> None:
+        choice("output_metric", self.output_metric, {"euclidean": 0, "l2": 0})
+        choice("transform_mode", self.transform_mode, {"embedding": 0})
+        for name in ("metric_kwds", "output_metric_kwds", "target_metric_kwds"):
+            if keywords := getattr(self, name):
+                raise ValueError(f"{name} is {keywords!r}, but nearfield's metrics take no arguments")
+
     def fit_transform(self, X: Array, y: Any = None) -> Array:
-        return self.fit(X, y).embedding_
+        self.fit(X, y)
+        return (self.embedding_, self.rad_orig_, self.rad_emb_) if self.output_dens else self.embedding_
+
+    @property
+    def rad_orig_(self) -> Array:
+        return self._radius(0)
+
+    @property
+    def rad_emb_(self) -> Array:
+        return self._radius(1)
+
+    def _radius(self, column: int) -> Array:
+        check_is_fitted(self)
+        if self._radii is None:
+            raise AttributeError("only a fit with output_dens=True has rad_orig_ and rad_emb_")
+        return self._radii[:, column]
 
     def transform(self, X: Array) -> Array:
         """Places new rows in the map. Each lands in the same place alone or in any batch."""
@@ -203,11 +299,14 @@ class UMAP(SavedTransformer):
 
     def _saved(self) -> file.Saved:
         columns = self.n_features_in_, getattr(self, "feature_names_in_", None)
-        return file.Saved(self.embedding_, self._settings, self._rows, self._model, self.recall_, *columns)
+        return file.Saved(
+            self.embedding_, self._settings, self._rows, self._model, self.recall_, *columns, self._radii
+        )
 
     def _adopt(self, saved: file.Saved) -> None:
         self.embedding_, self.recall_ = saved.embedding, saved.recall
         self._settings, self._rows, self._model = saved.settings, saved.rows, saved.model
+        self._radii = saved.radii
         self._graph_inputs = self._graph = None
         self._restore_columns(saved.width, saved.names)
 
@@ -227,7 +326,7 @@ class UMAP(SavedTransformer):
         return fit
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        state = dict(state)
+        state = UMAP().get_params() | state  # for the parameters that an earlier release lacked
         if "_settings" in state:
             self._adopt(_migrate_from_release_1(state))
         graph = state.pop("_fuzzy_graph", None)

@@ -13,10 +13,12 @@ from nearfield._binding.arrays import REALS, named_matrices
 from nearfield._binding.frameworks import Array, to_host
 from nearfield._binding.owned import Owner
 from nearfield._io.container import file_call
-from nearfield._umap.functional import REAL_SETTINGS, SETTINGS, Settings
+from nearfield._umap.functional import REAL_SETTINGS, SETTINGS, TARGET_METRICS, Settings
 
-_FOR_NONE = {"n_epochs": -1, "n_cells": 0, "overlap": 0, "a": 0, "b": 0}  # as nf_umap_options has them
-_REALS = ("a", "b", *REAL_SETTINGS)
+# As nf_umap_options has them.
+_FOR_NONE = {"n_epochs": -1, "n_cells": 0, "overlap": 0, "a": 0, "b": 0, "disconnection_distance": 0}
+_REALS = ("a", "b", "disconnection_distance", *REAL_SETTINGS)
+_CHOICES = {"metric": abi.DISTANCES, "target_metric": TARGET_METRICS}
 
 
 class Saved(NamedTuple):
@@ -27,22 +29,27 @@ class Saved(NamedTuple):
     recall: float | None
     width: int
     names: Sequence[str] | None
+    radii: Array = None
 
 
 def _options_of(values: Mapping[str, Any]) -> abi.UmapOptions:
     """Only types are checked. Parameters that were set after the fit are for the next one to judge."""
-    options = abi.UmapOptions(sizeof(abi.UmapOptions), choice("metric", values["metric"], abi.DISTANCES))
+    options = abi.UmapOptions(sizeof(abi.UmapOptions))
     for name in SETTINGS:
-        if name != "metric":
-            value = _FOR_NONE.get(name) if values[name] is None else values[name]
-            setattr(options, name, real(name, value) if name in _REALS else integer(name, value))
+        value = _FOR_NONE.get(name) if values[name] is None else values[name]
+        if name in _CHOICES:
+            value = choice(name, value, _CHOICES[name])
+        elif name == "densmap":
+            value = bool(value)
+        setattr(options, name, real(name, value) if name in _REALS else integer(name, value))
     return options
 
 
 def _values_of(options: abi.UmapOptions) -> dict[str, Any]:
     values = {name: getattr(options, name) for name in SETTINGS}
     values |= {name: None for name, none in _FOR_NONE.items() if values[name] == none}
-    return values | {"metric": abi.name_of(options.metric, abi.DISTANCES)}
+    values |= {name: abi.name_of(values[name], choices) for name, choices in _CHOICES.items()}
+    return values | {"densmap": bool(options.densmap)}
 
 
 def save(path: FilePath, saved: Saved, parameters: Mapping[str, Any] | None) -> None:
@@ -61,6 +68,9 @@ def save(path: FilePath, saved: Saved, parameters: Mapping[str, Any] | None) -> 
     if saved.rows is not None:
         rows, arrays = call.view("the training rows", saved.rows), call.view_stored(saved.model)
         model.data, model.arrays = pointer(rows.matrix), pointer(named_matrices(arrays))
+    if saved.radii is not None:
+        radii = call.view("the radii", to_host(saved.radii), REALS)
+        model.radii = pointer(radii.matrix)
     if parameters:
         requested = _options_of(parameters)
         requested.seed, model.fresh_seed = saved_seed(parameters["random_state"])
@@ -70,6 +80,7 @@ def save(path: FilePath, saved: Saved, parameters: Mapping[str, Any] | None) -> 
             initial = call.view("init", to_host(init), REALS)
             requested.start = pointer(initial.matrix)
         model.parameters = pointer(requested)
+        model.output_dens = bool(parameters["output_dens"])
         model.n_components = integer("n_components", parameters["n_components"])
     call.run("nf_umap_save", model, file_path("path", path))
 
@@ -97,10 +108,12 @@ def load(path: FilePath, mmap: bool) -> tuple[Saved, dict[str, Any]]:
         model.recall or None,
         model.columns,
         column_names.from_c(model.column_names, model.columns),
+        owner.view(model.radii.contents).copy() if model.radii else None,
     )
     initial = owner.view(requested.start.contents).copy() if requested.start else None
     return saved, _values_of(requested) | {
         "n_components": model.n_components,
+        "output_dens": bool(model.output_dens),
         "init": abi.name_of(requested.init, abi.UMAP_INITS) if initial is None else initial,
         "random_state": None if model.fresh_seed else requested.seed,
     }

@@ -9,7 +9,7 @@ import numpy as np
 
 from nearfield._binding import abi, limits
 from nearfield._binding.arguments import FilePath, choice, integer, optional_count, optional_path, real
-from nearfield._binding.arrays import IDS, REALS, Operand, named_matrices
+from nearfield._binding.arrays import IDS, REALS, ROWS, Operand, named_matrices
 from nearfield._binding.call import Call
 from nearfield._binding.frameworks import Array
 from nearfield._binding.owned import OwnedArrays
@@ -28,7 +28,11 @@ REAL_SETTINGS = (
     "local_connectivity",
     "target_weight",
     "recall",
+    "dens_lambda",
+    "dens_frac",
+    "dens_var_shift",
 )
+TARGET_METRICS = {"categorical": -1, **abi.DISTANCES}
 
 
 def _is_absent(precomputed_knn: Any) -> bool:
@@ -43,6 +47,12 @@ def _curve(a: float | None, b: float | None) -> dict[str, float]:
     if a is None or b is None or not (real("a", a) > 0 and real("b", b) > 0):
         raise ValueError(f"a and b are {a} and {b}, but must both be positive or both be None")
     return {"a": float(a), "b": float(b)}
+
+
+def _disconnection_distance(distance: float | None) -> float:
+    if distance is not None and not real("disconnection_distance", distance) > 0:
+        raise ValueError(f"disconnection_distance is {distance}, but must be positive or None")
+    return float(distance or 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +71,14 @@ class Settings:
     local_connectivity: float = 1.0
     a: float | None = None
     b: float | None = None
+    target_metric: str = "categorical"
+    target_n_neighbors: int = -1
     target_weight: float = 0.5
+    disconnection_distance: float | None = None
+    densmap: bool = False
+    dens_lambda: float = 2.0
+    dens_frac: float = 0.3
+    dens_var_shift: float = 0.1
     recall: float = 0.98
     n_cells: int | None = None
     overlap: int | None = None
@@ -82,6 +99,10 @@ class Settings:
             n_cells=optional_count("n_cells", self.n_cells),
             overlap=optional_count("overlap", self.overlap, limits.OVERLAP),
             seed=self.seed,
+            target_metric=choice("target_metric", self.target_metric, TARGET_METRICS),
+            target_n_neighbors=integer("target_n_neighbors", self.target_n_neighbors, most=limits.K),
+            disconnection_distance=_disconnection_distance(self.disconnection_distance),
+            densmap=bool(self.densmap),
             **{name: real(name, getattr(self, name)) for name in REAL_SETTINGS},
             **_curve(self.a, self.b),
         )
@@ -95,7 +116,7 @@ class GraphInputs(NamedTuple):
     """What a fuzzy graph is made from, besides the rows and the settings."""
 
     precomputed_knn: Any = None
-    labels: np.ndarray | None = None
+    labels: np.ndarray | None = None  # int64 numbers, or rows of continuous targets
     checkpoint: FilePath | None = None
 
     def attach(
@@ -118,7 +139,8 @@ class GraphInputs(NamedTuple):
             options.knn_indices, options.knn_distances = pointer(indices.matrix), pointer(distances.matrix)
             operands += [indices, distances]
         if self.labels is not None:
-            operands.append(call.view("y", self.labels, IDS, (1,), one_column=True))
+            types = IDS if options.target_metric == TARGET_METRICS["categorical"] else ROWS
+            operands.append(call.view("y", self.labels, types, (1, 2), one_column=self.labels.ndim == 1))
             options.labels = pointer(operands[-1].matrix)
         return operands
 
@@ -127,6 +149,7 @@ class Fitted(NamedTuple):
     embedding: Array
     report: abi.UmapReport
     model: dict[str, np.ndarray]  # what `transform` needs
+    radii: Array  # rows x 2, in the data and in the map; None unless asked for
 
 
 def fit(
@@ -136,6 +159,7 @@ def fit(
     inputs: GraphInputs,
     n_components: int = 2,
     init: str | Array = "auto",
+    output_dens: bool = False,
 ) -> Fitted:
     shape = (data.shape[0], n_components)
     options, model = settings.options(), OwnedArrays()
@@ -150,9 +174,12 @@ def fit(
         options.start = pointer(initial.matrix)
 
     embedding = data.result(shape, "float32", shape[1])
+    radii = data.result((shape[0], 2), "float32", 2) if output_dens else None
+    if radii:
+        options.radii = pointer(radii.matrix)
     report = abi.UmapReport(sizeof(abi.UmapReport))
     call.run("nf_umap", data.matrix, options, embedding.matrix, report)
-    return Fitted(data.finish(embedding), report, model.arrays())
+    return Fitted(data.finish(embedding), report, model.arrays(), data.finish(radii) if radii else None)
 
 
 def transform(

@@ -50,6 +50,9 @@ NF_LANEWISE void load_block(const nf_layout_job *job, const block *b, const floa
         }
     memset(b->pulls, 0, (size_t)components * sizeof *b->pulls);
     memset(b->pushes, 0, (size_t)components * sizeof *b->pushes);
+    for (int64_t r = 0; job->further && r < b->count; r++)
+        for (int64_t c = 0; c < components; c++)
+            b->pulls[c][r] = job->further[(b->number * BLOCK + r) * components + c];
 }
 
 /* ---- Attraction ---- */

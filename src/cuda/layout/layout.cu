@@ -173,6 +173,7 @@ static __global__ void __launch_bounds__(BLOCK) move_rows(nf_layout_job job, uns
         if (c >= held.count) break;
         float *mean = moments + c * 2 * BLOCK, *square = mean + BLOCK;
         float new_mean = __ldcs(mean), new_square = __ldcs(square);
+        if (job.further) pull.at[c] += job.further[local * job.components + held.first + c];
         float force = nf_net_force(pull.at[c], push.at[c], mass);
         to[c] = position.at[c] + nf_adam(force, job.step, &new_mean, &new_square);
         __stcs(mean, new_mean);

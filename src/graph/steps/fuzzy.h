@@ -5,11 +5,7 @@
 #include "ops/jobs.h"
 #include "ops/step.h"
 
-#define NF_FUZZY_STEPS(X)                                                                                    \
-    X(membership_strengths, 512)                                                                             \
-    X(fuzzy_union, 8192)                                                                                     \
-    X(weigh_labels, 2048)                                                                                    \
-    X(reset_local_connectivity, 8192)
+#define NF_FUZZY_STEPS(X) X(membership_strengths, 512) X(fuzzy_union, 8192)
 NF_FUZZY_STEPS(NF_DECLARE_STEP)
 
 /* ---- Membership strengths ---- */
@@ -54,9 +50,11 @@ NF_SCALAR float nf_smooth_knn_dist(const float *distances, int64_t count, float 
 typedef struct nf_membership_strengths_args {
     int32_t *ids;     /* [nodes][k] */
     float *strengths; /* [nodes][k] */
+    float *lengths;   /* [nodes][k] the distances, or NULL */
     const nf_neighbor *lists;
     int64_t first, k; /* the arrays begin at node `first` */
     float local_connectivity, target;
+    double too_far; /* for a neighbour; 0 if nothing is */
 } nf_membership_strengths_args;
 
 NF_SCALAR void nf_membership_strengths(const nf_membership_strengths_args *a, int64_t i) {
@@ -67,6 +65,8 @@ NF_SCALAR void nf_membership_strengths(const nf_membership_strengths_args *a, in
     for (int64_t j = 0; j <= a->k && count < a->k; j++) {
         nf_neighbor entry = a->lists[i * (a->k + 1) + j];
         if (nf_neighbor_id(entry) < 0 || nf_neighbor_id(entry) == a->first + i) continue;
+        if (a->too_far > 0 && nf_neighbor_distance(entry) >= a->too_far) break;
+        if (a->lengths) a->lengths[i * a->k + count] = nf_neighbor_distance(entry);
         ids[count] = nf_neighbor_id(entry);
         values[count] = nf_neighbor_distance(entry);
         total += values[count++];
@@ -89,6 +89,14 @@ NF_SCALAR int64_t nf_place_of_id(const int32_t *ids, int64_t k, int64_t id) {
     for (int64_t j = 0; j < k; j++)
         place = ids[j] == id ? j : place;
     return place;
+}
+
+/* Where `node` lists `other`, or else the reverse, among all the lists; -1 if neither does. */
+NF_SCALAR int64_t nf_find_edge(const int32_t *ids, int64_t k, int64_t node, int64_t other) {
+    int64_t place = nf_place_of_id(ids + node * k, k, other);
+    if (place >= 0) return node * k + place;
+    place = nf_place_of_id(ids + other * k, k, node);
+    return place < 0 ? -1 : other * k + place;
 }
 
 /* Products of two floats are exact in float64, so fusing them with the sums changes nothing, and the host
@@ -125,41 +133,6 @@ NF_SCALAR void nf_fuzzy_union(const nf_fuzzy_union_args *a, int64_t i) {
     float weight =
         nf_fuzzy_set_union(a->strengths[i], back < 0 ? 0 : a->strengths[other * a->k + back], a->mix);
     a->weights[i] = back < 0 ? -weight : weight;
-}
-
-/* Weakens the edges of node i that its label does not confirm. */
-typedef struct nf_weigh_labels_args {
-    float *weights;
-    int64_t *heaviest; /* [nodes] raised to the bits of each node's greatest weight */
-    const int32_t *ids, *labels;
-    int64_t k;
-    float unknown, different;
-} nf_weigh_labels_args;
-
-NF_SCALAR void nf_weigh_labels(const nf_weigh_labels_args *a, int64_t i) {
-    for (int64_t j = i * a->k; j < (i + 1) * a->k && a->ids[j] >= 0; j++) {
-        int32_t mine = a->labels[i], theirs = a->labels[a->ids[j]];
-        a->weights[j] *= mine < 0 || theirs < 0 ? a->unknown : mine != theirs ? a->different : 1;
-        int64_t bits = nf_float_bits(fabsf(a->weights[j]));
-        nf_atomic_max(&a->heaviest[i], bits);
-        nf_atomic_max(&a->heaviest[a->ids[j]], bits);
-    }
-}
-
-/* The union of directed edge i as its two ends see it, each relative to its own greatest weight. */
-typedef struct nf_reset_local_connectivity_args {
-    float *weights;
-    const int64_t *heaviest;
-    const int32_t *ids;
-    int64_t k;
-} nf_reset_local_connectivity_args;
-
-NF_SCALAR void nf_reset_local_connectivity(const nf_reset_local_connectivity_args *a, int64_t i) {
-    float weight = fabsf(a->weights[i]);
-    if (weight == 0) return;
-    float p = weight / nf_bits_float((uint32_t)a->heaviest[i / a->k]);
-    float q = weight / nf_bits_float((uint32_t)a->heaviest[a->ids[i]]);
-    a->weights[i] = copysignf(nf_fuzzy_set_union(p, q, 1), a->weights[i]);
 }
 
 #endif

@@ -12,7 +12,8 @@
     X(count_edges, 4096)                                                                                     \
     X(place_forward_edges, 2048)                                                                             \
     X(place_reverse_edges, 8192)                                                                             \
-    X(sum_weights, 2048)
+    X(sum_weights, 2048)                                                                                     \
+    X(local_radii, 512)
 NF_SYMMETRISE_STEPS(NF_DECLARE_STEP)
 
 /* Zeroes node i's weights of `lightest` or less, and counts the rest. */
@@ -138,6 +139,26 @@ NF_SCALAR void nf_sum_weights(const nf_sum_weights_args *a, int64_t i) {
     for (int64_t e = offsets[i]; e < offsets[i + 1]; e++)
         sum += a->range.values[e - offsets[0]];
     a->degrees[a->range.first + i] = (float)sum;
+}
+
+/* i counts the range's rows. */
+typedef struct nf_local_radii_args {
+    float *radii;         /* [nodes] */
+    const float *lengths; /* [nodes][k] of the directed edges; negative ones are unknown */
+    nf_fuzzy_range range;
+} nf_local_radii_args;
+
+NF_SCALAR void nf_local_radii(const nf_local_radii_args *a, int64_t i) {
+    const nf_fuzzy_range *r = &a->range;
+    const int64_t *offsets = r->offsets + r->first;
+    double weights = 0, squares = 0;
+    for (int64_t e = offsets[i] - offsets[0]; e < offsets[i + 1] - offsets[0]; e++) {
+        double length = a->lengths[nf_find_edge(r->ids, r->k, r->first + i, r->columns[e])];
+        if (length < 0) continue;
+        weights += r->values[e];
+        squares = fma(r->values[e] * length, length, squares); /* a GPU would fuse them anyway */
+    }
+    a->radii[r->first + i] = weights > 0 ? (float)sqrt(squares / weights) : -1;
 }
 
 #endif

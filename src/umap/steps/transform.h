@@ -29,13 +29,14 @@ NF_SCALAR void nf_add_fingerprints(const nf_add_fingerprints_args *a, int64_t i)
 typedef struct nf_place_rows_args {
     float *positions;           /* [rows][components] */
     float *weights;             /* [rows][k] scratch */
-    const nf_neighbor *lists;   /* [rows][k] full */
+    nf_neighbor *lists;         /* [rows][k] full; overwritten */
     const uint64_t *hashes;     /* [rows] */
-    const float *map;           /* [nodes][components] */
+    const float *map;           /* [nodes][components] NaN for a disconnected node */
     nf_hash_table known;        /* of the nodes; without slots, distance 0 marks a row as equal to a node */
     const int32_t *known_nodes; /* which nodes `known` is of; NULL for all */
     int64_t k, nodes, components, epochs, draws;
     float connectivity, a, b, repulsion_strength, learning_rate;
+    double too_far; /* for a neighbour; 0 if nothing is */
     uint64_t seed;
 } nf_place_rows_args;
 
@@ -49,19 +50,32 @@ NF_SCALAR int64_t nf_equal_node(const nf_place_rows_args *a, int64_t i) {
     return nf_neighbor_distance(nearest) == 0 ? nf_neighbor_id(nearest) : -1;
 }
 
+NF_SCALAR bool nf_is_disconnected(const float *position) {
+    return !(fabsf(position[0]) < INFINITY);
+}
+
+/* Moves the neighbours that are near enough and in the map to the front of a list, and counts them. */
+NF_SCALAR int64_t nf_keep_connected(const nf_place_rows_args *a, nf_neighbor *list) {
+    if (a->too_far == 0) return a->k;
+    int64_t count = 0;
+    for (int64_t j = 0; j < a->k && nf_neighbor_distance(list[j]) < a->too_far; j++)
+        if (!nf_is_disconnected(a->map + nf_neighbor_id(list[j]) * a->components)) list[count++] = list[j];
+    return count;
+}
+
 /* Writes how strongly a row holds each neighbour, and its first position. */
-NF_SCALAR void nf_init_transform(const nf_place_rows_args *a, const nf_neighbor *list, float *weights,
-                                 float *position) {
+NF_SCALAR void nf_init_transform(const nf_place_rows_args *a, const nf_neighbor *list, int64_t count,
+                                 float *weights, float *position) {
     float mean = 0, total = 0;
-    for (int64_t j = 0; j < a->k; j++) {
+    for (int64_t j = 0; j < count; j++) {
         weights[j] = nf_neighbor_distance(list[j]);
-        mean += weights[j] / (float)a->k;
+        mean += weights[j] / (float)count;
     }
-    float rho = nf_find_rho(weights, a->k, a->connectivity), nearest = fmaxf(weights[0], rho);
-    float sigma = fmaxf(nf_smooth_knn_dist(weights, a->k, rho, log2f((float)a->k)), 1e-3f * mean);
+    float rho = nf_find_rho(weights, count, a->connectivity), nearest = fmaxf(weights[0], rho);
+    float sigma = fmaxf(nf_smooth_knn_dist(weights, count, rho, log2f((float)a->k)), 1e-3f * mean);
     for (int64_t c = 0; c < a->components; c++)
         position[c] = 0;
-    for (int64_t j = 0; j < a->k; j++) {
+    for (int64_t j = 0; j < count; j++) {
         /* Shares are relative to the nearest neighbour's, so that they cannot all underflow. */
         float distance = weights[j], share = distance > nearest ? expf((nearest - distance) / sigma) : 1;
         const float *other = a->map + nf_neighbor_id(list[j]) * a->components;
@@ -97,6 +111,7 @@ NF_SCALAR void nf_sample_edge(const nf_place_rows_args *a, float *position, int6
         for (int f = 0; f < NF_FORCES_IN_ROUND; f++) {
             int64_t force = first + f, drawn = nf_random_below(seed, force, a->nodes);
             others[f] = a->map + (force ? drawn : neighbor) * a->components;
+            if (a->too_far > 0 && nf_is_disconnected(others[f])) others[f] = position; /* so no force */
             factors[f] = force <= a->draws ? nf_force_factor(a, position, others[f], force == 0) : 0;
         }
         for (int64_t c = 0; c < a->components; c++) {
@@ -109,19 +124,19 @@ NF_SCALAR void nf_sample_edge(const nf_place_rows_args *a, float *position, int6
 }
 
 NF_SCALAR void nf_place_rows(const nf_place_rows_args *a, int64_t i) {
-    const nf_neighbor *list = a->lists + i * a->k;
+    nf_neighbor *list = a->lists + i * a->k;
     float *position = a->positions + i * a->components, *weights = a->weights + i * a->k;
-    int64_t equal = nf_equal_node(a, i);
-    if (equal >= 0) {
+    int64_t equal = nf_equal_node(a, i), count = nf_keep_connected(a, list);
+    if (equal >= 0 || count == 0) {
         for (int64_t c = 0; c < a->components; c++)
-            position[c] = a->map[equal * a->components + c];
+            position[c] = equal >= 0 ? a->map[equal * a->components + c] : NAN;
         return;
     }
-    nf_init_transform(a, list, weights, position);
+    nf_init_transform(a, list, count, weights, position);
     uint64_t seed = nf_random(a->seed, a->hashes[i]), sampled = 0;
     for (int64_t epoch = 1; epoch <= a->epochs; epoch++) {
         float rate = a->learning_rate * (1 - (float)(epoch - 1) / (float)a->epochs);
-        for (int64_t j = 0; j < a->k; j++) {
+        for (int64_t j = 0; j < count; j++) {
             if ((int64_t)((float)epoch * weights[j]) == (int64_t)((float)(epoch - 1) * weights[j])) continue;
             nf_sample_edge(a, position, nf_neighbor_id(list[j]), nf_random(seed, sampled++), rate);
         }
