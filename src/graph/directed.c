@@ -49,21 +49,40 @@ static nf_status strengths_of_chunk(void *argument, const nf_rows *lists, int64_
     return NF_OK;
 }
 
+/* Fills the ids and the lengths too. */
+static nf_status find_strengths(strength_pass pass, const nf_graph *graph) {
+    const nf_directed *e = pass.edges;
+    int64_t staged = e->worker == e->device ? 0 : (e->lengths ? 12 : 8) * e->k;
+    nf_source lists = source_of(e, graph->home, graph->lists, NF_INT64, e->k + 1);
+    return nf_stream(e->device->call, &lists, staged, strengths_of_chunk, &pass);
+}
+
 static nf_status unite_strengths(nf_directed *e, const nf_graph *graph, const nf_fuzzy_options *options) {
     NF_TRY(allocate(e, options->radii));
-    int64_t mark = nf_mark(e->worker), staged = e->worker == e->device ? 0 : (e->lengths ? 12 : 8) * e->k;
-    strength_pass h = {e, options, NULL};
-    nf_source lists = source_of(e, graph->home, graph->lists, NF_INT64, e->k + 1);
-    NF_NEW(e->worker, h.strengths, e->nodes * e->k);
-    NF_TRY(nf_stream(e->device->call, &lists, staged, strengths_of_chunk, &h));
+    int64_t mark = nf_mark(e->worker);
+    float *strengths;
+    NF_NEW(e->worker, strengths, e->nodes * e->k);
+    NF_TRY(find_strengths((strength_pass){e, options, strengths}, graph));
     NF_EACH(e->worker, fuzzy_union, e->nodes * e->k, .weights = e->weights, .ids = e->ids,
-            .strengths = h.strengths, .k = e->k, .edges = e->nodes * e->k,
+            .strengths = strengths, .k = e->k, .edges = e->nodes * e->k,
             .mix = (float)options->set_op_mix_ratio);
     nf_release(e->worker, mark);
     return NF_OK;
 }
 
 /* ---- Labels ---- */
+
+/* Gives every node an edge of weight 1 again. `returns` are the edges' weights as their other ends see them.
+ */
+static nf_status reset_local_connectivity(const nf_directed *e, const float *returns) {
+    int64_t *heaviest;
+    NF_NEW_FILLED(e->worker, heaviest, e->nodes, 0);
+    NF_EACH(e->worker, greatest_weights, e->nodes, .heaviest = heaviest, .weights = e->weights,
+            .returns = returns, .ids = e->ids, .k = e->k);
+    NF_EACH(e->worker, reset_local_connectivity, e->nodes * e->k, .weights = e->weights, .returns = returns,
+            .heaviest = heaviest, .ids = e->ids, .k = e->k);
+    return NF_OK;
+}
 
 /* An edge shrinks by exp(-1) if a label is unknown, and by exp(-2.5 / (1 - target_weight)) if they differ. */
 static nf_status weigh_labels(const nf_directed *e, const nf_supervision *supervision) {
@@ -75,6 +94,7 @@ static nf_status weigh_labels(const nf_directed *e, const nf_supervision *superv
     NF_EACH(e->worker, weigh_labels, e->nodes, .weights = e->weights, .ids = e->ids, .labels = labels,
             .k = e->k, .unknown = (float)exp(-1),
             .different = trust < 1 ? (float)exp(-2.5 / (1 - trust)) : 0);
+    NF_TRY(reset_local_connectivity(e, e->weights));
     nf_release(e->worker, mark);
     return NF_OK;
 }
@@ -112,7 +132,8 @@ static nf_status make_factor(const nf_directed *e, double power, double most, nf
 }
 
 /* umap-learn's general intersection: every edge of either graph weighs the product of its two weights, with
- * that of the less trusted graph raised to a power below 1. */
+ * that of the less trusted graph raised to a power below 1. The weights of the targets are their strengths,
+ * which differ each way. */
 static nf_status intersect(nf_directed *e, const nf_graph *graph, const nf_fuzzy_options *options,
                            const nf_supervision *supervision) {
     nf_directed rows = {e->device, e->worker, e->nodes, .k = graph->k};
@@ -121,38 +142,25 @@ static nf_status intersect(nf_directed *e, const nf_graph *graph, const nf_fuzzy
     double trust = supervision->target_weight;
     NF_TRY(allocate(e, options->radii));
     int64_t mark = nf_mark(e->worker);
+    float *returns;
+    NF_NEW(e->worker, returns, e->nodes * e->k);
     NF_TRY(unite_strengths(&rows, graph, options));
-    NF_TRY(unite_strengths(&targets, supervision->targets,
-                           &(nf_fuzzy_options){.local_connectivity = 1, .set_op_mix_ratio = 1}));
+    NF_TRY(allocate(&targets, false));
+    NF_TRY(find_strengths(
+        (strength_pass){&targets, &(nf_fuzzy_options){.local_connectivity = 1}, targets.weights},
+        supervision->targets));
     NF_TRY(make_factor(&rows, trust > 0.5 ? (1 - trust) / trust : 1, 1, &left));
     NF_TRY(make_factor(&targets, trust < 0.5 ? trust / (1 - trust) : 1, 1e-4, &right));
-    NF_EACH(e->worker, intersect_edges, e->nodes, .ids = e->ids, .weights = e->weights, .lengths = e->lengths,
-            .left = left, .right = right, .left_lengths = rows.lengths);
-    nf_release(e->worker, mark);
-    return NF_OK;
-}
-
-/* ---- All together ---- */
-
-static nf_status reset_local_connectivity(const nf_directed *e) {
-    int64_t mark = nf_mark(e->worker), *heaviest;
-    NF_NEW_FILLED(e->worker, heaviest, e->nodes, 0);
-    NF_EACH(e->worker, greatest_weights, e->nodes, .heaviest = heaviest, .weights = e->weights, .ids = e->ids,
-            .k = e->k);
-    NF_EACH(e->worker, reset_local_connectivity, e->nodes * e->k, .weights = e->weights, .heaviest = heaviest,
-            .ids = e->ids, .k = e->k);
+    NF_EACH(e->worker, intersect_edges, e->nodes, .ids = e->ids, .weights = e->weights, .returns = returns,
+            .lengths = e->lengths, .left = left, .right = right, .left_lengths = rows.lengths);
+    NF_TRY(reset_local_connectivity(e, returns));
     nf_release(e->worker, mark);
     return NF_OK;
 }
 
 nf_status nf_weigh_edges(nf_directed *edges, const nf_graph *graph, const nf_fuzzy_options *options,
                          const nf_supervision *supervision) {
-    if (!supervision) return unite_strengths(edges, graph, options);
-    if (supervision->targets) {
-        NF_TRY(intersect(edges, graph, options, supervision));
-    } else {
-        NF_TRY(unite_strengths(edges, graph, options));
-        NF_TRY(weigh_labels(edges, supervision));
-    }
-    return reset_local_connectivity(edges);
+    if (supervision && supervision->targets) return intersect(edges, graph, options, supervision);
+    NF_TRY(unite_strengths(edges, graph, options));
+    return supervision ? weigh_labels(edges, supervision) : NF_OK;
 }

@@ -14,7 +14,7 @@ import nearfield as nf
 from reference import assert_same_bits, normal
 
 
-def fuzzy_set(x, n_neighbors=15, metric="euclidean", too_far=np.inf):
+def fuzzy_set(x, n_neighbors=15, metric="euclidean", too_far=np.inf, united=True):
     """Dense float64 weights, and the lengths of the edges."""
     lengths = cdist(x, x, metric)
     strengths = np.zeros_like(lengths)
@@ -27,7 +27,7 @@ def fuzzy_set(x, n_neighbors=15, metric="euclidean", too_far=np.inf):
         if len(near) > target:
             sigma = brentq(lambda s, e=excess, t=target: np.exp(-e / s).sum() - t, 1e-12, 1e9)
         strengths[row, near] = np.exp(-excess / sigma)
-    return strengths + strengths.T - strengths * strengths.T, lengths
+    return strengths + united * (strengths.T - strengths * strengths.T), lengths
 
 
 def radii(x, lightest=0):
@@ -92,7 +92,7 @@ def test_densmap_of_odd_rows(x, plain_device):
 def test_targets_intersect_the_graph(weight, metric, width, count, device):
     x = normal(200, 5)
     y = x[:, :width] + 0.3 * normal(200, width, 1)
-    left, right = fuzzy_set(x)[0], fuzzy_set(y, 15 if count < 0 else count, metric)[0]
+    left, right = fuzzy_set(x)[0], fuzzy_set(y, 15 if count < 0 else count, metric, united=False)[0]
     p = np.where(left > 0, left, max(left[left > 0].min() / 2, 1e-8))
     q = np.where(right > 0, right, np.clip(right[right > 0].min() / 2, 1e-8, 1e-4))
     both = p * q ** (weight / (1 - weight)) if weight < 0.5 else p ** ((1 - weight) / weight) * q

@@ -60,16 +60,25 @@ typedef struct nf_edge_factor {
     float absent;
 } nf_edge_factor;
 
-/* Lists the edges that node i has in either factor, with the products of their weights. */
+/* Lists the edges that node i has in either factor, with the products of their weights each way. The left one
+ * is symmetric. */
 typedef struct nf_intersect_edges_args {
-    int32_t *ids; /* [nodes][left.k + right.k], like the next two */
-    float *weights, *lengths;
+    int32_t *ids; /* [nodes][left.k + right.k], like the next three */
+    float *weights, *returns, *lengths;
     nf_edge_factor left, right;
     const float *left_lengths; /* NULL if `lengths` is */
 } nf_intersect_edges_args;
 
 NF_SCALAR bool nf_factor_lists(const nf_edge_factor *factor, int64_t node, int64_t other) {
     return nf_place_of_id(factor->ids + node * factor->k, factor->k, other) >= 0;
+}
+
+/* Of the left factor's weight `p`, and the right one's from `node` to `other`. */
+NF_SCALAR float nf_edge_product(const nf_intersect_edges_args *a, float p, int64_t node, int64_t other) {
+    const nf_edge_factor *right = &a->right;
+    int64_t place = nf_place_of_id(right->ids + node * right->k, right->k, other);
+    float q = place < 0 ? 0 : right->weights[node * right->k + place];
+    return p == 0 && q == 0 ? 0 : (p > 0 ? p : a->left.absent) * (q > 0 ? q : right->absent);
 }
 
 NF_SCALAR void nf_intersect_edges(const nf_intersect_edges_args *a, int64_t i) {
@@ -79,52 +88,49 @@ NF_SCALAR void nf_intersect_edges(const nf_intersect_edges_args *a, int64_t i) {
         int32_t other = j < left->k ? left->ids[i * left->k + j] : right->ids[i * right->k + j - left->k];
         if (other < 0 || (j >= left->k && nf_factor_lists(left, i, other))) continue;
         int64_t in_left = nf_find_edge(left->ids, left->k, i, other);
-        int64_t in_right = nf_find_edge(right->ids, right->k, i, other);
-        float p = in_left < 0 ? 0 : fabsf(left->weights[in_left]);
-        float q = in_right < 0 ? 0 : fabsf(right->weights[in_right]);
-        float weight = p == 0 && q == 0 ? 0 : (p > 0 ? p : left->absent) * (q > 0 ? q : right->absent);
+        float p = in_left < 0 ? 0 : fabsf(left->weights[in_left]), weight = nf_edge_product(a, p, i, other);
         bool mutual = nf_factor_lists(left, other, i) || nf_factor_lists(right, other, i);
         if (a->lengths) a->lengths[place] = in_left < 0 ? -1 : a->left_lengths[in_left];
         a->weights[place] = mutual ? weight : -weight;
+        a->returns[place] = nf_edge_product(a, p, other, i);
         a->ids[place++] = other;
     }
     for (; place < (i + 1) * k; place++) {
         a->ids[place] = -1;
-        a->weights[place] = 0;
+        a->weights[place] = a->returns[place] = 0;
     }
 }
 
 /* ---- Giving every node an edge of weight 1 again ---- */
 
-/* Raises `heaviest`, at both ends of node i's edges, to the bits of their weights. */
+/* Raises `heaviest`, at both ends of node i's edges, to the bits of the weights that they see. */
 typedef struct nf_greatest_weights_args {
     int64_t *heaviest; /* [nodes] */
-    const float *weights;
+    const float *weights, *returns;
     const int32_t *ids;
     int64_t k;
 } nf_greatest_weights_args;
 
 NF_SCALAR void nf_greatest_weights(const nf_greatest_weights_args *a, int64_t i) {
     for (int64_t j = i * a->k; j < (i + 1) * a->k && a->ids[j] >= 0; j++) {
-        int64_t bits = nf_float_bits(fabsf(a->weights[j]));
-        nf_atomic_max(&a->heaviest[i], bits);
-        nf_atomic_max(&a->heaviest[a->ids[j]], bits);
+        nf_atomic_max(&a->heaviest[i], nf_float_bits(fabsf(a->weights[j])));
+        nf_atomic_max(&a->heaviest[a->ids[j]], nf_float_bits(fabsf(a->returns[j])));
     }
 }
 
 /* The union of directed edge i as its two ends see it, each relative to its own greatest weight. */
 typedef struct nf_reset_local_connectivity_args {
     float *weights;
+    const float *returns; /* may be `weights` */
     const int64_t *heaviest;
     const int32_t *ids;
     int64_t k;
 } nf_reset_local_connectivity_args;
 
 NF_SCALAR void nf_reset_local_connectivity(const nf_reset_local_connectivity_args *a, int64_t i) {
-    float weight = fabsf(a->weights[i]);
-    if (weight == 0) return;
-    float p = weight / nf_bits_float((uint32_t)a->heaviest[i / a->k]);
-    float q = weight / nf_bits_float((uint32_t)a->heaviest[a->ids[i]]);
+    float p = fabsf(a->weights[i]), q = fabsf(a->returns[i]);
+    if (p > 0) p /= nf_bits_float((uint32_t)a->heaviest[i / a->k]);
+    if (q > 0) q /= nf_bits_float((uint32_t)a->heaviest[a->ids[i]]);
     a->weights[i] = copysignf(nf_fuzzy_set_union(p, q, 1), a->weights[i]);
 }
 
