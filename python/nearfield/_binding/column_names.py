@@ -6,6 +6,7 @@ from ctypes import c_char_p
 from typing import Any, NamedTuple, TypeAlias
 
 from nearfield._binding.frameworks import Array, framework_of
+from nearfield._binding.sparse_rows import is_sparse
 
 Names: TypeAlias = tuple[str, ...] | None
 
@@ -59,7 +60,12 @@ def align_columns(name: str, value: Any, wanted: Names, owner: str) -> Array:
         raise ValueError(f"{name} must have the columns of {owner}, in any order, but {details}")
     if not len(names) == len(wanted) == len(places):
         raise ValueError(f"{name} has its columns in another order than {owner}, and some share a name")
-    return framework_of(rows).adopt(name, rows).take([places[column] for column in wanted], axis=1)
+    order = [places[column] for column in wanted]
+    return (
+        rows.tocsr()[:, order]
+        if is_sparse(rows)
+        else framework_of(rows).adopt(name, rows).take(order, axis=1)
+    )
 
 
 def to_c(names: Sequence[str] | None, count: int) -> "CArray[c_char_p] | None":

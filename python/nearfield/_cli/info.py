@@ -8,6 +8,7 @@ from pathlib import Path
 
 import nearfield
 from nearfield._binding.call import describe_device
+from nearfield._binding.sparse_rows import is_sparse
 from nearfield._cli.job import request_of
 from nearfield._io import container
 from nearfield._io.readers import abbreviated, listed, read_set
@@ -48,7 +49,8 @@ def _describe_vectors(arguments: Namespace) -> None:
         dataset = read_set(arguments.files, request_of(arguments))
     vectors, path = dataset.vectors, abbreviated([str(path) for path in arguments.files])
     rows, columns = vectors.shape
-    print(f"{path}: {rows:,} rows of {columns:,} {vectors.dtype.name} values, {_size(vectors.nbytes)}")
+    size = f"sparse, with {vectors.nnz:,} stored" if is_sparse(vectors) else _size(vectors.nbytes)
+    print(f"{path}: {rows:,} rows of {columns:,} {vectors.dtype.name} values, {size}")
     for note in dataset.notes:
         print(f"  {note}")
     for warning in warned:

@@ -17,6 +17,7 @@ from nearfield._binding.call import collective_call, describe_device
 from nearfield._binding.column_names import NamedRows
 from nearfield._binding.progress import reporter
 from nearfield._binding.ranks import Ranks
+from nearfield._binding.sparse_rows import is_sparse
 from nearfield._embed import embed, model_name
 from nearfield._index.texts import IndexTexts
 from nearfield._io.output import refuse_to_mix, refuse_to_replace, staged, stale_results, write_report
@@ -36,6 +37,11 @@ from nearfield._report.text import as_text
 
 _REPORTED = ("metric", "seed", "device", "threads", "memory_limit")
 _OTHER_INPUTS = ("labels", "metadata", "tune_queries", "against", "graph", "index")
+_WHY_DENSE = {
+    "index": "an index keeps a code for every value of a row",
+    "search": "an index compares every value of a query",
+    "duplicates": "it groups them around dense centres (map finds duplicates among sparse rows too)",
+}
 _NO_VECTORS = np.empty((0, 0), np.float32)
 
 
@@ -122,6 +128,12 @@ class Job:
             self._allow_signals(False)
         for note in dataset.notes:
             self.reporter.write(note)
+        job = "index" if getattr(self.arguments, "index", None) is True else self.arguments.command
+        if is_sparse(dataset.vectors) and job in _WHY_DENSE:
+            raise ValueError(
+                f"{paths[0]} holds sparse rows, but they must be dense, since {_WHY_DENSE[job]}. In Python, "
+                "nearfield.PCA makes dense rows of them"
+            )
         return dataset
 
     def read_other(
@@ -138,7 +150,7 @@ class Job:
         return dict(dataset.columns.load()) if self.is_root or self._embeds else {}
 
     def _count_rows(self, columns: Mapping[str, Any]) -> int:
-        return len(next(iter(columns.values())) if self._embeds else self.dataset.vectors)
+        return len(next(iter(columns.values()))) if self._embeds else int(self.dataset.vectors.shape[0])
 
     def _with_metadata(self, columns: dict[str, Any]) -> dict[str, Any]:
         if not (path := self.arguments.metadata) or not (self.is_root or self._embeds):

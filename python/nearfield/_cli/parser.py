@@ -65,7 +65,9 @@ def _memory(text: str) -> int:
 
 def _add_input_arguments(parser: ArgumentParser, metavar: str = "FILE", nargs: str = "+") -> None:
     add = parser.add_argument
-    formats = "Parquet, Arrow, CSV, JSON, .npy, .npz, safetensors, HDF5, .fvecs, IDX, word2vec and the like"
+    formats = (
+        "Parquet, Arrow, CSV, JSON, .npy, .npz, safetensors, HDF5, .h5ad, .mtx, 10x, .fvecs and the like"
+    )
     add(
         "files", type=Path, nargs=nargs, metavar=metavar, help=f"{formats}; several, or a folder, are one set"
     )

@@ -32,9 +32,9 @@ def topics_file(arguments: Namespace) -> None:
     columns = job.row_columns(job.read_labels())
     with job.output("topics.json", "topics.parquet", *["vectors.npy"] * bool(arguments.embed)) as folder:
         job.embed(columns)
-        if len(job.vectors) == 1:
+        if (n_rows := job.vectors.shape[0]) == 1:
             raise ValueError(f"{arguments.file} holds one row, but topics need at least two")
-        graph = job.find_neighbors(min(NEIGHBORS, len(job.vectors) - 1))
+        graph = job.find_neighbors(min(NEIGHBORS, n_rows - 1))
         texts, classes = columns.for_naming()
         topics = nearfield.topics(
             job.vectors,
@@ -50,7 +50,7 @@ def topics_file(arguments: Namespace) -> None:
         table = topic_columns(topics, columns) | columns.stored
         with (
             job.reporter.stage("writing") as progress,
-            TableWriter(folder / "topics.parquet", table, len(job.vectors)) as writer,
+            TableWriter(folder / "topics.parquet", table, n_rows) as writer,
         ):
             write_topics(folder / "topics.json", topics, columns)
             if arguments.embed:

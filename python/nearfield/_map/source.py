@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from nearfield._io.readers import read
 
 
@@ -26,7 +24,7 @@ class Source:
         files = beside if all(map(Path.exists, beside)) else list(map(Path, record["files"]))
         return cls(files, record["options"])
 
-    def read(self) -> np.ndarray:
+    def read(self) -> Any:
         for file in self.files:
             if not file.exists():
                 raise FileNotFoundError(

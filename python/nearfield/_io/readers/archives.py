@@ -2,7 +2,7 @@
 
 import json
 import zipfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from math import prod
@@ -95,13 +95,25 @@ OPENERS: dict[str, Callable[[Path, bool], AbstractContextManager[Catalog]]] = {
 }
 
 
+def is_scipys(path: Path) -> bool:
+    """Whether scipy.sparse.save_npz wrote it."""
+    if path.suffix.lower() != ".npz":
+        return False
+    with open_npz(path) as catalog:
+        return {"format", "shape", "data"} <= catalog.keys() and bool(
+            {"indptr", "row", "coords", "offsets"} & catalog.keys()
+        )
+
+
 def open_archive(path: Path, maps: bool = True) -> AbstractContextManager[Catalog]:
     if is_gzipped(path):
         raise ValueError(f"{path} cannot be read while it is gzipped: unpack it")
     return OPENERS[path.suffix.lower()](path, maps)
 
 
-def choose_array(path: Path, catalog: Catalog, fitting: list[str], wanted: Sequence[str], what: str) -> str:
+def choose_array(
+    path: Path, catalog: Mapping[str, Any], fitting: list[str], wanted: Sequence[str], what: str
+) -> str:
     def described(names: Sequence[str]) -> str:
         return abbreviated([f"{name!r} {catalog[name].shape}" for name in names]) or "none"
 

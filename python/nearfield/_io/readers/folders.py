@@ -8,12 +8,12 @@ from typing import Any
 from urllib.parse import unquote
 
 from nearfield._io.output import earlier_report
-from nearfield._io.readers import archives, binary, words
+from nearfield._io.readers import archives, binary, tenx, words
 from nearfield._io.readers.files import TABLE_FORMATS, suffix_of
 from nearfield._io.readers.names import abbreviated
 
-_SUFFIXES = (*binary.SUFFIXES, *archives.OPENERS, *words.SUFFIXES, *TABLE_FORMATS)
-_OFTEN_BESIDE_SHARDS = {".txt", ".json"}
+_SUFFIXES = (*binary.SUFFIXES, *archives.OPENERS, *words.SUFFIXES, *TABLE_FORMATS, ".mtx", ".h5ad")
+_OFTEN_BESIDE_SHARDS = {".txt", ".json", ".mtx", ".h5ad"}
 _RESULTS = ("map", "neighbors", "clusters", "centers")  # of the commands `map` and `cluster`
 # Hidden files, and what Hugging Face keeps beside the data
 _NOT_DATA = re.compile(
@@ -62,7 +62,11 @@ def _shards(folder: Path) -> list[Path]:
         raise ValueError(f"{folder} is a Delta table, whose files include deleted rows: export it as Parquet")
     for entries in (folder.iterdir(), folder.rglob("*")):
         kinds: dict[str, list[Path]] = {}
-        for path in _data_files(folder, entries):
+        files = _data_files(folder, entries)
+        if samples := tenx.matrices_among(files):
+            _refuse_raw_and_filtered(folder, samples)
+            return samples
+        for path in files:
             kinds.setdefault(suffix_of(path), []).append(path)
         found = [paths for suffix, paths in kinds.items() if suffix not in _OFTEN_BESIDE_SHARDS]
         found = found or list(kinds.values())
@@ -73,6 +77,15 @@ def _shards(folder: Path) -> list[Path]:
             _refuse_left_out(folder, found[0])
             return found[0]
     raise ValueError(f"{folder} is a folder with no files of vectors in it")
+
+
+def _refuse_raw_and_filtered(folder: Path, matrices: list[Path]) -> None:
+    """Cell Ranger writes the same cells twice: with the empty droplets, and without."""
+    places = [str(path.relative_to(folder)) for path in matrices]
+    if all(any(word in place.lower() for place in places) for word in ("raw", "filtered")):
+        raise ValueError(
+            f"{folder} holds both raw and filtered cells ({abbreviated(places)}): name those to read"
+        )
 
 
 def _stem(path: Path) -> str:
@@ -99,6 +112,13 @@ def folder_columns(paths: list[Path], sources: list[Path]) -> list[dict[str, str
     root = os.path.commonpath(list(map(os.path.abspath, sources)))
     places = [Path(os.path.relpath(path, root)) for path in paths]
     columns = list(map(_partitions, places))
+    samples = list(map(tenx.sample_of, paths))
+    if len(paths) > 1 and None not in samples:
+        names = (
+            str(place.parent / (sample or "")).rstrip("_-.")
+            for place, sample in zip(places, samples, strict=True)
+        )
+        return [{"sample": name} | others for name, others in zip(names, columns, strict=True)]
     splits = [_split(path, place) for path, place in zip(paths, places, strict=True)]
     if any(columns) or not all(splits) or len(set(splits)) < 2:
         return columns

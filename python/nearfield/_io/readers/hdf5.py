@@ -31,18 +31,41 @@ for start in range(0, len(array), 4096):
 signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 pickle.dump(cells, sys.stdout.buffer)
 """
+_VISIT_STRINGS = """
+import signal, sys, h5py
+def visit(name, item):
+    signal.setitimer(signal.ITIMER_VIRTUAL, 3)
+    dict(item.attrs)
+    if isinstance(item, h5py.Dataset) and item.dtype.hasobject:
+        for block in [slice(at, at + 4096) for at in range(0, len(item), 4096)] if item.shape else [()]:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 3)
+            item[block]
+visit("", file := h5py.File(sys.argv[1], "r", locking=False))
+file.visititems(visit)
+"""
+
+
+def _in_child(script: str, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    return subprocess.run(
+        [sys.executable, "-P", "-c", script, *arguments], capture_output=True, env=environment
+    )
 
 
 def _strings(path: Path, name: str) -> np.ndarray:
-    command = [sys.executable, "-P", "-c", _READ_STRINGS, str(path), name]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    done = subprocess.run(command, capture_output=True, env=environment)
+    done = _in_child(_READ_STRINGS, str(path), name)
     if done.returncode:
         raise ValueError(f"the strings of {name} cannot be read")
     return np.array(pickle.loads(done.stdout), object)
 
 
-def _check_written(array: Any) -> None:
+def check_strings(path: Path) -> None:
+    """For a file that another library is to read, which reports any other fault better."""
+    if _in_child(_VISIT_STRINGS, str(path)).returncode < 0:
+        raise ValueError("its strings cannot be read")
+
+
+def check_written(array: Any) -> None:
     if array.is_virtual:
         sources = array.virtual_sources()
         for source in sources:
@@ -64,7 +87,7 @@ def _check_source(array: Any, source: Any) -> None:
         with h5py.File(path, "r", locking=False) as file:
             found = file.get(source.dset_name)
             if isinstance(found, h5py.Dataset) and found.size >= source.vspace.get_select_npoints():
-                return _check_written(found)
+                return check_written(found)
     raise ValueError(f"{array.name} is made from {source.dset_name} of {name}, which is missing or too short")
 
 
@@ -105,7 +128,7 @@ def open_hdf5(path: Path, maps: bool) -> Iterator[Catalog]:
 
     def load(name: str, array: Any) -> np.ndarray:
         with checked():
-            _check_written(array)
+            check_written(array)
             if array.dtype.hasobject:
                 return _strings(path, name)
             if array.ndim != 2 or not array.size or array.dtype.kind == "S":

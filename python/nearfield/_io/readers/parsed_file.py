@@ -3,11 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from nearfield._io.readers.files import BLOCK_BYTES
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
 
 
 class NoRowsError(ValueError):
@@ -19,7 +22,7 @@ class ParsedFile:
     """One file of a set."""
 
     path: Path
-    rows: np.ndarray | Iterator[np.ndarray]  # mapped, or else blocks that are yet to be read
+    rows: "np.ndarray | Iterator[np.ndarray] | csr_matrix"  # mapped, blocks yet to be read, or sparse
     chosen: Sequence[str] = ()  # the columns, or the array, that the rows come from
     others: Sequence[str] = ()
     load_others: Callable[[], dict[str, Any]] = dict  # NumPy or Arrow arrays, or `Cells`

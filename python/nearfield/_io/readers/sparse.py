@@ -15,7 +15,9 @@ import numpy as np
 from nearfield._binding import limits
 from nearfield._binding.arguments import FilePath
 from nearfield._io.readers.archives import npz_header
-from nearfield._io.readers.files import contents_of, parsing, suffix_of
+from nearfield._io.readers.files import Request, contents_of, parsing, suffix_of
+from nearfield._io.readers.names import listed
+from nearfield._io.readers.parsed_file import check_vectors
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
@@ -65,6 +67,21 @@ def read_sparse(path: FilePath) -> "csr_matrix":
     with parsing(path, "a sparse matrix"):
         matrix = csr_matrix(matrix)
     matrix.sum_duplicates()
+    return matrix
+
+
+def read_sparse_rows(path: Path, request: Request) -> "csr_matrix":
+    """Matrix Market has no type of its own, so its values are float32 where that changes none."""
+    if request.columns:
+        raise ValueError(
+            f"{path} holds one matrix of sparse rows, so {listed(request.columns)} cannot be chosen"
+        )
+    matrix = read_sparse(path)
+    check_vectors(path, matrix)
+    if suffix_of(path) == ".mtx":
+        with np.errstate(over="ignore"):
+            narrow = matrix.data.astype(np.float32)
+        matrix.data = narrow if np.array_equal(narrow, matrix.data) else matrix.data
     return matrix
 
 

@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from nearfield._binding.arguments import FilePath
 from nearfield._binding.call import describe_device
-from nearfield._io.readers import archives, binary, words
+from nearfield._binding.sparse_rows import is_sparse
+from nearfield._io.readers import archives, binary, tenx, words
 from nearfield._io.readers.changes import ChangeDetector
 from nearfield._io.readers.choice import stem_of
 from nearfield._io.readers.files import TABLE_FORMATS, Request, contents_of, spilled, suffix_of
@@ -18,6 +20,7 @@ from nearfield._io.readers.folders import files_in_order
 from nearfield._io.readers.lazy_columns import Columns
 from nearfield._io.readers.names import HOW, abbreviated, listed, refuse_column
 from nearfield._io.readers.parsed_file import NoRowsError, ParsedFile, blocks_of, check_vectors
+from nearfield._io.readers.sparse import read_sparse_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +30,7 @@ class Dataset:
     `feature_names` are those of the columns that make up the vectors, where each value has a named column.
     """
 
-    vectors: np.ndarray
+    vectors: Any  # NumPy's array, or SciPy's csr_matrix
     columns: Mapping[str, np.ndarray] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     feature_names: tuple[str, ...] | None = None
@@ -45,8 +48,9 @@ def read(
     """Reads a file of vectors, or a folder or list of them as one set.
 
     The formats are .npy, .npz, safetensors, HDF5, .fvecs, .bvecs, .ivecs, .fbin, .u8bin, .i8bin, IDX,
-    Parquet, Arrow, Feather, CSV, TSV, JSON, JSON Lines, word2vec's and GloVe's. `column` names the array or
-    the list column that holds the vectors, or several numeric columns: ["x", "y"], "x,y" or "first:last".
+    Parquet, Arrow, Feather, CSV, TSV, JSON, JSON Lines, word2vec's, GloVe's and AnnData's .h5ad. Matrix
+    Market, SciPy's .npz and 10x folders give sparse rows. `column` names the array or the list column that
+    holds the vectors, or several numeric columns: ["x", "y"], "x,y" or "first:last".
     For text, `delimiter` separates the cells, `header` says whether the first row names the columns, and
     `skip` is the number of lines above that row. None leaves each to the file.
 
@@ -59,7 +63,8 @@ def read(
     is_small = fits_easily(size)
     request = Request(wanted, delimiter, header, skip, encoding, maps=not is_small, loads_others=is_small)
     found = read_set(sources, request)
-    vectors = found.vectors
+    if is_sparse(vectors := found.vectors):
+        return found
     if (isinstance(vectors, np.memmap) or 2 * vectors.nbytes < size) and fits_easily(vectors.nbytes):
         return replace(found, vectors=np.array(vectors))
     return found
@@ -74,7 +79,9 @@ def read_set(sources: list[Path], request: Request) -> Dataset:
     with ChangeDetector(paths) as detector:
         remaining = _parse_files(paths, request, notes)
         first = next(remaining)
-        if len(paths) == 1 and isinstance(first.rows, np.ndarray):
+        if is_sparse(first.rows):
+            vectors, files, counts = _stack_sparse_rows([first, *remaining])
+        elif len(paths) == 1 and isinstance(first.rows, np.ndarray):
             vectors, files, counts = first.rows, [first], [len(first.rows)]
         else:
             vectors, files, counts = _concatenate_rows(chain([first], remaining))
@@ -91,10 +98,18 @@ def read_set(sources: list[Path], request: Request) -> Dataset:
 
 
 def has_columns(path: Path) -> bool:
-    return path.is_dir() or suffix_of(path) in (*TABLE_FORMATS, *archives.OPENERS)
+    return path.is_dir() or suffix_of(path) in (*TABLE_FORMATS, *archives.OPENERS, ".h5ad")
 
 
 def _read_file(path: Path, request: Request) -> ParsedFile:
+    if (sample := tenx.sample_of(path)) is not None:
+        return tenx.read_tenx(path, sample, request)
+    if suffix_of(path) == ".mtx" or archives.is_scipys(path):
+        return ParsedFile(path, read_sparse_rows(path, request))
+    if suffix_of(path) == ".h5ad":
+        from nearfield._io.readers.h5ad import read_h5ad
+
+        return read_h5ad(path, request)
     if suffix_of(path) in archives.OPENERS:
         return archives.read_archive(path, request)
     if words.is_spaced(path, request):
@@ -125,7 +140,12 @@ def _parse_files(paths: list[Path], request: Request, notes: list[str]) -> Itera
                 raise
             continue
         if place == len(empty):
-            request = replace(request, columns=parsed.chosen)
+            request, first = replace(request, columns=parsed.chosen), replace(parsed, rows=iter(()))
+            has_sparse_rows = is_sparse(parsed.rows)
+        elif is_sparse(parsed.rows) != has_sparse_rows:
+            raise ValueError(f"of {first.path} and {path}, only one has sparse rows: they cannot be one set")
+        elif parsed.features != first.features and (has_sparse_rows or suffix_of(path) == ".h5ad"):
+            raise ValueError(f"{path} has other features than {first.path}, or has them in another order")
         yield parsed
     if empty:
         notes.append(f"left out, as they have no rows: {abbreviated(empty)}")
@@ -143,6 +163,20 @@ def _refuse_others_choice(files: list[ParsedFile]) -> None:
                 f"{parsed.path} has longer rows than {first.path}, or other vectors: it also has numbers in "
                 f"{listed(extra)}. Choose the vectors {HOW}"
             )
+
+
+def _stack_sparse_rows(files: list[ParsedFile]) -> tuple[Any, list[ParsedFile], list[int]]:
+    from scipy.sparse import vstack
+
+    parts: list[Any] = [parsed.rows for parsed in files]
+    for parsed, part in zip(files, parts, strict=True):
+        if part.shape[1] != parts[0].shape[1]:
+            raise ValueError(
+                f"{parsed.path} has rows of {part.shape[1]:,} values, but {files[0].path} has rows of "
+                f"{parts[0].shape[1]:,}"
+            )
+    rows = vstack(parts, "csr") if len(parts) > 1 else parts[0]
+    return rows, [replace(parsed, rows=iter(())) for parsed in files], [part.shape[0] for part in parts]
 
 
 def _concatenate_rows(files: Iterable[ParsedFile]) -> tuple[np.ndarray, list[ParsedFile], list[int]]:
