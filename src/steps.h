@@ -36,11 +36,13 @@
 #include "neighbors/steps/refine.h"
 #include "ops/steps/basic.h"
 #include "ops/steps/lists.h"
+#include "pca/steps/pca.h"
 #include "propagate/steps/propagate.h"
 #include "sparse/steps/entries.h"
 #include "sparse/steps/gather.h"
 #include "sparse/steps/operands.h"
 #include "sparse/steps/order.h"
+#include "sparse/steps/precise.h"
 #include "sparse/steps/rows.h"
 #include "sparse/steps/tiles.h"
 #include "umap/steps/densmap.h"
@@ -53,7 +55,8 @@
 #define NF_DEVICE_STEPS(X) \
     NF_BASIC_STEPS(X) NF_LIST_STEPS(X) \
     NF_SPARSE_ENTRY_STEPS(X) NF_SPARSE_GATHER_STEPS(X) NF_SPARSE_OPERAND_STEPS(X) \
-    NF_SPARSE_ORDER_STEPS(X) NF_SPARSE_TILE_STEPS(X) NF_SPARSE_ROW_STEPS(X) \
+    NF_SPARSE_ORDER_STEPS(X) NF_SPARSE_TILE_STEPS(X) NF_SPARSE_ROW_STEPS(X) NF_SPARSE_PRECISE_STEPS(X) \
+    NF_PCA_STEPS(X) \
     NF_PART_STEPS(X) NF_LLOYD_STEPS(X) NF_IMPORTANCE_STEPS(X) NF_SEEDING_STEPS(X) NF_BALANCED_STEPS(X) \
     NF_NEIGHBOR_LIST_STEPS(X) NF_DEDUP_STEPS(X) NF_CELL_STEPS(X) NF_DESCENT_STEPS(X) NF_REFINE_STEPS(X) \
     NF_RADIUS_STEPS(X) NF_DUPLICATE_STEPS(X) NF_OUTLIER_STEPS(X) \

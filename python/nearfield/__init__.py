@@ -17,12 +17,14 @@ if TYPE_CHECKING:
     from nearfield._cluster.hdbscan import HDBSCAN
     from nearfield._kmeans.estimator import KMeans
     from nearfield._map.map import Map, Placement
+    from nearfield._pca.estimator import PCA
     from nearfield._umap.estimator import UMAP
 
     __version__: str
 
 __all__ = [
     "HDBSCAN",
+    "PCA",
     "UMAP",
     "Communities",
     "Dataset",
@@ -84,6 +86,7 @@ for _module in ("_container", "_read", "_read._sparse", "_read._vectors"):
 
 # The estimators import scikit-learn, which takes most of a second. A map needs the code that draws it.
 _ON_FIRST_USE = {"HDBSCAN": "_cluster.hdbscan", "KMeans": "_kmeans.estimator", "UMAP": "_umap.estimator"}
+_ON_FIRST_USE["PCA"] = "_pca.estimator"
 _ON_FIRST_USE |= dict.fromkeys(("Map", "Placement"), "_map.map")
 
 

@@ -73,13 +73,17 @@ class Estimator(BaseEstimator):
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle holds NumPy's arrays, and no communicator."""
-        state = super().__getstate__() | {"comm": None}
+        state = super().__getstate__()
+        if "comm" in state:
+            state = state | {"comm": None}
         return {
             name: to_host(value) if hasattr(value, "__dlpack__") else value for name, value in state.items()
         }
 
     def __sklearn_clone__(self) -> Any:
         """A clone shares the communicator, which cannot be copied."""
+        if not hasattr(self, "comm"):
+            return super().__sklearn_clone__()
         alone = object.__new__(type(self))
         alone.__dict__ = self.__dict__ | {"comm": None}
         clone = BaseEstimator.__sklearn_clone__(alone)

@@ -11,10 +11,11 @@ from nearfield._io.container import claimed_kind, open_file
 if TYPE_CHECKING:
     from nearfield._kmeans.estimator import KMeans
     from nearfield._map.map import Map
+    from nearfield._pca.estimator import PCA
     from nearfield._umap.estimator import UMAP
 
 
-def load(path: FilePath, *, mmap: bool = False) -> "KMeans | UMAP | Index | Map":
+def load(path: FilePath, *, mmap: bool = False) -> "KMeans | PCA | UMAP | Index | Map":
     """What a `save` or the map command wrote, with NumPy arrays. Raises OSError if it is damaged or too new.
 
     With `mmap`, an index, a UMAP's training rows or a map's vectors are mapped instead of read, so they may
@@ -32,6 +33,10 @@ def load(path: FilePath, *, mmap: bool = False) -> "KMeans | UMAP | Index | Map"
             from nearfield._kmeans.estimator import KMeans
 
             return KMeans._load(path, mmap)
+        case b"pca":
+            from nearfield._pca.estimator import PCA
+
+            return PCA._load(path, mmap)
         case b"umap":
             from nearfield._umap.estimator import UMAP
 

@@ -83,11 +83,12 @@ nf_status nf_fetch(nf_call *call, nf_source *source) {
 }
 
 /* Chunks take half of what is spare; the rest is left for the operations' own scratch. */
-static int64_t rows_per_chunk(const nf_call *call, const nf_source *source, int64_t visit_bytes) {
+static int64_t rows_per_chunk(const nf_call *call, const nf_source *source, int64_t visit_bytes,
+                              int64_t granule) {
     int64_t fetched = nf_fetched_bytes(call, source);
     int64_t rows = nf_spare(call->device) / 2 / nf_max(NF_UPLOAD_SLOTS * fetched + visit_bytes, 1);
     if (fetched) rows = nf_min(rows, CHUNK_BYTES / fetched);
-    return nf_min(nf_max(rows / NF_BLOCK_ROWS, 1) * NF_BLOCK_ROWS, source->rows.count);
+    return nf_min(nf_max(rows / granule, 1) * granule, source->rows.count);
 }
 
 typedef struct stream {
@@ -115,8 +116,13 @@ static nf_status upload_chunk(const stream *self, int64_t first) {
 
 nf_status nf_stream(nf_call *call, const nf_source *source, int64_t visit_bytes, nf_chunk_visitor visit,
                     void *argument) {
+    return nf_stream_in_multiples(call, source, NF_BLOCK_ROWS, visit_bytes, visit, argument);
+}
+
+nf_status nf_stream_in_multiples(nf_call *call, const nf_source *source, int64_t granule, int64_t visit_bytes,
+                                 nf_chunk_visitor visit, void *argument) {
     nf_device *device = call->device;
-    int64_t count = source->rows.count, step = rows_per_chunk(call, source, visit_bytes),
+    int64_t count = source->rows.count, step = rows_per_chunk(call, source, visit_bytes, granule),
             mark = nf_mark(device);
     stream self = {device, &source->rows, step, {NULL}};
     for (int slot = 0; nf_fetched_bytes(call, source) && slot < NF_UPLOAD_SLOTS && slot * step < count;

@@ -49,6 +49,10 @@ typedef nf_status (*nf_chunk_visitor)(void *argument, const nf_rows *chunk, int6
 NF_CHECKED nf_status nf_stream(nf_call *call, const nf_source *source, int64_t visit_bytes,
                                nf_chunk_visitor visit, void *argument);
 
+/* The same, in chunks that start at multiples of `granule` rows. */
+NF_CHECKED nf_status nf_stream_in_multiples(nf_call *call, const nf_source *source, int64_t granule,
+                                            int64_t visit_bytes, nf_chunk_visitor visit, void *argument);
+
 /* The range of each column of a set of rows. The arrays are on the host. */
 typedef struct nf_bounding_box {
     int64_t width;

@@ -1,4 +1,4 @@
-"""KMeans and UMAP among scikit-learn's tools, and the keywords of everything public."""
+"""The estimators among scikit-learn's tools, and the keywords of everything public."""
 
 import inspect
 
@@ -17,7 +17,9 @@ import nearfield as nf
 from reference import blobs, normal
 
 every_estimator = pytest.mark.parametrize(
-    "estimator", [nf.KMeans(3, device="cpu"), nf.UMAP(n_epochs=10, device="cpu")], ids=["KMeans", "UMAP"]
+    "estimator",
+    [nf.KMeans(3, device="cpu"), nf.UMAP(n_epochs=10, device="cpu"), nf.PCA(device="cpu")],
+    ids=["KMeans", "UMAP", "PCA"],
 )
 
 EXEMPT = {

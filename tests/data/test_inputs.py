@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nearfield as nf
-from entries import every_call, every_way_in
+from entries import dense_only, every_call, every_way_in
 from nearfield._binding import arguments
 from nearfield._binding.arrays import Operands
 from reference import METRICS, assert_exact, assert_same_bits, normal
@@ -183,12 +183,17 @@ def test_the_argument_that_is_not_finite_is_named(device):
         (np.full((40, 4), "a"), "real numbers"),
         (np.full((40, 4), "a", object), "only numbers"),
         (np.ma.masked_less(normal(40, 4), 0), "masked"),
-        (scipy.sparse.eye(40, format="csr"), "sparse"),
     ],
 )
 def test_bad_arrays_are_refused(entry, x, message):
     with pytest.raises(ValueError, match=message):
         entry(x, device="cpu")
+
+
+@dense_only
+def test_sparse_rows_are_refused_where_they_are_not_taken(entry):
+    with pytest.raises(ValueError, match="sparse"):
+        entry(scipy.sparse.eye(40, format="csr"), device="cpu")
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ LAYERS = [
     "comm",
     "io",
     "sparse",
+    "pca",
     "kmeans",
     "neighbors",
     "graph",

@@ -14,7 +14,7 @@ MODULES = {
 # Each may import only those before it. "" is `nearfield` itself, which gathers the public names.
 LAYERS = [
     *("_binding", "_io", "_estimator"),
-    *("_neighbors", "_sparse", "_kmeans", "_umap", "_cluster", "_index", "_propagate"),
+    *("_neighbors", "_sparse", "_pca", "_kmeans", "_umap", "_cluster", "_index", "_propagate"),
     *("_embed", "_report", "_map", "_load", "", "torch", "_cli", "__main__"),
 ]
 

@@ -7,6 +7,7 @@ int main(int argc, char **argv) {
     conform_rows();
     conform_sums();
     conform_gram();
+    conform_linalg();
     conform_communities();
     conform_sddmm();
     conform_coarse();

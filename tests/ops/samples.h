@@ -106,6 +106,7 @@ void conform_descent(void);
 void conform_join(void);
 void conform_sums(void);
 void conform_gram(void);
+void conform_linalg(void);
 void conform_communities(void);
 void conform_sddmm(void);
 void conform_link(void);

@@ -52,6 +52,34 @@ static nf_status draw(fixture *s, int64_t rows, bool copies) {
     return blank(s, NF_INT64, rows, K, &s->indices);
 }
 
+/* The rows' values, as entries in columns that are unsorted and repeat. */
+static nf_status scatter(fixture *s, int64_t width, nf_csr *arrays, nf_matrix *rows) {
+    int64_t entries = s->data.rows * WIDTH;
+    NF_TRY(blank(s, NF_INT64, s->data.rows + 1, 1, &arrays->offsets));
+    NF_TRY(blank(s, NF_INT64, entries, 1, &arrays->column_ids));
+    arrays->values = matrix(s->values, NF_FLOAT32, entries, 1);
+    for (int64_t i = 0; i < entries; i++) {
+        ((int64_t *)arrays->offsets.data)[i / WIDTH + 1] = i + 1;
+        ((int64_t *)arrays->column_ids.data)[i] = i % WIDTH == 1 ? 0 : draw_below(s->t, width);
+    }
+    *rows = matrix(arrays, NF_CSR, s->data.rows, width);
+    return NF_OK;
+}
+
+/* ---- PCA ---- */
+
+static nf_status principal_components(fixture *s) {
+    nf_pca_options options = {sizeof options, .n_components = 2, .center = 1};
+    nf_csr arrays[2];
+    nf_matrix scores, inputs[3] = {s->data};
+    NF_TRY(blank(s, NF_FLOAT32, s->data.rows, 2, &scores));
+    NF_TRY(scatter(s, 20, &arrays[0], &inputs[1]));
+    NF_TRY(scatter(s, 500, &arrays[1], &inputs[2]));
+    for (int64_t i = 0; i < COUNT(inputs); i++)
+        CALL(s, nf_pca, &inputs[i], &options, &scores, NULL);
+    return NF_OK;
+}
+
 /* ---- k-means ---- */
 
 static nf_status cluster(fixture *s, int64_t clusters, nf_kmeans_options options) {
@@ -380,6 +408,7 @@ static const struct tour_case {
     int64_t rows;
     bool distinct;
 } CASES[] = {
+    {"pca", principal_components, 400, false},
     {"kmeans/seeded", kmeans_seeded, ROWS, false},
     {"kmeans/refilled", kmeans_refilled, ROWS, false},
     {"kmeans/balanced", kmeans_balanced, ROWS, false},

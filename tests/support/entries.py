@@ -55,6 +55,15 @@ def kmeans_fit(x, **common):
     return model.labels_, model.cluster_centers_, model.inertia_
 
 
+def pca(x, **common):
+    model = nf.PCA(1, **common)
+    return model.fit_transform(x), model.components_
+
+
+def pca_transform(x, device, **common):
+    return (nf.PCA(1, device=device).fit(rows_like(x)).set_params(**common).transform(x),)
+
+
 def balanced(x, **common):
     return tuple(nf.kmeans(x, 5, max_iter=3, balanced=True, **common))
 
@@ -145,8 +154,11 @@ def each_of(*entries):
 MAIN = kmeans, predict, knn, knn_graph, umap, index
 OTHERS = kmeans_fit, balanced, kmeans_transform, score, knn_queries, exact_graph, umap_transform
 OTHERS += search, add, tune_queries, within, duplicates, leaks, topics, hdbscan, hdbscan_predict
+OTHERS += pca, pca_transform
 EVERY_CALL = *MAIN, *OTHERS, product, propagate, outliers, leiden
+TAKE_SPARSE_ROWS = pca, pca_transform
 
+dense_only = each_of(*(entry for entry in (*MAIN, *OTHERS) if entry not in TAKE_SPARSE_ROWS))
 every_entry = each_of(*MAIN)
 every_way_in = each_of(*MAIN, *OTHERS)
 every_call = each_of(*EVERY_CALL)

@@ -24,6 +24,7 @@ typedef struct client {
     nf_sparse_matrix *matrix, *derived;
     nf_arrays *arrays;
     nf_file *file;
+    nf_pca_model *pca;
     nf_kmeans_model *kmeans;
     nf_umap_model *umap;
     float map[ROWS * 2];

@@ -11,7 +11,7 @@ enum { QUERIES = 40, INDEXED = 240, TUNABLE = 1100, CLUSTERS = 4, ENTRIES = ROWS
 static struct {
     char folder[PATH_BYTES - 32], index[PATH_BYTES];
     float rows[ROWS][WIDTH], more[TUNABLE][WIDTH], values[ENTRIES], distances[ENTRIES];
-    int64_t numbers[ROWS], labels[ROWS], row_ids[ENTRIES], neighbors[ENTRIES];
+    int64_t numbers[ROWS], labels[ROWS], row_ids[ENTRIES], neighbors[ENTRIES], offsets[ROWS + 1];
     int64_t least_limit; /* about the least memory_limit in which this back end builds the graph */
 } fixture;
 
@@ -35,6 +35,39 @@ static struct {
 static nf_status describe(client *c) {
     nf_device_info info = NF_DEVICE_INFO_INIT;
     return nf_describe_device(c->context.device, &info, &c->error);
+}
+
+/* ---- PCA ---- */
+
+static nf_status components(client *c, const nf_matrix *data) {
+    nf_pca_options o = NF_PCA_OPTIONS_INIT;
+    o.n_components = 2;
+    o.whiten = 1;
+    return CALL(nf_pca, data, &o, REALS(data->rows, 2), &c->arrays);
+}
+
+/* K unsorted entries in each of the first `rows` rows. */
+#define SPARSE(rows)                                                                                         \
+    MATRIX((&(nf_csr){*MATRIX(fixture.offsets, NF_INT64, (rows) + 1, 1),                                     \
+                      *MATRIX(fixture.neighbors, NF_INT64, (int64_t)(rows)*K, 1),                            \
+                      *MATRIX(fixture.values, NF_FLOAT32, (int64_t)(rows)*K, 1)}),                           \
+           NF_CSR, rows, ROWS)
+
+static nf_status pca_tall(client *c) {
+    return components(c, DATA);
+}
+
+static nf_status pca_wide(client *c) {
+    return components(c, ROWS_FROM(0, K));
+}
+
+static nf_status pca_sparse(client *c) {
+    return components(c, SPARSE(QUERIES));
+}
+
+static nf_status pca_inverse(client *c) {
+    return CALL(nf_pca_inverse_transform, MATRIX(fixture.values, NF_FLOAT32, ROWS, 2), NULL, c->arrays,
+                REALS(ROWS, WIDTH));
 }
 
 /* ---- k-means and neighbours ---- */
@@ -214,6 +247,21 @@ static const char *const *column_names(const char **names) {
     return names;
 }
 
+static nf_status save_pca(client *c) {
+    const char *names[WIDTH];
+    nf_pca_model model = {sizeof model, NULL, c->arrays, column_names(names)};
+    return CALL(nf_pca_save, &model, c->path);
+}
+
+static nf_status fit_and_save_pca(client *c) {
+    NF_TRY(pca_tall(c));
+    return save_pca(c);
+}
+
+static nf_status load_pca(client *c) {
+    return CALL(nf_pca_load, c->path, &c->pca);
+}
+
 static nf_status save_kmeans(client *c) {
     const char *names[WIDTH];
     nf_kmeans_options o = NF_KMEANS_OPTIONS_INIT;
@@ -389,6 +437,10 @@ static nf_status topics(client *c) {
 
 const job JOBS[] = {
     {"describe", NULL, describe, NULL, ONE_DEVICE},
+    {"pca", NULL, pca_tall, NULL, ONE_DEVICE},
+    {"pca, wide", NULL, pca_wide, NULL, ONE_DEVICE},
+    {"pca, sparse", NULL, pca_sparse, NULL, ONE_DEVICE},
+    {"pca, inverse", pca_tall, pca_inverse, NULL, ONE_DEVICE},
     {"kmeans++", NULL, plus_plus, NULL, DEVICES_AND_RANKS},
     {"kmeans, random", NULL, random_twice, NULL, ONE_DEVICE},
     {"kmeans, weighted", NULL, weighted, NULL, DEVICES_AND_RANKS},
@@ -421,6 +473,8 @@ const job JOBS[] = {
     {"transform", fit, transform, NULL, DEVICES_AND_RANKS},
     {"file, save", NULL, save_file, show_file, ONE_DEVICE},
     {"file, open", save_file, open_file, NULL, ONE_DEVICE},
+    {"pca, save", pca_tall, save_pca, show_file, ONE_DEVICE},
+    {"pca, load", fit_and_save_pca, load_pca, NULL, ONE_DEVICE},
     {"kmeans, save", NULL, save_kmeans, show_file, ONE_DEVICE},
     {"kmeans, load", save_kmeans, load_kmeans, NULL, ONE_DEVICE},
     {"map, save", fit, save_umap, show_file, ONE_DEVICE},
@@ -473,6 +527,7 @@ void clear_client(client *c) {
     nf_sparse_free(c->derived);
     nf_arrays_free(c->arrays);
     nf_file_close(c->file);
+    nf_pca_free(c->pca);
     nf_kmeans_free(c->kmeans);
     nf_umap_free(c->umap);
     (void)unlink(c->path);
@@ -517,6 +572,7 @@ uint64_t must(action *work, client *c) {
 static void make_data(void) {
     for (int64_t i = 0; i < ROWS; i++) {
         fixture.numbers[i] = i;
+        fixture.offsets[i + 1] = (i + 1) * K;
         fixture.labels[i] = i % 10 ? -1 : i % 3;
         for (int64_t j = 0; j < WIDTH; j++) /* every ninth row is there twice */
             fixture.rows[i][j] = (float)nf_uniform(0, (uint64_t)((i - (i % 9 == 1)) * WIDTH + j));

@@ -11,6 +11,7 @@
 #include "ops/descent.h"
 #include "ops/join.h"
 #include "ops/layout.h"
+#include "ops/linalg.h"
 #include "ops/prune.h"
 #include "ops/sparse.h"
 #include "steps.h"
@@ -183,6 +184,9 @@ static nf_status scan(nf_device *device, int64_t *values, int64_t count) {
     X(centre_sums, nf_sums_job, job->rows, NULL)                                                             \
     X(spmm, nf_spmm_job, NULL, NULL)                                                                         \
     X(gram, nf_gram_job, NULL, NULL)                                                                         \
+    X(matmul, nf_matmul_job, NULL, NULL)                                                                     \
+    X(tridiagonalise, nf_tridiagonal_job, NULL, NULL)                                                        \
+    X(reflect, nf_reflect_job, NULL, NULL)                                                                   \
     X(layout_epoch, nf_layout_job, NULL, NULL)                                                               \
     X(descent_round, nf_descent_job, job->points, NULL)                                                      \
     X(local_join, nf_join_job, job->points, NULL)                                                            \

@@ -448,6 +448,7 @@ def library() -> ctypes.CDLL:
     loaded.nf_file_arrays.argtypes = (c_void_p, POINTER(c_int64))
     loaded.nf_file_close.restype, loaded.nf_file_close.argtypes = None, (c_void_p,)
     loaded.nf_arrays_free.restype, loaded.nf_arrays_free.argtypes = None, (POINTER(Arrays),)
+    loaded.nf_pca_free.restype, loaded.nf_pca_free.argtypes = None, (POINTER(PcaModel),)
     loaded.nf_kmeans_free.restype, loaded.nf_kmeans_free.argtypes = None, (POINTER(KMeansModel),)
     loaded.nf_umap_free.restype, loaded.nf_umap_free.argtypes = None, (POINTER(UmapModel),)
     loaded.nf_index_describe.restype = None

@@ -4,6 +4,7 @@
 
 #include "cpu/isa/coarse.h"
 #include "cpu/isa/codes.h"
+#include "cpu/isa/linalg.h"
 #include "ops/layout.h"
 #include "ops/sparse.h"
 
@@ -28,6 +29,7 @@ typedef struct nf_isa {
     const nf_spmm_kernels *spmm;
     const nf_spmm_kernels *narrow_spmm; /* for operands of a few columns; its products have the same bits */
     nf_layout_kernel *layout;
+    const nf_linalg_kernels *linalg;
 } nf_isa;
 
 extern const nf_isa nf_scalar_isa, nf_avx2_isa, nf_avx512_isa, nf_neon_isa, nf_dotprod_isa;

@@ -115,6 +115,9 @@ static constexpr nf_device_table make_table(void) {
     table.centre_sums = nf_cuda_centre_sums;
     table.spmm = nf_cuda_spmm;
     table.gram = nf_cuda_gram;
+    table.matmul = nf_cuda_matmul;
+    table.tridiagonalise = nf_cuda_tridiagonalise;
+    table.reflect = nf_cuda_reflect;
     table.layout_epoch = nf_cuda_layout_epoch;
     table.elkan_bytes = nf_cuda_elkan_bytes;
     table.descent_round = nf_cuda_descent_round;

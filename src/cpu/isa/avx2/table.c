@@ -7,4 +7,5 @@ const nf_isa nf_avx2_isa = {
     .spmm = &nf_avx2_spmm,
     .narrow_spmm = &nf_avx2_spmm,
     .layout = nf_avx2_layout,
+    .linalg = &nf_avx2_linalg,
 };

@@ -8,4 +8,5 @@ const nf_isa nf_avx512_isa = {
     .spmm = &nf_avx512_spmm,
     .narrow_spmm = &nf_avx2_spmm,
     .layout = nf_avx512_layout,
+    .linalg = &nf_avx512_linalg,
 };

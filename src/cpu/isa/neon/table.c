@@ -8,6 +8,7 @@ const nf_isa nf_neon_isa = {
     .spmm = &nf_scalar_spmm,
     .narrow_spmm = &nf_scalar_spmm,
     .layout = nf_scalar_layout,
+    .linalg = &nf_scalar_linalg,
 };
 
 /* The same with the dot-product extension. */
@@ -17,4 +18,5 @@ const nf_isa nf_dotprod_isa = {
     .spmm = &nf_scalar_spmm,
     .narrow_spmm = &nf_scalar_spmm,
     .layout = nf_scalar_layout,
+    .linalg = &nf_scalar_linalg,
 };

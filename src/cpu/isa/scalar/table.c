@@ -7,4 +7,5 @@ const nf_isa nf_scalar_isa = {
     .spmm = &nf_scalar_spmm,
     .narrow_spmm = &nf_scalar_spmm,
     .layout = nf_scalar_layout,
+    .linalg = &nf_scalar_linalg,
 };

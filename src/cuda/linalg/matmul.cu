@@ -1,0 +1,99 @@
+/* Dense products on the GPU: batches of spans, their totals, and the kernel for float64. */
+#include "cuda/linalg/matmul.cuh"
+
+/* A thread has EACH x EACH values of the tile, SIDE apart. */
+enum { SIDE = 16, THREADS = SIDE * SIDE, EACH = 4, TILE = SIDE * EACH, DEPTH = 16 };
+
+/* Spans are summed at once until their partial sums take this much. */
+static const int64_t PARTIAL_BYTES = INT64_C(256) << 20;
+
+/* Consecutive threads read consecutive columns. */
+NF_DEVICE void load_slice(const nf_matmul_job &job, const nf_factor &factor, int64_t outer, int64_t inner,
+                          double (&slice)[DEPTH][TILE + 1]) {
+    bool over_rows = job.inner == NF_OVER_ROWS;
+#pragma unroll
+    for (int round = 0; round < DEPTH * TILE / THREADS; round++) {
+        int at = round * THREADS + threadIdx.x;
+        int k = over_rows ? at / TILE : at % DEPTH, i = over_rows ? at % TILE : at / DEPTH;
+        int64_t row = over_rows ? inner + k : outer + i, column = over_rows ? outer + i : inner + k;
+        double value = 0;
+        if (row < factor.rows.count && column < factor.rows.width) {
+            value =
+                nf_value((const char *)factor.rows.data + row * factor.rows.pitch, factor.rows.type, column);
+            if (factor.origin) value -= factor.origin[column];
+            if (factor.scales) value *= factor.scales[column];
+        }
+        slice[k][i] = value;
+    }
+}
+
+static __global__ void __launch_bounds__(THREADS) multiply_precisely(const __grid_constant__ nf_product p) {
+    __shared__ double left[DEPTH][TILE + 1], right[DEPTH][TILE + 1];
+    nf_tile tile = tile_of_block(p, TILE, TILE);
+    if (p.job.lower && tile.left > tile.top) return;
+    int down = threadIdx.x / SIDE, across = threadIdx.x % SIDE;
+    double sums[EACH][EACH] = {};
+    for (int64_t inner = tile.first; inner < tile.end; inner += DEPTH) {
+        load_slice(p.job, p.job.left, tile.top, inner, left);
+        load_slice(p.job, p.job.right, tile.left, inner, right);
+        __syncthreads();
+#pragma unroll
+        for (int k = 0; k < DEPTH; k++)
+#pragma unroll
+            for (int i = 0; i < EACH; i++)
+#pragma unroll
+                for (int j = 0; j < EACH; j++)
+                    sums[i][j] = fma(left[k][down + i * SIDE], right[k][across + j * SIDE], sums[i][j]);
+        __syncthreads();
+    }
+#pragma unroll
+    for (int i = 0; i < EACH; i++)
+#pragma unroll
+        for (int j = 0; j < EACH; j++)
+            emit(p, tile.span, tile.top + down + i * SIDE, tile.left + across + j * SIDE, sums[i][j]);
+}
+
+/* nf_matmul_store for each span in turn, with the total in a register. */
+template <typename T>
+static __global__ void __launch_bounds__(THREADS) add_spans(const __grid_constant__ nf_product p) {
+    int64_t i = global_thread() / p.width, j = global_thread() % p.width, at = i * p.job.out_pitch + j;
+    if (i >= p.height || (p.job.lower && j > i)) return;
+    const T *partials = (const T *)p.partials + global_thread();
+    double total = p.first_span > 0 || p.job.accumulate ? nf_value(p.job.out, p.job.out_type, at) : 0;
+#pragma unroll 8
+    for (int64_t span = 0; span < p.spans; span++) {
+        double sum = partials[span * p.height * p.width];
+        total += p.job.subtract ? -sum : sum;
+        if (p.job.out_type == NF_FLOAT32) total = (float)total;
+    }
+    nf_store(p.job.out, p.job.out_type, at, total);
+}
+
+static nf_status sum_spans(nf_device *device, const nf_product *p) {
+    if (p->job.precise)
+        NF_LAUNCH(device, multiply_precisely, blocks_for(p, TILE, TILE), THREADS, 0, *p);
+    else
+        NF_TRY((p->job.inner == NF_OVER_ROWS ? nf_launch_over_rows : nf_launch_over_columns)(device, p));
+    int64_t blocks = p->partials ? nf_div_up(p->height * p->width, THREADS) : 0;
+    if (p->job.precise)
+        NF_LAUNCH(device, (add_spans<double>), blocks, THREADS, 0, *p);
+    else
+        NF_LAUNCH(device, (add_spans<float>), blocks, THREADS, 0, *p);
+    return NF_OK;
+}
+
+nf_status nf_cuda_matmul(nf_device *device, const nf_matmul_job *job) {
+    nf_product p = {*job, nf_outer_size(job, &job->left), nf_outer_size(job, &job->right), 0, 0, NULL};
+    int64_t mark = nf_mark(device), spans = nf_div_up(nf_inner_size(job), NF_MATMUL_SPAN);
+    int64_t span_bytes = p.height * p.width * (job->precise ? 8 : 4);
+    int64_t batch = nf_clamp(nf_min(nf_spare(device) / 2, PARTIAL_BYTES) / span_bytes, 1, spans);
+    char *partials = NULL;
+    if (batch > 1) NF_NEW(device, partials, batch * span_bytes);
+    p.partials = partials;
+    for (; p.first_span < spans; p.first_span += batch) {
+        p.spans = nf_min(batch, spans - p.first_span);
+        NF_TRY(sum_spans(device, &p));
+    }
+    nf_release(device, mark);
+    return NF_OK;
+}

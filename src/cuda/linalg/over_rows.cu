@@ -1,0 +1,160 @@
+/* transpose(left) * right on the tensor cores, to the accuracy of float32.
+ *
+ * Each value is split into two of fp16, high + low, and three of the four products are summed. A tensor core
+ * truncates its sums, which over many rows would shrink every variance. So it sums only one slice of rows at
+ * a time, and ordinary additions take it from there. */
+#include "cuda/linalg/matmul.cuh"
+
+/* Each of 2 x 4 warps has BANDS x STRIPS fragments of 16 x 8. */
+enum { THREADS = 256, TILE = 128, DEPTH = 32, BANDS = 4, STRIPS = 4, ROUNDS = DEPTH / (THREADS / WARP) };
+
+/* Values within [-1, 1] are raised by this much, so that their low parts are normal numbers. */
+static constexpr float RAISE = 0x1p14f;
+
+enum { HIGH, LOW };
+
+/* The padding keeps the rows of an ldmatrix in different banks. */
+typedef __half slice[2][DEPTH][TILE + 8];
+
+typedef struct workspace {
+    slice left[2], right[2];
+} workspace;
+
+/* A thread brings four columns of every eighth row. */
+NF_DEVICE int row_in_round(int round) {
+    return round * (THREADS / WARP) + threadIdx.x / WARP;
+}
+
+NF_DEVICE int own_column(void) {
+    return threadIdx.x % WARP * 4;
+}
+
+template <bool IN_FOURS>
+NF_DEVICE void fetch(const nf_rows &rows, int64_t first, int64_t column, float4 (&fetched)[ROUNDS]) {
+#pragma unroll
+    for (int round = 0; round < ROUNDS; round++)
+        fetched[round] = load_four<IN_FOURS>(rows, first + row_in_round(round), column + own_column());
+}
+
+NF_DEVICE void split(float x, float y, uint32_t &high, uint32_t &low) {
+    __half2 rounded = __floats2half2_rn(x, y),
+            rest = __floats2half2_rn(x - __low2float(rounded), y - __high2float(rounded));
+    memcpy(&high, &rounded, sizeof high);
+    memcpy(&low, &rest, sizeof low);
+}
+
+NF_DEVICE void stage(const float4 (&fetched)[ROUNDS], const nf_centring &centring, int rows, slice &to) {
+#pragma unroll
+    for (int round = 0; round < ROUNDS; round++) {
+        float4 values = row_in_round(round) < rows ? centred(fetched[round], centring) : float4{};
+        uint2 high, low;
+        split(values.x, values.y, high.x, low.x);
+        split(values.z, values.w, high.y, low.y);
+        *(uint2 *)&to[HIGH][row_in_round(round)][own_column()] = high;
+        *(uint2 *)&to[LOW][row_in_round(round)][own_column()] = low;
+    }
+}
+
+/* A slice runs down the inner index, so its 8 x 8 matrices are transposed on their way into fragments. */
+NF_DEVICE void load_transposed(uint32_t (&matrices)[4], const __half *row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(matrices[0]), "=r"(matrices[1]), "=r"(matrices[2]), "=r"(matrices[3])
+                 : "r"(shared_address(row))
+                 : "memory");
+}
+
+NF_DEVICE void multiply_16x8(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+        "{%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
+
+NF_DEVICE int band_start(int band) {
+    return (threadIdx.x / WARP / 4 * BANDS + band) * 16;
+}
+
+NF_DEVICE int strip_start(int strip) {
+    return (threadIdx.x / WARP % 4 * STRIPS + strip) * 8;
+}
+
+NF_DEVICE void multiply_slices(const slice &left, const slice &right, float (&sums)[BANDS][STRIPS][4]) {
+    int lane = threadIdx.x % WARP;
+    uint32_t b[2][STRIPS][4]; /* [part][strip][8 rows of the slice] */
+#pragma unroll
+    for (int part = 0; part < 2; part++)
+#pragma unroll
+        for (int strip = 0; strip < STRIPS; strip++)
+            load_transposed(b[part][strip], &right[part][lane][strip_start(strip)]);
+#pragma unroll
+    for (int band = 0; band < BANDS; band++) {
+        uint32_t a[2][2][4]; /* [part][16 rows of the slice] */
+#pragma unroll
+        for (int part = 0; part < 2; part++)
+#pragma unroll
+            for (int k = 0; k < 2; k++)
+                load_transposed(
+                    a[part][k],
+                    &left[part][k * 16 + lane / 16 * 8 + lane % 8][band_start(band) + lane / 8 % 2 * 8]);
+        float fresh[STRIPS][4] = {};
+#pragma unroll
+        for (int term = 0; term < 3; term++) /* low * high, high * low, and the greatest last */
+#pragma unroll
+            for (int k = 0; k < 2; k++)
+#pragma unroll
+                for (int strip = 0; strip < STRIPS; strip++)
+                    multiply_16x8(fresh[strip], a[term == 0][k], b[term == 1][strip][2 * k],
+                                  b[term == 1][strip][2 * k + 1]);
+#pragma unroll
+        for (int strip = 0; strip < STRIPS; strip++)
+#pragma unroll
+            for (int v = 0; v < 4; v++)
+                sums[band][strip][v] += fresh[strip][v];
+    }
+}
+
+/* Each slice is fetched into registers while the one before is multiplied. */
+template <bool IN_FOURS>
+static __global__ void __launch_bounds__(THREADS) multiply_over_rows(const __grid_constant__ nf_product p) {
+    extern __shared__ __align__(16) char shared[];
+    workspace &w = *(workspace *)shared;
+    nf_tile tile = tile_of_block(p, TILE, TILE);
+    if (p.job.lower && tile.left > tile.top) return;
+    nf_centring left_centring = centring_at(p.job.left, tile.top + own_column(), RAISE),
+                right_centring = centring_at(p.job.right, tile.left + own_column(), RAISE);
+    float sums[BANDS][STRIPS][4] = {};
+    for (int done = -DEPTH, rows = (int)(tile.end - tile.first), turn = 1; done < rows;
+         done += DEPTH, turn ^= 1) {
+        int next = done + DEPTH;
+        float4 left[ROUNDS], right[ROUNDS];
+        if (next < rows) {
+            fetch<IN_FOURS>(p.job.left.rows, tile.first + next, tile.top, left);
+            fetch<IN_FOURS>(p.job.right.rows, tile.first + next, tile.left, right);
+        }
+        if (done >= 0) multiply_slices(w.left[turn], w.right[turn], sums);
+        if (next < rows) {
+            stage(left, left_centring, rows - next, w.left[turn ^ 1]);
+            stage(right, right_centring, rows - next, w.right[turn ^ 1]);
+        }
+        __syncthreads();
+    }
+    int lane = threadIdx.x % WARP;
+#pragma unroll
+    for (int band = 0; band < BANDS; band++)
+#pragma unroll
+        for (int strip = 0; strip < STRIPS; strip++)
+#pragma unroll
+            for (int v = 0; v < 4; v++)
+                emit(p, tile.span, tile.top + band_start(band) + lane / 4 + v / 2 * 8,
+                     tile.left + strip_start(strip) + lane % 4 * 2 + v % 2,
+                     sums[band][strip][v] / (RAISE * RAISE));
+}
+
+nf_status nf_launch_over_rows(nf_device *device, const nf_product *product) {
+    bool in_fours = is_in_fours(&product->job.left.rows) && is_in_fours(&product->job.right.rows);
+    auto kernel = in_fours ? multiply_over_rows<true> : multiply_over_rows<false>;
+    NF_CUDA(device,
+            cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(workspace)));
+    NF_LAUNCH(device, kernel, blocks_for(product, TILE, TILE), THREADS, sizeof(workspace), *product);
+    return NF_OK;
+}
