@@ -97,11 +97,22 @@ typedef struct nf_arrays {
 /* Frees arrays that the library made. `arrays` may be NULL. */
 NF_API void nf_arrays_free(nf_arrays *arrays);
 
-/* Smaller is always nearer, and ties go to the lower id. */
+/* Smaller is always nearer, and ties go to the lower id. The metrics after NF_DOT are for nf_knn,
+ * nf_distances, nf_within, nf_knn_graph, UMAP, nf_topics and nf_graph_duplicates; other functions refuse
+ * them. Under correlation a constant row, and under Hellinger and Jaccard a zero row, is at 0 from its like
+ * and at 1 from any other. */
 typedef enum nf_metric {
     NF_EUCLIDEAN = 0, /* not squared */
     NF_COSINE = 1,    /* 1 - cos; a zero row is at 1 from everything */
-    NF_DOT = 2        /* -x.y; for neighbours only */
+    NF_DOT = 2,       /* -x.y; for neighbours only */
+    NF_MANHATTAN = 3,
+    NF_CORRELATION = 4, /* 1 - Pearson's r */
+    NF_HELLINGER = 5,   /* of the rows over their sums; no value may be negative */
+    NF_HAMMING = 6,     /* the share of the columns that differ */
+    NF_JACCARD = 7,     /* of the sets of columns that are not zero */
+    /* A row holds its distance to each row of `data`, which is square. Infinity, or an entry that a sparse
+     * matrix does not store, is no neighbour. */
+    NF_PRECOMPUTED = 8
 } nf_metric;
 
 /* ---- Where and how a call runs ---- */

@@ -32,8 +32,13 @@
 #include "neighbors/steps/dedup.h"
 #include "neighbors/steps/descent.h"
 #include "neighbors/steps/lists.h"
+#include "neighbors/steps/postings.h"
+#include "neighbors/steps/proxy.h"
 #include "neighbors/steps/radius.h"
 #include "neighbors/steps/refine.h"
+#include "neighbors/steps/select.h"
+#include "neighbors/steps/space_descent.h"
+#include "neighbors/steps/sparse_points.h"
 #include "ops/steps/basic.h"
 #include "ops/steps/lists.h"
 #include "pca/steps/pca.h"
@@ -59,6 +64,8 @@
     NF_PCA_STEPS(X) \
     NF_PART_STEPS(X) NF_LLOYD_STEPS(X) NF_IMPORTANCE_STEPS(X) NF_SEEDING_STEPS(X) NF_BALANCED_STEPS(X) \
     NF_NEIGHBOR_LIST_STEPS(X) NF_DEDUP_STEPS(X) NF_CELL_STEPS(X) NF_DESCENT_STEPS(X) NF_REFINE_STEPS(X) \
+    NF_PROXY_STEPS(X) NF_SPARSE_POINT_STEPS(X) NF_SELECT_STEPS(X) NF_POSTING_STEPS(X) \
+    NF_SPACE_DESCENT_STEPS(X) \
     NF_RADIUS_STEPS(X) NF_DUPLICATE_STEPS(X) NF_OUTLIER_STEPS(X) \
     NF_KD_TREE_STEPS(X) NF_BORUVKA_STEPS(X) NF_HDBSCAN_STEPS(X) \
     NF_PRECOMPUTED_STEPS(X) NF_FUZZY_STEPS(X) NF_SUPERVISION_STEPS(X) NF_SYMMETRISE_STEPS(X) \

@@ -139,7 +139,8 @@ static nf_status graph_duplicates(nf_call *call, const nf_matrix *distances, con
                                   nf_metric metric, double *distance, const nf_matrix *first) {
     nf_graph graph;
     spacing usual;
-    NF_TRY(nf_check_metric(call, metric, false));
+    NF_TRY(nf_check_any_metric(call, metric, false));
+    metric = nf_proxy_metric(metric); /* whose distances grow in the same way */
     NF_REQUIRE(call, distance, "distance is NULL");
     NF_REQUIRE(call, !isnan(*distance), "distance is nan, but must be a number");
     NF_TRY(nf_stage(call, "duplicates"));

@@ -159,6 +159,7 @@ static nf_status broadcast(nf_call *call, int64_t rows, nf_arrays **made) {
 static nf_status find_topics(nf_topic_input *input, const nf_graph *graph, nf_arrays **made) {
     nf_call *call = input->call;
     nf_layers layers;
+    NF_TRY(nf_sketch_nodes(call, &input->dedup));
     NF_TRY(nf_level_of_neighbors(call, graph, input->dedup.source.rows.count, &input->level));
     NF_BRING(call, call->device, call->host, input->dedup.node_of, input->dedup.rows, &input->node_of);
     NF_TRY(nf_find_layers(input, &layers));
@@ -179,19 +180,19 @@ static nf_status find_graph(nf_topic_input *input, const nf_topics_options *o,
     return nf_gather_graph(call, &input->dedup, graph);
 }
 
-static nf_status read_arguments(nf_call *call, const request *r, nf_topics_options *o, nf_source *data,
+static nf_status read_arguments(nf_call *call, const request *r, nf_topics_options *o, nf_space *data,
                                 nf_given_neighbors *given) {
     NF_REQUIRE(call, r->receiver, "topics is NULL");
     NF_TRY(nf_read_options(call, "options", r->options, o));
-    NF_TRY(nf_check_metric(call, o->metric, false));
-    NF_TRY(nf_open_source(call, "data", r->data, data));
-    int64_t rows = data->rows.count;
+    NF_TRY(nf_check_any_metric(call, o->metric, false));
+    NF_TRY(nf_open_space(call, "data", r->data, o->metric, data));
+    int64_t rows = r->data->rows;
     if (o->knn_indices || o->knn_distances) {
         NF_REQUIRE(call, o->knn_indices, "knn_indices is NULL, but knn_distances is not");
         NF_TRY(nf_open_given_graph(call, NULL, o->knn_distances, o->knn_indices, given, &rows));
     }
-    NF_REQUIRE(call, rows == data->rows.count, "the graph has %lld rows, but data has %lld", (long long)rows,
-               (long long)data->rows.count);
+    NF_REQUIRE(call, rows == r->data->rows, "the graph has %lld rows, but data has %lld", (long long)rows,
+               (long long)r->data->rows);
     const int64_t settings[] = {o->metric, (int64_t)o->seed};
     NF_TRY(nf_agree_on_shape(call, "the shape or type of data", r->data));
     NF_TRY(nf_agree_on_shape(call, "the shape of knn_indices", o->knn_indices));
@@ -201,14 +202,15 @@ static nf_status read_arguments(nf_call *call, const request *r, nf_topics_optio
 static nf_status run(nf_call *call, void *argument) {
     request *r = argument;
     nf_topics_options options = NF_TOPICS_OPTIONS_INIT;
-    nf_source data;
+    nf_space data;
     nf_given_neighbors given;
     nf_graph graph;
     nf_topic_input input = {.call = call};
     NF_TRY(read_arguments(call, r, &options, &data, &given));
     input.seed = options.seed;
     NF_TRY(nf_stage(call, options.knn_indices ? "given neighbors" : "neighbors"));
-    NF_TRY(nf_deduplicate(call, &data, options.metric, &input.dedup));
+    NF_TRY(nf_prepare_spaces(call, &data, NULL));
+    NF_TRY(nf_deduplicate_space(call, &data, &input.dedup));
     NF_TRY(find_graph(&input, &options, &given, &graph));
     NF_TRY(nf_stage(call, "topics"));
     if (call->rank == 0) NF_TRY(find_topics(&input, &graph, &r->made));

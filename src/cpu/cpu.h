@@ -20,6 +20,7 @@ nf_status nf_cpu_assign(nf_device *device, const nf_assign_job *job);
 nf_status nf_cpu_nearest(nf_device *device, const nf_nearest_job *job);
 nf_status nf_cpu_direct_search(nf_device *device, const nf_direct_job *job);
 nf_status nf_cpu_distances(nf_device *device, const nf_distances_job *job);
+nf_status nf_cpu_differences(nf_device *device, const struct nf_differences_job *job);
 nf_status nf_cpu_centre_sums(nf_device *device, const nf_sums_job *job);
 
 nf_status nf_cpu_spmm(nf_device *device, const struct nf_spmm_job *job);

@@ -107,6 +107,7 @@ const nf_device_table nf_cpu_table = {
     .nearest = nf_cpu_nearest,
     .direct_search = nf_cpu_direct_search,
     .distances = nf_cpu_distances,
+    .differences = nf_cpu_differences,
     .centre_sums = nf_cpu_centre_sums,
     .spmm = nf_cpu_spmm,
     .sddmm = nf_cpu_sddmm,

@@ -60,6 +60,7 @@ int64_t nf_cuda_elkan_bytes(const nf_device *device, int64_t rows, int64_t centr
                             int64_t width);
 nf_status nf_cuda_nearest(nf_device *device, const nf_nearest_job *job);
 nf_status nf_cuda_distances(nf_device *device, const nf_distances_job *job);
+nf_status nf_cuda_differences(nf_device *device, const struct nf_differences_job *job);
 nf_status nf_cuda_centre_sums(nf_device *device, const nf_sums_job *job);
 
 nf_status nf_cuda_encode(nf_device *device, const struct nf_encode_job *job);

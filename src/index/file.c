@@ -203,7 +203,7 @@ static nf_status read_settings(const reader *self) {
     nf_index *index = self->index;
     const int64_t *s;
     NF_TRY(take(self, "settings", NF_INT64, 1, SETTINGS, (void *)&s));
-    bool sound = nf_is_metric(s[METRIC]) && is_row_type(s[TYPE]) && s[WIDTH] >= 1 &&
+    bool sound = nf_is_native(s[METRIC]) && is_row_type(s[TYPE]) && s[WIDTH] >= 1 &&
                  s[WIDTH] <= NF_MAX_CODE_WIDTH && s[DEGREE] >= 2 && s[DEGREE] <= NF_MAX_DEGREE &&
                  s[SHARDS] >= 1 && s[SHARDS] <= NF_MAX_SHARDS && s[GREATEST_ID] >= -1 && s[CHANGES] >= 0 &&
                  s[CHANGES] <= NF_MAX_ROWS;

@@ -36,6 +36,7 @@ typedef struct nf_builder {
     int64_t rounds;   /* of refinement, likewise */
     int64_t first_cell, cell_count; /* that the probes count from and up to: all, but in a process's run */
     nf_checkpoint checkpoint;
+    bool of_candidates; /* for another metric's graph, so that its own recall is no concern of the user's */
 } nf_builder;
 
 static inline bool nf_refines(const nf_builder *self) {
@@ -51,6 +52,14 @@ static inline int64_t nf_local_ranks(const nf_call *call) {
 NF_CHECKED static inline nf_status nf_local_barrier(nf_call *call) {
     return nf_across_processes(call) ? NF_OK : nf_barrier(call);
 }
+
+/* ---- graph.c and space_graph.c: nf_build_graph of the dedup's `source`, and of its `space` ---- */
+
+NF_CHECKED nf_status nf_build_plain_graph(nf_call *call, const nf_dedup *dedup, int64_t k,
+                                          const nf_graph_options *options, bool of_candidates,
+                                          nf_graph *graph);
+NF_CHECKED nf_status nf_build_space_graph(nf_call *call, const nf_dedup *dedup, int64_t k,
+                                          const nf_graph_options *options, nf_graph *graph);
 
 /* ---- cells.c ---- */
 

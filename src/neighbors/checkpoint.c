@@ -103,7 +103,7 @@ static nf_status damaged(const nf_builder *self, int part, const char *fault) {
 /* At least `least` distinct nodes at rising distances, then none. `seen_by` is the last list to name each. */
 static bool is_list(const nf_builder *self, int64_t i, int64_t least, int32_t *seen_by) {
     const nf_neighbor *list = self->graph->lists + i * self->k;
-    float nearest = nf_is_shift_invariant(self->options->metric) ? 0 : -FLT_MAX;
+    float nearest = nf_is_shift_invariant(self->dedup->scaling.metric) ? 0 : -FLT_MAX;
     int64_t j = 0;
     for (; j < self->k && list[j] < NF_NO_NEIGHBOR; j++) {
         uint32_t node = (uint32_t)list[j];
@@ -188,8 +188,9 @@ static bool could_be_centres(const nf_builder *self, const nf_matrix *centres) {
         for (int64_t j = 0; j < box->width; j++) {
             double value = nf_value(centres->data, centres->type, i * box->width + j);
             double size = fabs(box->middle[j]), offset = fabs(value - box->middle[j]);
-            near_rows &= offset <= 2 * widest + (nf_is_shift_invariant(self->options->metric) ? 1e-5 * size
-                                                                                              : 2 * size + 2);
+            near_rows &=
+                offset <= 2 * widest + (nf_is_shift_invariant(self->dedup->scaling.metric) ? 1e-5 * size
+                                                                                           : 2 * size + 2);
         }
     return near_rows;
 }

@@ -66,6 +66,26 @@ nf_status nf_deduplicate(nf_call *call, const nf_source *data, nf_metric metric,
     return nf_bucket_rows(device, dedup->node_of, rows, 1, 1, count, &dedup->copies);
 }
 
+nf_status nf_deduplicate_space(nf_call *call, const nf_space *data, nf_dedup *dedup) {
+    nf_source keys;
+    NF_TRY(nf_identify_rows(call, data, true, &keys));
+    NF_TRY(nf_deduplicate(call, &keys, nf_has_proxy(data) ? nf_proxy_metric(data->metric) : NF_EUCLIDEAN,
+                          dedup));
+    const nf_source *nodes = &dedup->source;
+    dedup->space = *data;
+    if (nf_has_proxy(data)) dedup->space.rows = *nodes;
+    if (nf_has_proxy(data) || !nodes->rows.picks) return NF_OK;
+    return nf_pick_held(call, &data->rows, nodes->home, nodes->rows.picks, nodes->rows.count,
+                        &dedup->space.rows);
+}
+
+nf_status nf_sketch_nodes(nf_call *call, nf_dedup *dedup) {
+    if (nf_has_proxy(&dedup->space)) return NF_OK;
+    NF_TRY(nf_sketch_rows(call, &dedup->space, &dedup->source));
+    NF_TRY(nf_gather_statistics(call, &dedup->source, NULL, &dedup->box));
+    return nf_choose_scaling(call, &dedup->box, NF_EUCLIDEAN, &dedup->scaling);
+}
+
 nf_status nf_first_rows(nf_call *call, const nf_dedup *dedup, int32_t **firsts) {
     *firsts = NULL;
     if (!dedup->node_of) return NF_OK;

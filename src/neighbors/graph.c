@@ -24,7 +24,7 @@ nf_status nf_agree_on_graph_options(nf_call *call, const nf_graph_options *optio
 
 nf_status nf_check_graph_options(nf_call *call, const nf_graph_options *options) {
     long long cells = options->n_cells, overlap = options->overlap;
-    NF_TRY(nf_check_metric(call, options->metric, true));
+    NF_TRY(nf_check_any_metric(call, options->metric, true));
     NF_REQUIRE(call, options->recall > 0 && options->recall <= 1,
                "recall is %g, but must be above 0 and at most 1", options->recall);
     NF_REQUIRE(call, cells >= 0, "n_cells is %lld, but must be positive", cells);
@@ -141,14 +141,11 @@ static nf_status build_exactly(nf_builder *self, const nf_corpus *centres) {
 
 static nf_status report_recall(const nf_builder *self, const nf_exact_sample *truth) {
     nf_graph_report *report = &self->graph->report;
-    double error;
     report->n_cells = self->graph->cells.centres.rows.count;
     report->overlap = self->graph->cells.rule.overlap;
-    NF_TRY(nf_measure_recall(self->call, truth, self->graph, self->count, &report->recall, &error));
-    if (nf_settings_given(self->options) || report->recall + 2 * error >= self->options->recall) return NF_OK;
-    return nf_tell(self->call, NF_WARNING,
-                   "the neighbour graph reached a recall of %.4f, short of the %g asked for", report->recall,
-                   self->options->recall);
+    bool promised = !self->of_candidates && !nf_settings_given(self->options);
+    return nf_report_recall(self->call, truth, self->count, promised ? self->options->recall : 0,
+                            self->graph);
 }
 
 /* Gives the graph lists of the builder's length. */
@@ -245,8 +242,8 @@ static nf_status build_by_cells(nf_builder *self, int64_t count) {
     return report_recall(self, &truth);
 }
 
-nf_status nf_build_graph(nf_call *call, const nf_dedup *dedup, int64_t k, const nf_graph_options *options,
-                         nf_graph *graph) {
+nf_status nf_build_plain_graph(nf_call *call, const nf_dedup *dedup, int64_t k,
+                               const nf_graph_options *options, bool of_candidates, nf_graph *graph) {
     nf_device *device = call->device;
     nf_builder self = {call,
                        dedup,
@@ -254,7 +251,8 @@ nf_status nf_build_graph(nf_call *call, const nf_dedup *dedup, int64_t k, const 
                        graph,
                        dedup->source.rows.count,
                        k + 1,
-                       .corpus = {.source = dedup->source, .scaling = dedup->scaling}};
+                       .corpus = {.source = dedup->source, .scaling = dedup->scaling},
+                       .of_candidates = of_candidates};
     NF_TRY(nf_open_checkpoint(&self));
     nf_method chosen = nf_choose_method(&self);
     int64_t cells = chosen.cells,
@@ -276,4 +274,10 @@ nf_status nf_build_graph(nf_call *call, const nf_dedup *dedup, int64_t k, const 
     const void *kept[] = {graph->cells.centres.rows.data, graph->cells.probes};
     nf_release_except(device, mark, kept, 2);
     return NF_OK;
+}
+
+nf_status nf_build_graph(nf_call *call, const nf_dedup *dedup, int64_t k, const nf_graph_options *options,
+                         nf_graph *graph) {
+    return nf_is_plain(&dedup->space) ? nf_build_plain_graph(call, dedup, k, options, false, graph)
+                                      : nf_build_space_graph(call, dedup, k, options, graph);
 }

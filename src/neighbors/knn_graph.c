@@ -5,11 +5,20 @@
 #include "ops/steps/basic.h"
 
 /* Each row's distance to itself: 0, except under dot and for a zero row under cosine. */
-static nf_status own_distances(nf_call *call, nf_source rows, const nf_scaling *scaling, float **distances) {
+static nf_status own_distances(nf_call *call, const nf_space *space, const nf_scaling *scaling,
+                               float **distances) {
     nf_device *device = call->device;
+    nf_source rows = space->rows;
     int64_t count = rows.rows.count;
     NF_NEW_FILLED(device, *distances, count, 0);
-    if (nf_is_shift_invariant(scaling->metric)) return NF_OK;
+    if (!nf_is_native(space->metric) || nf_is_shift_invariant(space->metric)) return NF_OK;
+    if (space->sparse) {
+        float *found = *distances;
+        if (rows.home->number != device->number) NF_NEW(rows.home, found, count);
+        NF_EACH(rows.home, own_sparse_distances, count, found, nf_sparse_points_of(space));
+        if (found != *distances) NF_COPY(device, *distances, found, count);
+        return NF_OK;
+    }
     nf_points points;
     int32_t *ids;
     NF_TRY(nf_fetch(call, &rows));
@@ -43,29 +52,30 @@ static nf_status find_lists(nf_call *call, const nf_dedup *dedup, const nf_graph
 }
 
 /* Hands over the rank's share of the rows. Works where the lists are. */
-static nf_status deliver(nf_call *call, const nf_dedup *dedup, const nf_graph *graph, bool include_self,
-                         const nf_matrix *distances, const nf_matrix *indices) {
+static nf_status deliver(nf_call *call, nf_space data, const nf_dedup *dedup, const nf_graph *graph,
+                         bool include_self, const nf_matrix *distances, const nf_matrix *indices) {
     nf_device *device = call->device, *home = graph->home;
     nf_share own = nf_own_share(call, dedup->rows, 1);
     nf_expand_lists_args job = {.k = indices->columns, .node_k = graph->k + 1, .first = own.first};
     NF_TRY(find_lists(call, dedup, graph, own, &job));
-    nf_source data = dedup->source;
-    data.rows.picks = NULL;
+    if (nf_has_proxy(&data)) data.rows = dedup->source; /* which may have been fetched */
+    data.rows.rows.picks = NULL;
     int64_t step =
-        nf_rows_at_a_time(call, 20 * job.k + 16 + (include_self ? nf_fetched_bytes(call, &data) : 0));
-    for (int64_t mark = nf_mark(device), home_mark = nf_mark(home), end = own.first + own.count;
+        nf_rows_at_a_time(call, 20 * job.k + 16 + (include_self ? nf_fetched_bytes(call, &data.rows) : 0));
+    for (int64_t mark = nf_mark(device), host_mark = nf_mark(call->host), end = own.first + own.count;
          job.first < end;) {
         int64_t count = nf_min(step, end - job.first);
         NF_NEW(home, job.lists, count * job.k);
         if (include_self) {
             float *selves;
-            NF_TRY(own_distances(call, nf_source_slice(&data, job.first, count), &dedup->scaling, &selves));
+            nf_space block = nf_space_slice(&data, job.first, count);
+            NF_TRY(own_distances(call, &block, &dedup->scaling, &selves));
             NF_BRING(call, device, home, selves, count, &job.own_distances);
         }
         NF_DO(home, each, nf_step_expand_lists, count, &job);
         NF_TRY(nf_deliver_lists(call, home, job.lists, job.k, job.first, count, distances, indices));
         nf_release(device, mark);
-        nf_release(home, home_mark);
+        nf_release(call->host, host_mark);
         job.first += count;
         if (job.list_of)
             job.list_of += count;
@@ -86,10 +96,10 @@ static nf_status knn_graph(nf_call *call, void *argument) {
     const request *asked = argument;
     const nf_matrix *data = asked->data, *distances = asked->distances, *indices = asked->indices;
     nf_graph_options options = NF_GRAPH_OPTIONS_INIT;
-    nf_source source;
+    nf_space space;
     NF_TRY(nf_read_options(call, "options", asked->options, &options));
     NF_TRY(nf_check_graph_options(call, &options));
-    NF_TRY(nf_open_source(call, "data", data, &source));
+    NF_TRY(nf_open_space(call, "data", data, options.metric, &space));
     NF_TRY(nf_check_lists(call, distances, indices, data->rows));
     long long rows = data->rows, k = indices->columns, others = k - (options.include_self != 0);
     NF_REQUIRE(call, others < rows,
@@ -104,10 +114,11 @@ static nf_status knn_graph(nf_call *call, void *argument) {
     nf_dedup dedup;
     nf_graph graph;
     NF_TRY(nf_stage(call, "neighbors"));
-    NF_TRY(nf_deduplicate(call, &source, options.metric, &dedup));
+    NF_TRY(nf_prepare_spaces(call, &space, NULL));
+    NF_TRY(nf_deduplicate_space(call, &space, &dedup));
     NF_TRY(nf_build_graph(call, &dedup, others, &options, &graph));
     if (nf_is_first(call)) nf_write_report(asked->report, &graph.report);
-    return deliver(call, &dedup, &graph, options.include_self != 0, distances, indices);
+    return deliver(call, space, &dedup, &graph, options.include_self != 0, distances, indices);
 }
 
 nf_status nf_knn_graph(const nf_context *context, const nf_matrix *data, const nf_graph_options *options,

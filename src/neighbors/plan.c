@@ -25,16 +25,20 @@ static const float LEAST_MARGIN = 0.03F;
 /* The share of the allowed misses that capping the overlap may cause; the margin causes the rest. */
 static const double CAP_MISSES = 0.5;
 
-nf_status nf_sample_exact_lists(nf_call *call, const nf_corpus *corpus, int64_t k, uint64_t seed,
-                                double share, nf_exact_sample *truth) {
-    int64_t rows = corpus->source.rows.count;
+nf_status nf_draw_sample(nf_call *call, int64_t rows, int64_t k, uint64_t seed, nf_exact_sample *truth) {
     int64_t half = nf_min(nf_clamp(rows / ROWS_PER_SAMPLED_ROW, LEAST_HALF, GREATEST_HALF), rows / 2);
     *truth = (nf_exact_sample){.half = half, .k = k};
     NF_NEW(call->host, truth->rows, 2 * half);
     NF_NEW(call->host, truth->lists, 2 * half * k);
     NF_EACH(call->host, draw_distinct, 2 * half, .picks = truth->rows, .draws = 2 * half, .population = rows,
             .seed = seed);
-    int64_t mark = nf_mark(call->device);
+    return NF_OK;
+}
+
+nf_status nf_sample_exact_lists(nf_call *call, const nf_corpus *corpus, int64_t k, uint64_t seed,
+                                double share, nf_exact_sample *truth) {
+    NF_TRY(nf_draw_sample(call, corpus->source.rows.count, k, seed, truth));
+    int64_t half = truth->half, mark = nf_mark(call->device);
     nf_source sample;
     NF_TRY(nf_pick_held(call, &corpus->source, call->host, truth->rows, 2 * half, &sample));
     if (call->ranks == 1) {
@@ -284,6 +288,7 @@ nf_status nf_measure_shortfall(nf_call *call, const nf_exact_sample *truth, nf_d
         order[i] = nf_neighbor_at(-nf_neighbor_distance(found[i * length + truth->k - 1]), i);
         add_value(&measured, recall_of(truth, i, found + i * length));
     }
+    double now = mean_of(&measured);
     NF_DO(call->host, sort, order, half, 32, 64);
     for (; searched < half && lower_bound(&measured) < recall; searched++) {
         int32_t i = nf_neighbor_id(order[searched]);
@@ -293,16 +298,16 @@ nf_status nf_measure_shortfall(nf_call *call, const nf_exact_sample *truth, nf_d
     }
     /* Searching for all the rows scores each pair once, and so costs no more than searching for half. */
     if (2 * searched > half)
-        *shortfall = (nf_shortfall){-INFINITY, 1};
+        *shortfall = (nf_shortfall){-INFINITY, 1, now};
     else
         *shortfall = (nf_shortfall){searched ? -nf_neighbor_distance(order[searched]) : INFINITY,
-                                    (double)searched / (double)half};
+                                    (double)searched / (double)half, now};
     nf_release(call->host, mark);
     return NF_OK;
 }
 
-nf_status nf_measure_recall(nf_call *call, const nf_exact_sample *truth, const nf_graph *graph,
-                            int64_t node_count, double *recall, double *error) {
+nf_status nf_report_recall(nf_call *call, const nf_exact_sample *truth, int64_t node_count, double wanted,
+                           nf_graph *graph) {
     int64_t half = truth->half, k = truth->k;
     nf_neighbor *found;
     if (nf_across_processes(call)) {
@@ -314,7 +319,9 @@ nf_status nf_measure_recall(nf_call *call, const nf_exact_sample *truth, const n
     moments measured = {0};
     for (int64_t i = 0; i < half; i++)
         add_value(&measured, recall_of(truth, half + i, found + i * k));
-    *recall = mean_of(&measured);
-    *error = standard_error(&measured);
-    return NF_OK;
+    graph->report.recall = mean_of(&measured);
+    if (mean_of(&measured) + 2 * standard_error(&measured) >= wanted) return NF_OK;
+    return nf_tell(call, NF_WARNING,
+                   "the neighbour graph reached a recall of %.4f, short of the %g asked for",
+                   mean_of(&measured), wanted);
 }

@@ -20,6 +20,10 @@ typedef struct nf_spill_plan {
     double cells_per_row;
 } nf_spill_plan;
 
+/* Picks the sample of so many rows, and leaves its lists to be found. */
+NF_CHECKED nf_status nf_draw_sample(nf_call *call, int64_t rows, int64_t k, uint64_t seed,
+                                    nf_exact_sample *truth);
+
 NF_CHECKED nf_status nf_sample_exact_lists(nf_call *call, const nf_corpus *corpus, int64_t k, uint64_t seed,
                                            double share, nf_exact_sample *truth);
 
@@ -51,6 +55,7 @@ nf_spill_plan nf_plan_spill(const nf_spill_planner *self, double recall);
 typedef struct nf_shortfall {
     float reach;
     double share;
+    double recall; /* without that search */
 } nf_shortfall;
 
 /* From the half of the sample that chooses. `lists` are of all the nodes, and may be longer than the
@@ -59,8 +64,9 @@ NF_CHECKED nf_status nf_measure_shortfall(nf_call *call, const nf_exact_sample *
                                           const nf_neighbor *lists, int64_t length, double recall,
                                           nf_shortfall *shortfall);
 
-/* `error` is the standard error of `recall`. */
-NF_CHECKED nf_status nf_measure_recall(nf_call *call, const nf_exact_sample *truth, const nf_graph *graph,
-                                       int64_t node_count, double *recall, double *error);
+/* Puts the recall of the sample's second half in the graph's report, and warns if it is plainly short of
+ * `wanted`. */
+NF_CHECKED nf_status nf_report_recall(nf_call *call, const nf_exact_sample *truth, int64_t node_count,
+                                      double wanted, nf_graph *graph);
 
 #endif

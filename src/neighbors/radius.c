@@ -268,6 +268,19 @@ nf_status nf_search_radius_in_buckets(nf_radius_search *search, const nf_buckete
 
 /* ---- Arguments ---- */
 
+nf_status nf_scale_sets(nf_call *call, nf_source *sources, int count, nf_metric metric, nf_bounding_box *box,
+                        nf_scaling *scaling) {
+    for (int i = 0; i < count; i++) {
+        nf_bounding_box other_box;
+        if (sources[i].rows.count <= nf_rows_at_a_time(call, nf_row_bytes(&sources[i].rows)) &&
+            call->ranks == 1)
+            NF_TRY(nf_fetch(call, &sources[i]));
+        NF_TRY(nf_all_reduce_statistics(call, &sources[i], NULL, NULL, i ? &other_box : box));
+        if (i) nf_box_cover(box, &other_box);
+    }
+    return nf_choose_scaling(call, box, metric, scaling);
+}
+
 nf_status nf_open_two_sets(nf_call *call, const char *const names[2], const nf_matrix *rows,
                            const nf_matrix *others, nf_metric metric, nf_source sources[2],
                            nf_bounding_box *box, nf_scaling *scaling) {
@@ -280,16 +293,7 @@ nf_status nf_open_two_sets(nf_call *call, const char *const names[2], const nf_m
     const int64_t shapes[] = {
         rows->rows, rows->columns, rows->type, others ? others->rows : 0, others ? others->type : 0, metric};
     NF_TRY(nf_agree(call, "metric, or the shape or type of the rows", shapes, sizeof shapes));
-    nf_bounding_box other_box;
-    for (int i = 0; i < (others ? 2 : 1); i++) {
-        int64_t count = sources[i].rows.count;
-        if (count <= nf_rows_at_a_time(call, nf_row_bytes(&sources[i].rows)) && call->ranks == 1)
-            NF_TRY(nf_fetch(call, &sources[i]));
-        NF_TRY(nf_all_reduce_statistics(call, &sources[i], NULL, NULL, i ? &other_box : box));
-    }
-    if (others)
-        nf_box_cover(box, &other_box);
-    else
-        sources[1] = sources[0];
-    return nf_choose_scaling(call, box, metric, scaling);
+    NF_TRY(nf_scale_sets(call, sources, others ? 2 : 1, metric, box, scaling));
+    if (!others) sources[1] = sources[0];
+    return NF_OK;
 }

@@ -33,6 +33,12 @@ typedef struct nf_radius_search {
 NF_CHECKED nf_status nf_search_radius(nf_radius_search *search, const nf_source *queries,
                                       const nf_source *candidates, double share);
 
+/* The same in a space that is not plain, for pairs that are kept. Of the search, `scaling` is not read. */
+struct nf_searcher;
+struct nf_space;
+NF_CHECKED nf_status nf_search_space_radius(nf_radius_search *search, const struct nf_searcher *searcher,
+                                            const struct nf_space *queries, double share);
+
 /* Rows in buckets. One may be in several. */
 typedef struct nf_bucketed_rows {
     nf_source source;
@@ -46,6 +52,10 @@ typedef struct nf_bucketed_rows {
 NF_CHECKED nf_status nf_search_radius_in_buckets(nf_radius_search *search, const nf_bucketed_rows *queries,
                                                  const nf_bucketed_rows *candidates, int64_t buckets,
                                                  double share);
+
+/* Checks the values of one or two opened sets, and chooses a scaling for both. All ranks call it together. */
+NF_CHECKED nf_status nf_scale_sets(nf_call *call, nf_source *sources, int count, nf_metric metric,
+                                   nf_bounding_box *box, nf_scaling *scaling);
 
 /* Opens two sets of rows of one width, checks their values, and chooses a scaling for both. `others` may be
  * NULL, and then stands for `rows`. All ranks call it together. */

@@ -1,7 +1,7 @@
 /* nf_within: the pairs within a radius as a CSR matrix, or an early refusal where they would not fit. */
 #include "comm/group.h"
-#include "neighbors/exact.h"
 #include "neighbors/radius.h"
+#include "neighbors/searcher.h"
 #include "ops/arrays.h"
 #include "runtime/system.h"
 
@@ -33,40 +33,51 @@ static nf_status refuse(nf_call *call, double radius, const char *how_many, doub
         radius, how_many, pairs, room);
 }
 
+/* Pairs name rows as they are stored, or else by their places. */
+static nf_status search_radius(nf_radius_search *search, nf_space data, nf_space queries, double share) {
+    if (nf_is_plain(&data)) return nf_search_radius(search, &queries.rows, &data.rows, share);
+    nf_searcher searcher;
+    if (!queries.rows.rows.count) return NF_OK;
+    NF_TRY(nf_open_searcher(search->call, &data, &queries, 0, &searcher));
+    return nf_search_space_radius(search, &searcher, &queries, share);
+}
+
 /* A low estimate of the share of all pairs that are within the radius. */
-static nf_status estimate_density(nf_radius_search search, const nf_source sources[2], double *density) {
+static nf_status estimate_density(nf_radius_search search, const nf_space spaces[2], double *density) {
     nf_call *call = search.call;
-    int64_t mark = nf_mark(call->device), host_mark = nf_mark(call->host), greatest[2] = {0, 0};
-    nf_source samples[2];
-    for (int s = 0; s < 2; s++)
-        NF_TRY(nf_sample(call, &sources[s], nf_min(sources[s].rows.count, SAMPLED_ROWS), s, &samples[s]));
-    NF_TRY(nf_search_radius(&search, &samples[1], &samples[0], 0));
+    int64_t mark = nf_mark(call->device), host_mark = nf_mark(call->host), greatest[2] = {0, 0}, sampled = 1;
+    nf_space samples[2] = {spaces[0], spaces[1]};
+    for (int s = 0; s < 2; s++) {
+        int64_t count = nf_min(spaces[s].rows.rows.count, SAMPLED_ROWS);
+        NF_TRY(nf_sample(call, &spaces[s].rows, count, s, &samples[s].rows));
+        sampled *= count;
+    }
+    NF_TRY(search_radius(&search, samples[0], samples[1], 0));
     for (int s = 0; s < 2; s++) {
         int32_t *counts;
-        NF_NEW_FILLED(call->host, counts, sources[s].rows.count, 0);
+        NF_NEW_FILLED(call->host, counts, spaces[s].rows.rows.count, 0);
         for (const nf_pair_run *run = search.kept; run; run = run->next)
             for (const nf_close_pair *pair = run->pairs; pair < run->pairs + run->count; pair++)
                 greatest[s] = nf_max(greatest[s], ++counts[s ? pair->query : pair->id]);
     }
-    *density = (double)(search.count - TRIMMED_ROWS * (greatest[0] + greatest[1])) /
-               (double)(samples[0].rows.count * samples[1].rows.count);
+    *density = (double)(search.count - TRIMMED_ROWS * (greatest[0] + greatest[1])) / (double)sampled;
     nf_release(call->device, mark);
     nf_release(call->host, host_mark);
     return NF_OK;
 }
 
-/* Finds the pairs of the rank's share of the queries. */
-static nf_status find_pairs(nf_radius_search *search, const nf_source sources[2], nf_share own,
-                            double radius) {
+/* Finds the pairs of the rank's share of the queries. Precomputed distances are columns, which cannot be
+ * sampled, and hold every pair already. */
+static nf_status find_pairs(nf_radius_search *search, const nf_space spaces[2], nf_share own, double radius) {
     nf_call *call = search->call;
-    double all = (double)sources[0].rows.count * (double)sources[1].rows.count, density = 0;
+    double all = (double)spaces[0].rows.rows.count * (double)spaces[1].rows.rows.count, density = 0;
     int64_t room = all < FEW_PAIRS ? FEW_PAIRS : nf_system_free_memory("").total / BYTES_PER_PAIR;
-    if (all > (double)room) NF_TRY(estimate_density(*search, sources, &density));
+    if (all > (double)room && spaces[0].metric != NF_PRECOMPUTED)
+        NF_TRY(estimate_density(*search, spaces, &density));
     if (density * all > (double)room) return refuse(call, radius, "about", density * all, (double)room);
 
-    nf_source queries = nf_source_slice(&sources[1], own.first, own.count);
     search->most = nf_max(room, 1);
-    NF_TRY(nf_search_radius(search, &queries, &sources[0], 1));
+    NF_TRY(search_radius(search, spaces[0], nf_space_slice(&spaces[1], own.first, own.count), 1));
     int64_t count = search->count;
     NF_TRY(nf_all_reduce_one(call, NF_SUM, &count));
     return count < search->most ? NF_OK : refuse(call, radius, "at least", (double)count, (double)room);
@@ -144,23 +155,39 @@ static nf_status make_matrix(const nf_radius_search *search, int64_t rows, nf_sh
     return nf_all_gather_v(call, host, distances, sizeof *distances, cuts);
 }
 
+/* The data and the queries, with their scaling if they are plain. */
+static nf_status open_spaces(nf_call *call, const request *asked, nf_space spaces[2], nf_scaling *scaling) {
+    const nf_matrix *data = asked->data, *queries = asked->queries;
+    NF_TRY(nf_open_space(call, "data", data, asked->metric, &spaces[0]));
+    NF_TRY(nf_open_queries(call, queries, &spaces[0], &spaces[1]));
+    const int64_t shapes[] = {data->rows,    data->columns, data->type,
+                              queries->rows, queries->type, asked->metric};
+    NF_TRY(nf_agree(call, "metric, or the shape or type of the rows", shapes, sizeof shapes));
+    NF_TRY(nf_prepare_spaces(call, &spaces[0], &spaces[1]));
+    if (!nf_is_plain(&spaces[0])) return NF_OK;
+    nf_source sources[2] = {spaces[0].rows, spaces[1].rows};
+    nf_bounding_box box;
+    NF_TRY(nf_scale_sets(call, sources, 2, spaces[0].metric, &box, scaling));
+    spaces[0].rows = sources[0];
+    spaces[1].rows = sources[1];
+    return NF_OK;
+}
+
 static nf_status within(nf_call *call, void *argument) {
     request *asked = argument;
     nf_radius_search search = {call, .radius = (float)asked->radius};
-    nf_source sources[2];
-    nf_bounding_box box;
+    nf_space spaces[2];
     NF_REQUIRE(call, asked->receiver && asked->queries, "%s is NULL", asked->queries ? "pairs" : "queries");
-    NF_TRY(nf_check_metric(call, asked->metric, true));
+    NF_TRY(nf_check_any_metric(call, asked->metric, true));
     NF_REQUIRE(call, !isnan(asked->radius), "radius is nan, but must be a number");
     NF_REQUIRE(call, asked->radius >= 0 || nf_is_product(asked->metric),
                "radius is %g, but must not be negative", asked->radius);
     NF_TRY(nf_agree(call, "radius", &asked->radius, sizeof asked->radius));
     NF_TRY(nf_stage(call, "neighbors"));
-    NF_TRY(nf_open_two_sets(call, (const char *[]){"data", "queries"}, asked->data, asked->queries,
-                            asked->metric, sources, &box, &search.scaling));
-    nf_share own = nf_own_share(call, sources[1].rows.count, 1);
-    NF_TRY(find_pairs(&search, sources, own, asked->radius));
-    return make_matrix(&search, sources[1].rows.count, own, asked);
+    NF_TRY(open_spaces(call, asked, spaces, &search.scaling));
+    nf_share own = nf_own_share(call, asked->queries->rows, 1);
+    NF_TRY(find_pairs(&search, spaces, own, asked->radius));
+    return make_matrix(&search, asked->queries->rows, own, asked);
 }
 
 nf_status nf_within(const nf_context *context, const nf_matrix *data, const nf_matrix *queries, double radius,

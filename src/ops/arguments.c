@@ -37,10 +37,19 @@ void nf_write_report(void *given, const void *report) {
 #define NAME_METRIC(metric, name) [metric] = (name),
 const char *const nf_metric_names[] = {NF_METRICS(NAME_METRIC) NULL};
 
-nf_status nf_check_metric(nf_call *call, nf_metric metric, bool dot_allowed) {
+nf_status nf_check_any_metric(nf_call *call, nf_metric metric, bool dot_allowed) {
     NF_REQUIRE(call, nf_is_metric(metric), "metric is %d, which is no nf_metric", (int)metric);
     NF_REQUIRE(call, dot_allowed || !nf_is_product(metric),
                "metric is \"dot\", which is for neighbours only: use \"euclidean\" or \"cosine\"");
+    return NF_OK;
+}
+
+nf_status nf_check_metric(nf_call *call, nf_metric metric, bool dot_allowed) {
+    NF_TRY(nf_check_any_metric(call, metric, dot_allowed));
+    NF_REQUIRE(
+        call, nf_is_native(metric),
+        "metric is \"%s\", which is for neighbours, UMAP and topics only: use \"euclidean\" or \"cosine\"",
+        nf_metric_names[metric]);
     return NF_OK;
 }
 

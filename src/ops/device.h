@@ -13,6 +13,7 @@
 extern "C" {
 #endif
 
+struct nf_differences_job;
 struct nf_spmm_job;
 struct nf_tiles_job;
 struct nf_sddmm_job;
@@ -75,6 +76,7 @@ typedef struct nf_device_table {
     /* NULL where packing pays even for one query. Takes (threads + queries) * (width + queries * k) words. */
     nf_status (*direct_search)(nf_device *device, const nf_direct_job *job);
     nf_status (*distances)(nf_device *device, const nf_distances_job *job);
+    nf_status (*differences)(nf_device *device, const struct nf_differences_job *job);
     nf_status (*centre_sums)(nf_device *device, const nf_sums_job *job);
 
     nf_status (*spmm)(nf_device *device, const struct nf_spmm_job *job);

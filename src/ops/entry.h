@@ -75,7 +75,10 @@ const char *nf_type_name(nf_type type);
 /* As Python and saved files spell them, and then NULL. */
 extern const char *const nf_metric_names[];
 
+/* The first refuses all but the native metrics. The second is for code that searches a space
+ * (neighbors/space.h). */
 NF_CHECKED nf_status nf_check_metric(nf_call *call, nf_metric metric, bool dot_allowed);
+NF_CHECKED nf_status nf_check_any_metric(nf_call *call, nf_metric metric, bool dot_allowed);
 
 NF_CHECKED nf_status nf_check_result(nf_call *call, const char *name, const nf_matrix *result, nf_type type,
                                      int64_t rows, int64_t columns);

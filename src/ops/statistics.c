@@ -156,6 +156,7 @@ static double typical_length(const nf_bounding_box *box) {
 
 nf_status nf_choose_scaling(nf_call *call, const nf_bounding_box *box, nf_metric metric,
                             nf_scaling *scaling) {
+    NF_TRY(nf_check_metric(call, metric, true));
     NF_TRY(check_magnitudes(call, box, metric));
     double *origin, *on_device, reach = 0;
     NF_NEW(call->host, origin, box->width);

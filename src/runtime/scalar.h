@@ -33,6 +33,15 @@ NF_SCALAR int64_t nf_round_up(int64_t a, int64_t b) {
     return nf_div_up(a, b) * b;
 }
 
+/* A product that is never fused into a sum, so that a GPU gets the host's bits. */
+NF_SCALAR double nf_times(double a, double b) {
+#ifdef __CUDA_ARCH__
+    return __dmul_rn(a, b);
+#else
+    return a * b;
+#endif
+}
+
 /* The bits needed to tell `count` things apart. */
 NF_SCALAR int nf_bits_for(int64_t count) {
     int bits = 0;

@@ -18,6 +18,7 @@ typedef struct opening {
     char names[ARRAYS][64];
     nf_source given[ARRAYS];
     nf_sparse_rows rows;
+    bool keeps_zeros;
 } opening;
 
 nf_type nf_sparse_value_type(const nf_matrix *matrix) {
@@ -125,7 +126,8 @@ static nf_status sort_by_column(nf_device *device, const nf_sparse_rows *rows, u
 static nf_status make_canonical(opening *self, int64_t *offsets) {
     nf_device *home = self->home;
     nf_sparse_rows *rows = &self->rows;
-    nf_merge_repeats_args merge = {.given_values = self->given[VALUES].rows, .rows = *rows};
+    nf_merge_repeats_args merge = {
+        .given_values = self->given[VALUES].rows, .rows = *rows, .keeps_zeros = self->keeps_zeros};
     uint64_t *keys;
     int64_t found[2]; /* the entries that are left, and the first whose sum overflows */
     NF_TRY(sort_by_column(home, rows, &keys));
@@ -151,9 +153,8 @@ static nf_status make_canonical(opening *self, int64_t *offsets) {
     return NF_OK;
 }
 
-nf_status nf_open_sparse_rows(nf_call *call, nf_device *home, const char *name, const nf_matrix *matrix,
-                              nf_type type, nf_sparse_rows *rows) {
-    opening self = {.call = call, .home = home, .name = name, .rows.type = type};
+static nf_status open_whole(opening self, const nf_matrix *matrix, nf_sparse_rows *rows) {
+    nf_device *home = self.home;
     int64_t mark = nf_mark(home), *offsets;
     bool canonical = false;
     NF_TRY(open_arrays(&self, matrix));
@@ -164,6 +165,18 @@ nf_status nf_open_sparse_rows(nf_call *call, nf_device *home, const char *name, 
     *rows = self.rows;
     nf_release_except(home, mark, (const void *[]){rows->offsets, rows->columns, rows->values}, 3);
     return NF_OK;
+}
+
+nf_status nf_open_sparse_rows(nf_call *call, nf_device *home, const char *name, const nf_matrix *matrix,
+                              nf_type type, nf_sparse_rows *rows) {
+    opening self = {.call = call, .home = home, .name = name, .rows.type = type};
+    return open_whole(self, matrix, rows);
+}
+
+nf_status nf_open_sparse_distances(nf_call *call, nf_device *home, const char *name, const nf_matrix *matrix,
+                                   nf_sparse_rows *rows) {
+    opening self = {call, home, name, .rows.type = nf_sparse_value_type(matrix), .keeps_zeros = true};
+    return open_whole(self, matrix, rows);
 }
 
 nf_status nf_transpose_sparse_rows(nf_device *device, const nf_sparse_rows *rows, nf_sparse_rows *transpose) {

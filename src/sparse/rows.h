@@ -20,6 +20,10 @@ nf_type nf_sparse_value_type(const nf_matrix *matrix);
 NF_CHECKED nf_status nf_open_sparse_rows(nf_call *call, nf_device *home, const char *name,
                                          const nf_matrix *matrix, nf_type type, nf_sparse_rows *rows);
 
+/* The same for distances, where a stored zero is not the same as none, and so is kept. */
+NF_CHECKED nf_status nf_open_sparse_distances(nf_call *call, nf_device *home, const char *name,
+                                              const nf_matrix *matrix, nf_sparse_rows *rows);
+
 /* The columns as canonical rows, in the arena of the device that holds `rows`. */
 NF_CHECKED nf_status nf_transpose_sparse_rows(nf_device *device, const nf_sparse_rows *rows,
                                               nf_sparse_rows *transpose);

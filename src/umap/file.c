@@ -2,6 +2,7 @@
 #include "umap/model.h"
 
 #include "io/model_file.h"
+#include "sparse/rows.h"
 
 static const char KIND[] = "umap";
 static const char *const INITS[] = {"spectral", "pca", "random", "auto", NULL};
@@ -16,6 +17,7 @@ typedef struct contents {
     nf_umap_model model;
     nf_umap_options settings, parameters; /* as the fit used them, and as they were asked for */
     nf_matrix embedding, data, start, radii;
+    nf_csr entries; /* of sparse `data` */
     nf_named_matrix parts[NF_MODEL_PARTS];
     nf_arrays arrays;
     int init;                      /* an nf_umap_init, or NF_GIVEN_INIT */
@@ -84,19 +86,45 @@ static nf_record results_of(contents *self) {
 
 /* ---- Checks. Saving and loading make the same, so that what is saved opens. ---- */
 
+static nf_matrix column_of(const void *values, nf_type type, int64_t count) {
+    return (nf_matrix){(void *)values, type, NF_HOST, count, 1, 0};
+}
+
+/* `canonical` lasts as long as the call. */
+static nf_status check_sparse_rows(nf_call *call, const nf_matrix *data, nf_metric metric,
+                                   nf_csr *canonical) {
+    nf_sparse_rows rows;
+    NF_TRY(metric == NF_PRECOMPUTED
+               ? nf_open_sparse_distances(call, call->host, "data", data, &rows)
+               : nf_open_sparse_rows(call, call->host, "data", data, nf_sparse_value_type(data), &rows));
+    *canonical = (nf_csr){column_of(rows.offsets, NF_INT64, rows.count + 1),
+                          column_of(rows.columns, NF_INT32, rows.entries),
+                          column_of(rows.values, rows.type, rows.entries)};
+    return NF_OK;
+}
+
 /* The values of `data` are checked by each transform, against the fingerprint. */
-static nf_status check_training_rows(nf_call *call, contents *self) {
+static nf_status check_training_rows(nf_call *call, contents *self, nf_csr *canonical) {
     const nf_umap_model *model = &self->model;
-    const nf_matrix *data = model->data;
-    NF_TRY(nf_check_result(call, "data", data, data->type, model->embedding->rows, model->columns));
-    NF_REQUIRE(call, data->type < NF_INT64, "data is %s, which is a type for ids only",
-               nf_type_name(data->type));
+    nf_matrix data = *model->data;
+    nf_metric metric = self->settings.metric;
+    if (nf_is_sparse(&data)) {
+        NF_REQUIRE(call, data.rows == model->embedding->rows && data.columns == model->columns,
+                   "data has shape (%lld, %lld), but must have shape (%lld, %lld)", (long long)data.rows,
+                   (long long)data.columns, (long long)model->embedding->rows, (long long)model->columns);
+        NF_TRY(check_sparse_rows(call, &data, metric, canonical));
+    } else {
+        NF_TRY(nf_check_result(call, "data", &data, data.type, model->embedding->rows, model->columns));
+        NF_REQUIRE(call, data.type < NF_INT64, "data is %s, which is a type for ids only",
+                   nf_type_name(data.type));
+    }
+    data.columns = nf_proxy_width(metric, data.columns); /* the cells are of the proxy */
     self->arrays.items = self->parts;
-    return nf_list_model(call, model->arrays, data, self->parts, &self->arrays.count);
+    return nf_list_model(call, model->arrays, &data, self->parts, &self->arrays.count);
 }
 
 /* Fills in `settings` and `arrays`. Parameters that only a later fit would read are left for it to judge. */
-static nf_status check_model(nf_call *call, contents *self) {
+static nf_status check_model(nf_call *call, contents *self, nf_csr *canonical) {
     const nf_umap_model *model = &self->model;
     const nf_matrix *embedding = model->embedding;
     nf_umap_options settings;
@@ -109,13 +137,13 @@ static nf_status check_model(nf_call *call, contents *self) {
                                                             .n_cells = settings.n_cells,
                                                             .overlap = settings.overlap}));
     self->settings = settings;
-    NF_TRY(nf_check_metric(call, self->parameters.metric, false));
+    NF_TRY(nf_check_any_metric(call, self->parameters.metric, false));
     NF_TRY(nf_check_target_metric(call, self->parameters.target_metric));
-    NF_REQUIRE(call, model->columns >= 1 && model->columns <= NF_MAX_WIDTH,
-               "columns is %lld, but must be from 1 to %lld", (long long)model->columns,
-               (long long)NF_MAX_WIDTH);
+    long long most = model->data && !nf_is_sparse(model->data) ? NF_MAX_WIDTH : NF_MAX_ROWS;
+    NF_REQUIRE(call, model->columns >= 1 && model->columns <= most,
+               "columns is %lld, but must be from 1 to %lld", (long long)model->columns, most);
     NF_TRY(nf_check_names(call, model->column_names, model->columns));
-    return model->data ? check_training_rows(call, self) : NF_OK;
+    return model->data ? check_training_rows(call, self, canonical) : NF_OK;
 }
 
 /* ---- Saving ---- */
@@ -128,7 +156,7 @@ static nf_status read_arguments(nf_call *call, const nf_umap_model *given, conte
     NF_REQUIRE(call, (unsigned)asked->init <= NF_UMAP_AUTO, "init is %d, which is no nf_umap_init",
                (int)asked->init);
     if (!model->columns && model->data) model->columns = model->data->columns;
-    NF_TRY(check_model(call, self));
+    NF_TRY(check_model(call, self, &self->entries));
     if (!model->n_components) model->n_components = model->embedding->columns;
     self->init = asked->start ? NF_GIVEN_INIT : (int)asked->init;
     self->used_target = (int)self->settings.target_metric - NF_CATEGORICAL;
@@ -141,7 +169,7 @@ static nf_status read_arguments(nf_call *call, const nf_umap_model *given, conte
 
 static nf_status save(nf_call *call, const void *given, const char *path) {
     contents self = {NF_UMAP_MODEL_INIT, .parameters = NF_UMAP_OPTIONS_INIT};
-    nf_named_matrix arrays[7 + NF_MODEL_PARTS], *next = arrays;
+    nf_named_matrix arrays[9 + NF_MODEL_PARTS], *next = arrays;
     NF_TRY(read_arguments(call, given, &self));
     *next++ = (nf_named_matrix){"embedding", *self.model.embedding};
     NF_TRY(nf_write_record(call, parameters_of(&self), next++));
@@ -151,7 +179,13 @@ static nf_status save(nf_call *call, const void *given, const char *path) {
     if (self.model.radii) *next++ = (nf_named_matrix){"radii", *self.model.radii};
     for (int64_t i = 0; i < self.arrays.count; i++)
         *next++ = self.parts[i];
-    if (self.model.data) *next++ = (nf_named_matrix){"data", *self.model.data};
+    if (nf_is_sparse(self.model.data)) {
+        *next++ = (nf_named_matrix){"data.offsets", self.entries.offsets};
+        *next++ = (nf_named_matrix){"data.column_ids", self.entries.column_ids};
+        *next++ = (nf_named_matrix){"data.values", self.entries.values};
+    } else if (self.model.data) {
+        *next++ = (nf_named_matrix){"data", *self.model.data};
+    }
     return nf_write_file(call, path, KIND, arrays, next - arrays);
 }
 
@@ -189,13 +223,18 @@ static nf_status read_contents(nf_call *call, const nf_file *file, void *room) {
     self->radii = nf_find_array(file, "radii");
     if (self->radii.data) model->radii = &self->radii;
     self->data = nf_find_array(file, "data");
-    if (!self->data.data) return check_model(call, self);
+    self->entries = (nf_csr){nf_find_array(file, "data.offsets"), nf_find_array(file, "data.column_ids"),
+                             nf_find_array(file, "data.values")};
+    if (self->entries.offsets.data)
+        self->data = (nf_matrix){&self->entries, NF_CSR, NF_HOST, self->embedding.rows, model->columns, 0};
+    nf_csr canonical;
+    if (!self->data.data) return check_model(call, self, &canonical);
 
     nf_arrays all;
     all.items = nf_file_arrays(file, &all.count);
     model->data = &self->data;
     model->arrays = &all;
-    nf_status status = check_model(call, self);
+    nf_status status = check_model(call, self, &canonical);
     model->arrays = &self->arrays;
     return status;
 }

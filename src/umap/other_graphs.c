@@ -26,11 +26,12 @@ static nf_status link_rows(nf_call *call, const char *name, const nf_matrix *row
     if (call->rank == 0) NF_NEW(call->host, graph->lists, rows->rows * (graph->k + 1));
 
     int64_t mark = nf_mark(call->device), host_mark = nf_mark(call->host);
-    nf_source source;
+    nf_space space;
     nf_dedup dedup;
     nf_graph distinct;
-    NF_TRY(nf_open_source(call, name, rows, &source));
-    NF_TRY(nf_deduplicate(call, &source, metric, &dedup));
+    NF_TRY(nf_open_space(call, name, rows, metric, &space));
+    NF_TRY(nf_prepare_spaces(call, &space, NULL));
+    NF_TRY(nf_deduplicate_space(call, &space, &dedup));
     NF_TRY(nf_build_graph(call, &dedup, nf_clamp(dedup.source.rows.count - 1, 1, graph->k), &how, &distinct));
     NF_TRY(nf_gather_graph(call, &dedup, &distinct));
     if (call->rank == 0)

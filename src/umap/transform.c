@@ -1,7 +1,7 @@
 /* nf_umap_transform: finds each new row's neighbours in the fit's cells, and places it among them. A group
  * divides the new rows. */
 #include "umap/steps/transform.h"
-#include "neighbors/exact.h"
+#include "neighbors/searcher.h"
 #include "neighbors/steps/dedup.h"
 #include "neighbors/steps/lists.h"
 #include "ops/steps/basic.h"
@@ -22,9 +22,12 @@ typedef struct request {
 } request;
 
 typedef struct transform {
-    nf_umap_options options;
-    nf_source data, embedding, queries;
-    int64_t first; /* of the rank's share, which `own` is */
+    nf_umap_options options; /* with the metric of the prepared data */
+    nf_space data, query_space;
+    nf_searcher searcher; /* unless those are plain */
+    nf_source embedding;
+    nf_source queries; /* as nf_identify_rows gives them */
+    int64_t first;     /* of the rank's share, which `own` is */
     nf_source own;
     int64_t nodes;
     const int32_t *firsts; /* [nodes] each one's first row, on the device; NULL where rows are nodes */
@@ -39,15 +42,11 @@ static nf_status read_arguments(nf_call *call, const nf_matrix *data, const nf_u
                                 const nf_matrix *embedding, const nf_matrix *queries,
                                 const nf_matrix *positions, transform *t) {
     NF_REQUIRE(call, data, "data is NULL");
-    NF_TRY(nf_open_source(call, "data", data, &t->data));
-    NF_TRY(nf_read_umap_options(call, options, t->data.rows.count, &t->options));
+    NF_TRY(nf_read_umap_options(call, options, data->rows, &t->options));
+    NF_TRY(nf_open_space(call, "data", data, t->options.metric, &t->data));
     NF_TRY(nf_open_source(call, "embedding", embedding, &t->embedding));
     NF_TRY(nf_check_result(call, "embedding", embedding, NF_FLOAT32, data->rows, embedding->columns));
-    NF_TRY(nf_open_source(call, "queries", queries, &t->queries));
-    NF_REQUIRE(call, data->columns == queries->columns,
-               "queries has shape (%lld, %lld) and data (%lld, %lld), but their widths must match",
-               (long long)queries->rows, (long long)queries->columns, (long long)data->rows,
-               (long long)data->columns);
+    NF_TRY(nf_open_queries(call, queries, &t->data, &t->query_space));
     return nf_check_result(call, "positions", positions, NF_FLOAT32, queries->rows, embedding->columns);
 }
 
@@ -73,13 +72,14 @@ static nf_status open_queries(nf_call *call, transform *t, nf_bounding_box *whol
 static nf_status open_all_rows(nf_call *call, const nf_arrays *model, transform *t) {
     nf_dedup dedup;
     int32_t *firsts;
-    NF_TRY(nf_deduplicate(call, &t->data, t->options.metric, &dedup));
+    NF_TRY(nf_deduplicate_space(call, &t->data, &dedup));
     NF_TRY(nf_import_model(call, model, &dedup, &t->cells));
     NF_TRY(nf_first_rows(call, &dedup, &firsts));
     t->firsts = firsts;
     t->candidates = dedup.source;
     t->nodes = dedup.source.rows.count;
     NF_TRY(open_queries(call, t, &dedup.box));
+    if (!nf_is_plain(&t->data)) return nf_open_searcher(call, &dedup.space, &t->query_space, 0, &t->searcher);
     if (t->cells.centres.rows.count) {
         nf_bounding_box box;
         NF_TRY(nf_gather_statistics(call, &t->cells.centres, NULL, &box));
@@ -90,8 +90,13 @@ static nf_status open_all_rows(nf_call *call, const nf_arrays *model, transform 
 
 static nf_status open_training_rows(nf_call *call, const nf_arrays *model, transform *t) {
     nf_kept_cells kept;
-    NF_TRY(nf_open_kept_cells(call, model, &t->data.rows, &kept));
-    NF_TRY(nf_find_nearby(call, &kept, &t->data, &t->queries, &t->options, &t->nearby));
+    NF_TRY(nf_prepare_spaces(call, &t->data, &t->query_space));
+    NF_TRY(nf_identify_rows(call, &t->query_space, false, &t->queries));
+    t->options.metric = t->data.metric;
+    t->nearby = (nf_nearby){0};
+    if (!nf_is_plain(&t->data)) return open_all_rows(call, model, t);
+    NF_TRY(nf_open_kept_cells(call, model, &t->data.rows.rows, &kept));
+    NF_TRY(nf_find_nearby(call, &kept, &t->data.rows, &t->queries, &t->options, &t->nearby));
     int64_t count = t->nearby.count;
     NF_TRY(nf_all_reduce_one(call, NF_MIN, &count)); /* the ranks take one way together */
     if (!count) {
@@ -155,22 +160,25 @@ static nf_status hash_candidates(nf_call *call, const transform *t, nf_hash_tabl
 static nf_status prepare(nf_call *call, transform *t) {
     const nf_umap_options *o = &t->options;
     int64_t k = nf_min(o->n_neighbors, t->nodes);
-    t->placing = (nf_place_rows_args){.k = k,
-                                      .nodes = t->nodes,
-                                      .components = t->embedding.rows.width,
-                                      .epochs = nf_div_up(o->n_epochs, EPOCH_DIVISOR),
-                                      .draws = o->negative_sample_rate,
-                                      /* A new row need not have a neighbour that it holds fully. */
-                                      .connectivity = (float)fmax(o->local_connectivity - 1, 0),
-                                      .a = (float)o->a,
-                                      .b = (float)o->b,
-                                      .repulsion_strength = (float)o->repulsion_strength,
-                                      .learning_rate = (float)o->learning_rate / 4,
-                                      .too_far = o->disconnection_distance,
-                                      .seed = nf_random(o->seed, SEED_TRANSFORM)};
+    bool given = o->metric == NF_PRECOMPUTED; /* so a list may end early */
+    t->placing = (nf_place_rows_args){
+        .k = k,
+        .nodes = t->nodes,
+        .components = t->embedding.rows.width,
+        .epochs = nf_div_up(o->n_epochs, EPOCH_DIVISOR),
+        .draws = o->negative_sample_rate,
+        /* A new row need not have a neighbour that it holds fully. */
+        .connectivity = (float)fmax(o->local_connectivity - 1, 0),
+        .a = (float)o->a,
+        .b = (float)o->b,
+        .repulsion_strength = (float)o->repulsion_strength,
+        .learning_rate = (float)o->learning_rate / 4,
+        .too_far = given && o->disconnection_distance == 0 ? INFINITY : o->disconnection_distance,
+        .seed = nf_random(o->seed, SEED_TRANSFORM)};
     NF_TRY(gather_map(call, t, &t->placing.map));
     NF_BRING(call, call->host, call->device, t->nearby.nodes, t->nearby.count, &t->placing.known_nodes);
-    return nf_normalises(o->metric) ? hash_candidates(call, t, &t->placing.known) : NF_OK;
+    bool by_hashes = nf_normalises(nf_proxy_metric(o->metric));
+    return by_hashes ? hash_candidates(call, t, &t->placing.known) : NF_OK;
 }
 
 static nf_status place_in_batches(nf_device *device, nf_place_rows_args job, int64_t count, double share) {
@@ -199,7 +207,10 @@ static nf_status place_block(nf_call *call, const transform *t, int64_t first, i
     void *room;
     NF_NEW(device, lists, count * job.k);
     int64_t mark = nf_mark(device);
-    NF_TRY(nf_probe_cells(call, &t->candidates, &t->scaling, &t->cells, &block, job.k, half, lists));
+    nf_space queries = nf_space_slice(&t->query_space, t->first + first, count);
+    NF_TRY(nf_is_plain(&t->data)
+               ? nf_probe_cells(call, &t->candidates, &t->scaling, &t->cells, &block, job.k, half, lists)
+               : nf_search_space(&t->searcher, &queries, job.k, half, device, lists));
     nf_release(device, mark);
     if (job.known_nodes)
         NF_EACH(device, renumber_neighbors, count * job.k, .lists = lists, .new_ids = job.known_nodes);

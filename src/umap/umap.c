@@ -11,7 +11,8 @@ enum { FEW_ROWS = 10000, MANY_ROWS = 100000, LONG_EPOCHS = 500, SHORT_EPOCHS = 2
 typedef struct fit {
     nf_umap_options options;
     nf_graph_options graph_options;
-    nf_source data, init, distances, indices, labels; /* without a home where absent */
+    nf_space data; /* like the sources, it has no home where it is absent */
+    nf_source init, distances, indices, labels;
     int64_t components;
 } fit;
 
@@ -65,14 +66,16 @@ nf_status nf_check_target_metric(nf_call *call, int64_t metric) {
     if (metric == NF_CATEGORICAL) return NF_OK;
     NF_REQUIRE(call, nf_is_metric(metric),
                "target_metric is %lld, which is neither NF_CATEGORICAL nor an nf_metric", (long long)metric);
-    return nf_check_metric(call, (nf_metric)metric, false);
+    NF_REQUIRE(call, metric != NF_PRECOMPUTED,
+               "target_metric is \"precomputed\", but targets must be values");
+    return nf_check_any_metric(call, (nf_metric)metric, false);
 }
 
 nf_status nf_read_umap_options(nf_call *call, const nf_umap_options *given, int64_t rows,
                                nf_umap_options *o) {
     *o = (nf_umap_options)NF_UMAP_OPTIONS_INIT;
     NF_TRY(nf_read_options(call, "options", given, o));
-    NF_TRY(nf_check_metric(call, o->metric, false));
+    NF_TRY(nf_check_any_metric(call, o->metric, false));
     NF_TRY(check_numbers(call, o));
     NF_TRY(nf_check_target_metric(call, o->target_metric));
     if (o->n_epochs < 0)
@@ -102,9 +105,9 @@ nf_status nf_agree_on_shape(nf_call *call, const char *name, const nf_matrix *ma
 static nf_status open_init(nf_call *call, fit *f) {
     const nf_rows *rows = &f->init.rows;
     NF_TRY(nf_open_source(call, "start", f->options.start, &f->init));
-    NF_REQUIRE(call, rows->count == f->data.rows.count && rows->width == f->components,
+    NF_REQUIRE(call, rows->count == f->data.rows.rows.count && rows->width == f->components,
                "start has shape (%lld, %lld), but must have the embedding's shape (%lld, %lld)",
-               (long long)rows->count, (long long)rows->width, (long long)f->data.rows.count,
+               (long long)rows->count, (long long)rows->width, (long long)f->data.rows.rows.count,
                (long long)f->components);
     nf_bounding_box box;
     return nf_gather_statistics(call, &f->init, NULL, &box);
@@ -120,8 +123,9 @@ static nf_status open_precomputed(nf_call *call, fit *f) {
                "knn_distances has shape (%lld, %lld), but knn_indices has shape (%lld, %lld)",
                (long long)distances->count, (long long)distances->width, (long long)indices->count,
                (long long)indices->width);
-    NF_REQUIRE(call, indices->count == f->data.rows.count, "knn_indices has %lld rows, but data has %lld",
-               (long long)indices->count, (long long)f->data.rows.count);
+    NF_REQUIRE(call, indices->count == f->data.rows.rows.count,
+               "knn_indices has %lld rows, but data has %lld", (long long)indices->count,
+               (long long)f->data.rows.rows.count);
     int64_t others = nf_min(f->options.n_neighbors, indices->count) - 1;
     NF_REQUIRE(call, indices->width >= others,
                "knn_indices has %lld columns, but n_neighbors is %lld, which needs %lld others a row",
@@ -132,11 +136,11 @@ static nf_status open_precomputed(nf_call *call, fit *f) {
 static nf_status open_labels(nf_call *call, fit *f) {
     const nf_matrix *labels = f->options.labels;
     if (f->options.target_metric == NF_CATEGORICAL) {
-        NF_TRY(nf_check_result(call, "labels", labels, NF_INT64, f->data.rows.count, 1));
+        NF_TRY(nf_check_result(call, "labels", labels, NF_INT64, f->data.rows.rows.count, 1));
         return nf_open_source(call, "labels", labels, &f->labels);
     }
     NF_REQUIRE(call, labels->type != NF_INT64, "labels is int64, so target_metric must be NF_CATEGORICAL");
-    NF_TRY(nf_check_result(call, "labels", labels, labels->type, f->data.rows.count, labels->columns));
+    NF_TRY(nf_check_result(call, "labels", labels, labels->type, f->data.rows.rows.count, labels->columns));
     return nf_open_source(call, "the target", labels, &f->labels);
 }
 
@@ -154,21 +158,21 @@ static nf_status read_arguments(nf_call *call, const nf_matrix *data, const nf_u
     f->graph_options.checkpoint = o->checkpoint;
     NF_TRY(nf_check_graph_options(call, &f->graph_options));
     if (data || !o->knn_indices)
-        NF_TRY(nf_open_source(call, "data", data, &f->data));
+        NF_TRY(nf_open_space(call, "data", data, o->metric, &f->data));
     else
-        f->data.rows.count = o->knn_indices->rows;
+        f->data.rows.rows.count = o->knn_indices->rows;
     if (o->knn_indices || o->knn_distances) NF_TRY(open_precomputed(call, f));
     return o->labels ? open_labels(call, f) : NF_OK;
 }
 
 static nf_status open_embedding(nf_call *call, const nf_matrix *embedding, fit *f) {
-    NF_REQUIRE(call, f->data.home, "data is NULL");
+    NF_REQUIRE(call, f->data.rows.home, "data is NULL");
     f->components = embedding ? embedding->columns : 0;
-    NF_TRY(nf_check_result(call, "embedding", embedding, NF_FLOAT32, f->data.rows.count, f->components));
+    NF_TRY(nf_check_result(call, "embedding", embedding, NF_FLOAT32, f->data.rows.rows.count, f->components));
     NF_REQUIRE(call, f->components <= NF_MAX_WIDTH, "embedding has %lld columns, but the limit is %lld",
                (long long)f->components, (long long)NF_MAX_WIDTH);
     if (f->options.radii)
-        NF_TRY(nf_check_result(call, "radii", f->options.radii, NF_FLOAT32, f->data.rows.count, 2));
+        NF_TRY(nf_check_result(call, "radii", f->options.radii, NF_FLOAT32, f->data.rows.rows.count, 2));
     return f->options.start ? open_init(call, f) : NF_OK;
 }
 
@@ -195,8 +199,11 @@ static nf_status agree(nf_call *call, const request *r, const nf_umap_options *o
 
 static nf_status deduplicate(nf_call *call, const fit *f, nf_dedup *dedup) {
     NF_TRY(nf_stage(call, f->options.knn_indices ? "given neighbors" : "neighbors"));
-    *dedup = (nf_dedup){.source = f->data, .rows = f->data.rows.count};
-    return f->data.home ? nf_deduplicate(call, &f->data, f->options.metric, dedup) : NF_OK;
+    nf_space data = f->data;
+    *dedup = (nf_dedup){.source = data.rows, .rows = data.rows.rows.count};
+    if (!data.rows.home) return NF_OK;
+    NF_TRY(nf_prepare_spaces(call, &data, NULL));
+    return nf_deduplicate_space(call, &data, dedup);
 }
 
 static nf_status nearest_neighbors(nf_call *call, const fit *f, const nf_dedup *dedup, nf_graph *graph) {
@@ -275,6 +282,7 @@ static nf_status run(nf_call *call, const fit *f, request *r) {
     float *positions;
     NF_TRY(nf_stage(call, "start"));
     NF_NEW(call->device, positions, fuzzy.nodes * f->components);
+    if (!o->start && o->init != NF_UMAP_RANDOM) NF_TRY(nf_sketch_nodes(call, &dedup));
     NF_TRY(
         nf_init_layout(call, &dedup, &fuzzy, o->start ? &f->init : NULL, o, f->components, &init, positions));
 

@@ -204,7 +204,7 @@ def test_sparse_rows_are_refused_where_they_are_not_taken(entry):
         (lambda x: nf.knn(x, x, 2.5), "k is 2.5"),
         (lambda x: nf.knn(x[:, :0], x, 1), r"data has shape \(40, 0\)"),
         (lambda x: nf.knn([[1, 2], [3]], x, 1), "data is not a rectangular array"),
-        (lambda x: nf.knn(x, x, 1, metric="manhattan"), "metric is 'manhattan'"),
+        (lambda x: nf.knn(x, x, 1, metric="canberra"), "metric is 'canberra'"),
         (lambda x: nf.knn(x, x, 1, device="gpu"), 'device is "gpu"'),
         (lambda x: nf.knn(x, x, 1, n_jobs=0), "n_jobs is 0"),
         (lambda x: nf.knn(x, x, 1, memory_limit="lots"), "memory_limit is 'lots'"),

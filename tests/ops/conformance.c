@@ -5,6 +5,7 @@ int main(int argc, char **argv) {
     start_tests(argc, argv);
     conform_memory();
     conform_rows();
+    conform_differences();
     conform_sums();
     conform_gram();
     conform_linalg();

@@ -98,6 +98,7 @@ static inline nf_status raised_offsets(trial *t, const int64_t *offsets, int64_t
 
 void conform_memory(void);
 void conform_rows(void);
+void conform_differences(void);
 void conform_coarse(void);
 void conform_assign(void);
 void conform_nearest(void);

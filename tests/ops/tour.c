@@ -402,6 +402,62 @@ static nf_status topic_layers(fixture *s) {
     return NF_OK;
 }
 
+/* ---- Other metrics, and sparse rows ---- */
+
+/* Every value of the fixture's rows as an entry, so that they need no other array than ids. */
+static nf_status as_sparse(fixture *s, nf_matrix *rows) {
+    nf_csr *csr;
+    ON_HOST(s->t, csr, 1);
+    int64_t entries = rows->rows * rows->columns;
+    csr->values = matrix(rows->data, rows->type, entries, 1);
+    NF_TRY(blank(s, NF_INT64, rows->rows + 1, 1, &csr->offsets));
+    NF_TRY(blank(s, NF_INT64, entries, 1, &csr->column_ids));
+    for (int64_t i = 0; i < entries; i++)
+        ((int64_t *)csr->column_ids.data)[i] = i % rows->columns;
+    for (int64_t i = 0; i <= rows->rows; i++)
+        ((int64_t *)csr->offsets.data)[i] = i * rows->columns;
+    *rows = matrix(csr, NF_CSR, rows->rows, rows->columns);
+    return NF_OK;
+}
+
+static nf_status map_by(fixture *s, nf_metric metric) {
+    nf_umap_options options = NF_UMAP_OPTIONS_INIT;
+    options.metric = metric;
+    s->internal.graph_rounds = 1;
+    return lay_out(s, options);
+}
+
+static nf_status proxy_maps(fixture *s) {
+    NF_TRY(map_by(s, NF_MANHATTAN));
+    for (int64_t i = 0; i < (s->data.rows + QUERIES) * WIDTH; i++)
+        s->values[i] = (float)draw_below(s->t, 2);
+    NF_TRY(as_sparse(s, &s->queries));
+    NF_TRY(map_by(s, NF_HAMMING));
+    CALL(s, nf_knn, &s->data, &s->data, NF_JACCARD, &s->distances, &s->indices);
+    return NF_OK;
+}
+
+static nf_status sparse_map(fixture *s) {
+    nf_graph_options options = NF_GRAPH_OPTIONS_INIT;
+    options.metric = NF_DOT;
+    options.include_self = 1;
+    NF_TRY(as_sparse(s, &s->data));
+    CALL(s, nf_knn_graph, &s->data, &options, &s->distances, &s->indices, NULL);
+    return map_by(s, NF_COSINE);
+}
+
+static nf_status precomputed_map(fixture *s) {
+    nf_matrix all;
+    int64_t rows = s->data.rows;
+    NF_TRY(blank(s, NF_FLOAT32, rows + QUERIES, rows, &all));
+    CALL(s, nf_distances, &s->data, &(nf_matrix){s->values, NF_FLOAT32, NF_HOST, rows + QUERIES, WIDTH, 0},
+         NF_MANHATTAN, &all);
+    s->data = rows_of(all, 0, rows);
+    s->queries = rows_of(all, rows, QUERIES);
+    NF_TRY(as_sparse(s, &s->queries));
+    return map_by(s, NF_PRECOMPUTED);
+}
+
 static const struct tour_case {
     const char *name;
     nf_status (*run)(fixture *s);
@@ -421,6 +477,9 @@ static const struct tour_case {
     {"umap/spectral", spectral_map, ROWS, false},
     {"umap/supervised", supervised_map, ROWS, false},
     {"umap/densmap", dense_map_of_targets, ROWS, false},
+    {"umap/proxies", proxy_maps, 500, false},
+    {"umap/sparse", sparse_map, 500, false},
+    {"umap/precomputed", precomputed_map, 100, false},
     {"propagate", propagation, ROWS, false},
     {"index/ring", ring_index, ROWS, false},
     {"index/dot", dot_index, ROWS, true},

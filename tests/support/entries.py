@@ -85,6 +85,10 @@ def exact_graph(x, **common):
     return graph.distances, graph.indices
 
 
+def manhattan(x, **common):
+    return tuple(nf.knn(x, x, 5, metric="manhattan", **common))
+
+
 def umap_transform(x, device, **common):
     return (nf.UMAP(n_epochs=6, device=device).fit(rows_like(x)).set_params(**common).transform(x),)
 
@@ -152,11 +156,12 @@ def each_of(*entries):
 
 
 MAIN = kmeans, predict, knn, knn_graph, umap, index
-OTHERS = kmeans_fit, balanced, kmeans_transform, score, knn_queries, exact_graph, umap_transform
+OTHERS = kmeans_fit, balanced, kmeans_transform, score, knn_queries, exact_graph, manhattan, umap_transform
 OTHERS += search, add, tune_queries, within, duplicates, leaks, topics, hdbscan, hdbscan_predict
 OTHERS += pca, pca_transform
 EVERY_CALL = *MAIN, *OTHERS, product, propagate, outliers, leiden
 TAKE_SPARSE_ROWS = pca, pca_transform
+TAKE_SPARSE_ROWS += knn, knn_queries, exact_graph, manhattan, within, umap, umap_transform, topics
 
 dense_only = each_of(*(entry for entry in (*MAIN, *OTHERS) if entry not in TAKE_SPARSE_ROWS))
 every_entry = each_of(*MAIN)

@@ -119,6 +119,44 @@ static nf_status within(client *c) {
     return CALL(nf_within, DATA, ROWS_FROM(0, QUERIES), 0.7, NF_EUCLIDEAN, &c->arrays);
 }
 
+/* ---- Other metrics, and sparse rows ---- */
+
+GRAPH(correlation_graph, o.metric = NF_CORRELATION)
+GRAPH(jaccard_graph, o.metric = NF_JACCARD)
+
+/* Enough rows for an approximate graph. Their values are also distances. */
+enum { FEW = 360 };
+
+static nf_status approximate_graph(client *c, const nf_matrix *data, nf_metric metric) {
+    nf_graph_options o = NF_GRAPH_OPTIONS_INIT;
+    o.metric = metric;
+    o.recall = 0.5;
+    c->internal.graph_rounds = 1;
+    return CALL(nf_knn_graph, data, &o, REALS(data->rows, K), IDS(data->rows, K), NULL);
+}
+
+static nf_status manhattan_graph(client *c) {
+    return approximate_graph(c, ROWS_FROM(0, FEW), NF_MANHATTAN);
+}
+
+#define SPARSE(count)                                                                                        \
+    MATRIX((&(nf_csr){*MATRIX(fixture.offsets, NF_INT64, (count) + 1, 1),                                    \
+                      *MATRIX(fixture.neighbors, NF_INT64, (int64_t)(count)*K, 1),                           \
+                      *MATRIX(fixture.values, NF_FLOAT32, (int64_t)(count)*K, 1)}),                          \
+           NF_CSR, count, ROWS)
+
+static nf_status sparse_graph(client *c) {
+    return approximate_graph(c, SPARSE(FEW), NF_COSINE);
+}
+
+static nf_status sparse_within(client *c) {
+    return CALL(nf_within, SPARSE(QUERIES), SPARSE(2), 2, NF_MANHATTAN, &c->arrays);
+}
+
+static nf_status precomputed_knn(client *c) {
+    return CALL(nf_knn, SPARSE(ROWS), SPARSE(QUERIES), NF_PRECOMPUTED, REALS(QUERIES, K), IDS(QUERIES, K));
+}
+
 /* ---- HDBSCAN ---- */
 
 #define NARROW (&(nf_matrix){fixture.rows, NF_FLOAT32, NF_HOST, INDEXED, 2, WIDTH})
@@ -223,6 +261,18 @@ static nf_status transform(client *c) {
     nf_matrix queries = *MATRIX(fixture.values, NF_FLOAT32, QUERIES, WIDTH);
     return CALL(nf_umap_transform, DATA, &o, MATRIX(c->map, NF_FLOAT32, ROWS, 2), c->arrays, &queries,
                 REALS(QUERIES, 2));
+}
+
+static nf_status sparse_map(client *c) {
+    nf_umap_options o = brief_map((nf_umap_options)NF_UMAP_OPTIONS_INIT);
+    o.model = &c->arrays;
+    return CALL(nf_umap, SPARSE(QUERIES), &o, MATRIX(c->map, NF_FLOAT32, QUERIES, 2), NULL);
+}
+
+static nf_status sparse_transform(client *c) {
+    nf_umap_options o = brief_map((nf_umap_options)NF_UMAP_OPTIONS_INIT);
+    return CALL(nf_umap_transform, SPARSE(QUERIES), &o, MATRIX(c->map, NF_FLOAT32, QUERIES, 2), c->arrays,
+                SPARSE(QUERIES + 5), REALS(QUERIES + 5, 2));
 }
 
 /* ---- Files ---- */
@@ -457,6 +507,12 @@ const job JOBS[] = {
     {"graph, checkpoint", NULL, checkpointed, NULL, ONE_DEVICE},
     {"graph, resumed", checkpointed, checkpointed, NULL, ONE_DEVICE},
     {"within", NULL, within, NULL, DEVICES_AND_RANKS},
+    {"graph, correlation", NULL, correlation_graph, NULL, ONE_DEVICE},
+    {"graph, jaccard", NULL, jaccard_graph, NULL, ONE_DEVICE},
+    {"graph, manhattan", NULL, manhattan_graph, NULL, DEVICES_AND_RANKS},
+    {"graph, sparse", NULL, sparse_graph, NULL, DEVICES_AND_RANKS},
+    {"within, sparse", NULL, sparse_within, NULL, ONE_DEVICE},
+    {"knn, precomputed", NULL, precomputed_knn, NULL, DEVICES_AND_RANKS},
     {"hdbscan, tree", NULL, by_tree, NULL, DEVICES_AND_RANKS},
     {"hdbscan, lists", NULL, by_lists, NULL, DEVICES_AND_RANKS},
     {"hdbscan, predict", by_tree, hdbscan_predict, NULL, ONE_DEVICE},
@@ -471,6 +527,8 @@ const job JOBS[] = {
     {"map, densMAP of targets", NULL, dense_map_of_targets, NULL, DEVICES_AND_RANKS},
     {"fuzzy graph", NULL, fuzzy_graph, NULL, ONE_DEVICE},
     {"transform", fit, transform, NULL, DEVICES_AND_RANKS},
+    {"map, sparse", NULL, sparse_map, NULL, ONE_DEVICE},
+    {"transform, sparse", sparse_map, sparse_transform, NULL, ONE_DEVICE},
     {"file, save", NULL, save_file, show_file, ONE_DEVICE},
     {"file, open", save_file, open_file, NULL, ONE_DEVICE},
     {"pca, save", pca_tall, save_pca, show_file, ONE_DEVICE},

@@ -9,6 +9,7 @@
 #include "comm/group_state.h"
 #include "ops/beam_search.h"
 #include "ops/descent.h"
+#include "ops/differences.h"
 #include "ops/join.h"
 #include "ops/layout.h"
 #include "ops/linalg.h"
@@ -181,6 +182,7 @@ static nf_status scan(nf_device *device, int64_t *values, int64_t count) {
     X(nearest, nf_nearest_job, job->queries, job->candidates)                                                \
     X(direct_search, nf_direct_job, NULL, NULL)                                                              \
     X(distances, nf_distances_job, job->rows, job->others)                                                   \
+    X(differences, nf_differences_job, NULL, NULL)                                                           \
     X(centre_sums, nf_sums_job, job->rows, NULL)                                                             \
     X(spmm, nf_spmm_job, NULL, NULL)                                                                         \
     X(gram, nf_gram_job, NULL, NULL)                                                                         \

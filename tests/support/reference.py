@@ -1,10 +1,11 @@
 """Inputs, and float64 answers that owe nothing to the library."""
 
 import numpy as np
-from scipy.sparse import coo_matrix
+from scipy.sparse import coo_matrix, csr_matrix, issparse
 from scipy.spatial.distance import cdist
 
 METRICS = ["euclidean", "cosine", "dot"]
+OTHER_METRICS = ["manhattan", "correlation", "hellinger", "hamming", "jaccard"]
 
 
 def normal(rows, width, seed=0):
@@ -26,23 +27,53 @@ def sheet(rows, width, dimensions=6, seed=0):
     return (curved + 0.01 * rng.standard_normal((rows, width))).astype(np.float32)
 
 
+def word_counts(rows, width, words=12, topics=20, seed=0):
+    """Sparse counts, half of a row's from words that all use, and half from its topic's; and the topics."""
+    rng = np.random.default_rng(seed)
+    which = rng.permutation(rows) % topics
+    row_ids = np.repeat(np.arange(rows), rng.integers(words // 2, 3 * words // 2, rows))
+    common = (width ** rng.random(len(row_ids))).astype(np.int64) - 1
+    own = width - 1 - (which[row_ids] + rng.random(len(row_ids)) ** 2) * (width // 2 // topics)
+    ids = np.where(rng.random(len(row_ids)) < 0.5, common, own.astype(np.int64))
+    return csr_matrix((np.ones(len(ids), np.float32), (row_ids, ids)), (rows, width)), which
+
+
 def unit(rows):
     rows = np.asarray(rows, np.float64)
     norms = np.linalg.norm(rows, axis=-1, keepdims=True)
     return rows / np.where(norms > 0, norms, 1)
 
 
+def _dense(rows):
+    return np.asarray(rows.toarray() if issparse(rows) else rows, np.float64)
+
+
+def _with_blanks(every, blank_queries, blank_rows):
+    """umap-learn's convention, where SciPy has NaN or no such metric."""
+    either, both = blank_queries[:, None] | blank_rows, blank_queries[:, None] & blank_rows
+    return np.where(either, 1.0 - both, every)
+
+
 def distances(data, queries, metric="euclidean"):
     """From each query to every row."""
-    data, queries = np.asarray(data, np.float64), np.asarray(queries, np.float64)
-    if metric == "euclidean":
-        return cdist(queries, data)
+    data, queries = _dense(data), _dense(queries)
+    if metric in ("euclidean", "manhattan", "hamming"):
+        return cdist(queries, data, metric.replace("manhattan", "cityblock"))
+    if metric == "jaccard":
+        return cdist(queries != 0, data != 0, metric)
+    if metric == "correlation":
+        return _with_blanks(cdist(queries, data, metric), np.ptp(queries, 1) == 0, np.ptp(data, 1) == 0)
+    if metric == "hellinger":
+        roots = cdist(unit(np.sqrt(queries)), unit(np.sqrt(data))) / np.sqrt(2)
+        return _with_blanks(roots, ~queries.any(1), ~data.any(1))
     return 1 - unit(queries) @ unit(data).T if metric == "cosine" else -queries @ data.T
 
 
 def slack(data, queries, true, metric):
     """How far float32 sums of direct differences or products may be from the `true` distances."""
     rounding = 2.0**-23 * (4 + np.sqrt(np.shape(data)[1]) / 2)
+    if metric in OTHER_METRICS or issparse(data):  # these are summed in float64
+        return 2.0**-23 * np.abs(true) + 1e-14
     if metric == "euclidean":
         return rounding * np.abs(true)
     if metric == "cosine":
@@ -54,7 +85,7 @@ def slack(data, queries, true, metric):
 def assert_distances_belong(data, queries, found_distances, found, metric="euclidean"):
     """The ids are distinct, in order, and at the distances given. Returns all distances, and the ids'."""
     assert (found_distances.dtype, found.dtype) == (np.float32, np.int64)
-    assert ((found >= 0) & (found < len(data))).all()
+    assert ((found >= 0) & (found < np.shape(data)[0])).all()
     assert (np.diff(np.sort(found), axis=1) > 0).all(), "an id is listed twice"
     assert (np.diff(found_distances, axis=1) >= 0).all(), "not nearest first"
     every = distances(data, queries, metric)
@@ -75,7 +106,7 @@ def assert_exact(data, queries, found_distances, found, metric="euclidean", skip
 
 def graph_recall(data, indices, metric="euclidean", rows=None):
     """The share of the neighbours of some `rows` that are distinct and as near as the true k-th."""
-    rows = np.arange(0, len(data), max(1, len(data) // 1000)) if rows is None else rows
+    rows = np.arange(0, len(indices), max(1, len(indices) // 1000)) if rows is None else rows
     every = distances(data, data[rows], metric)
     every[np.arange(len(rows)), rows] = np.inf
     return _recall(every, indices[rows])

@@ -21,8 +21,19 @@ TYPES = {
 }
 CSR = 8  # the type of sparse rows
 AUTO_N_INIT = -(2**63)
-DISTANCES = {"euclidean": 0, "cosine": 1}  # what k-means and UMAP take
-METRICS = {**DISTANCES, "dot": 2}
+DISTANCES = {"euclidean": 0, "cosine": 1}  # what every function takes
+METRICS = {**DISTANCES, "dot": 2}  # what the index takes
+GRAPH_DISTANCES = {  # what UMAP and topics take
+    **DISTANCES,
+    "manhattan": 3,
+    "correlation": 4,
+    "hellinger": 5,
+    "hamming": 6,
+    "jaccard": 7,
+    "precomputed": 8,
+}
+NEIGHBOR_METRICS = {**GRAPH_DISTANCES, "dot": 2}
+METRIC_ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan", "taxicab": "manhattan"}
 KMEANS_INITS = {"k-means++": 0, "random": 1}
 LOCALS = {"auto": 0, "exact": 1, "nn_descent": 2}
 UMAP_INITS = {"spectral": 0, "pca": 1, "random": 2, "auto": 3}

@@ -8,6 +8,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from nearfield._binding.abi import METRIC_ALIASES
+
 RandomState: TypeAlias = "int | np.random.RandomState | np.random.Generator | None"
 Devices: TypeAlias = str | Sequence[str]
 FilePath: TypeAlias = str | os.PathLike[str]
@@ -43,6 +45,16 @@ def choice(name: str, value: Any, choices: Mapping[str, int]) -> int:
     if isinstance(value, str) and value in choices:
         return choices[value]
     raise ValueError(f"{name} is {value!r}, but must be one of {', '.join(map(repr, choices))}")
+
+
+def metric_name(value: Any) -> Any:
+    """The name that results and files use, for any of a metric's."""
+    return METRIC_ALIASES.get(value, value) if isinstance(value, str) else value
+
+
+def metric_code(value: Any, choices: Mapping[str, int], name: str = "metric") -> int:
+    usual = metric_name(value)
+    return choice(name, usual if isinstance(usual, str) and usual in choices else value, choices)
 
 
 def file_path(name: str, value: Any) -> bytes:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import nearfield
-from nearfield._binding.abi import DISTANCES, METRICS
-from nearfield._binding.arguments import memory_bytes
+from nearfield._binding.abi import DISTANCES, GRAPH_DISTANCES, METRICS, NEIGHBOR_METRICS
+from nearfield._binding.arguments import memory_bytes, metric_name
 from nearfield._cli import info, map_command
 from nearfield._cli.commands import cluster_file, index_file, neighbors_file, propagate_file, search_file
 from nearfield._cli.duplicates_command import duplicates_file
@@ -103,7 +103,14 @@ def _add_job_arguments(
     add = parser.add_argument
     add("-o", "--output", type=Path, required=needs_output, metavar=output[0], help=output[1])
     add = parser.add_argument_group("how to compute").add_argument
-    add("--metric", action=_Metric, type=str.lower, choices=metrics, default="euclidean", help="(euclidean)")
+    add(
+        "--metric",
+        action=_Metric,
+        type=lambda name: metric_name(name.lower()),
+        choices=metrics,
+        default="euclidean",
+        help="(euclidean)",
+    )
     add("--seed", type=_whole, default=0, metavar="N", help="the same seed gives the same results (0)")
     _add_device_arguments(parser)
 
@@ -160,7 +167,7 @@ def build_parser() -> ArgumentParser:
         "map", "turn vectors or texts into a 2-D map, with named topics, duplicates and outliers"
     )
     mapper.set_defaults(run=map_command.map_file)
-    _add_job_arguments(mapper)
+    _add_job_arguments(mapper, metrics=tuple(GRAPH_DISTANCES))
     add = mapper.add_argument
     add(
         "--labels",
@@ -195,7 +202,7 @@ def build_parser() -> ArgumentParser:
 
     namer = command("topics", "find nested layers of named topics, without a map")
     namer.set_defaults(run=topics_file)
-    _add_job_arguments(namer)
+    _add_job_arguments(namer, metrics=tuple(GRAPH_DISTANCES))
     namer.add_argument(
         "--labels", type=Path, metavar="FILE", help="name topics by these, where there is no text"
     )
@@ -222,7 +229,7 @@ def build_parser() -> ArgumentParser:
 
     linker = command("neighbors", "find each vector's nearest neighbours")
     linker.set_defaults(run=neighbors_file)
-    _add_job_arguments(linker, ("GRAPH.npz", "the file for the graph"), tuple(METRICS))
+    _add_job_arguments(linker, ("GRAPH.npz", "the file for the graph"), tuple(NEIGHBOR_METRICS))
     linker.add_argument(
         "-k", type=_count, required=True, metavar="K", help="neighbours a row, besides itself"
     )

@@ -4,7 +4,7 @@ from ctypes import c_double, pointer, sizeof
 from typing import Any, NamedTuple
 
 from nearfield._binding import abi
-from nearfield._binding.arguments import Devices, RandomState, choice, real
+from nearfield._binding.arguments import Devices, RandomState, metric_code, real
 from nearfield._binding.call import Call, collective_call
 from nearfield._binding.frameworks import Array
 from nearfield._neighbors.exact import view_two_sets
@@ -42,7 +42,7 @@ def duplicates(
         distance = real("distance", distance)
         options = abi.DuplicatesOptions(
             sizeof(abi.DuplicatesOptions),
-            metric=choice("metric", metric, abi.DISTANCES),
+            metric=metric_code(metric, abi.DISTANCES),
             recall=real("recall", recall),
             seed=call.seed(random_state),
         )
@@ -64,6 +64,6 @@ def graph_duplicates(call: Call, graph: NeighborGraph, distance: float | None = 
         indices.result((indices.shape[0],), "int64", 1),
         c_double(-1 if distance is None else distance),
     )
-    metric = choice("metric", graph.metric, abi.DISTANCES)
+    metric = metric_code(graph.metric, abi.GRAPH_DISTANCES)
     call.run("nf_graph_duplicates", distances.matrix, indices.matrix, metric, used, first.matrix)
     return indices.finish(first), used.value

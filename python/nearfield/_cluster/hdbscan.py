@@ -8,7 +8,14 @@ from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
 from nearfield._binding import abi
-from nearfield._binding.arguments import Devices, choice, integer, optional_count, real
+from nearfield._binding.arguments import (
+    Devices,
+    choice,
+    integer,
+    metric_code,
+    optional_count,
+    real,
+)
 from nearfield._binding.arrays import IDS, named_matrices
 from nearfield._binding.frameworks import Array, to_host
 from nearfield._binding.owned import OwnedArrays
@@ -109,7 +116,7 @@ class HDBSCAN(ClusterMixin, Estimator):
         centers = 0 if self.store_centers is None else choice("store_centers", self.store_centers, _CENTERS)
         return abi.HdbscanOptions(
             sizeof(abi.HdbscanOptions),
-            metric=choice("metric", self.metric, abi.DISTANCES),
+            metric=metric_code(self.metric, abi.DISTANCES),
             selection=choice("cluster_selection_method", self.cluster_selection_method, abi.SELECTIONS),
             min_cluster_size=integer("min_cluster_size", self.min_cluster_size),
             min_samples=optional_count("min_samples", self.min_samples),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nearfield._binding import abi
-from nearfield._binding.arguments import Devices, RandomState, choice
+from nearfield._binding.arguments import Devices, RandomState, metric_code, metric_name
 from nearfield._binding.call import collective_call
 from nearfield._binding.frameworks import Array
 from nearfield._binding.owned import OwnedArrays
@@ -56,12 +56,12 @@ def topics(
     or by their `classes`, of which each has one for every row, or else by number.
     """
     with collective_call(device, memory_limit, n_jobs, verbose, comm) as call:
-        rows = call.view("data", data)
+        rows = call.view_rows("data", data)
         options = abi.TopicsOptions(sizeof(abi.TopicsOptions), seed=call.seed(random_state))
         if graph is not None:
             indices, distances = view_neighbors(call, graph)
             options.knn_indices, options.knn_distances = pointer(indices.matrix), pointer(distances.matrix)
-        options.metric = choice("metric", _metric_of(graph, metric), abi.DISTANCES)
+        options.metric = metric_code(_metric_of(graph, metric), abi.GRAPH_DISTANCES)
         texts = names.as_column("texts", texts, rows.shape[0])
         classes = names.as_column("classes", classes, rows.shape[0])
         made = OwnedArrays()
@@ -82,6 +82,6 @@ def topics(
 def _metric_of(graph: Any, metric: str | None) -> str:
     if not isinstance(graph, NeighborGraph):
         return "euclidean" if metric is None else metric
-    if metric not in (None, graph.metric):
+    if metric_name(metric) not in (None, graph.metric):
         raise ValueError(f"metric is {metric!r}, but the graph was found by {graph.metric!r}")
     return graph.metric

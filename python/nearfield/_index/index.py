@@ -11,9 +11,9 @@ from nearfield._binding.arguments import (
     Devices,
     FilePath,
     RandomState,
-    choice,
     file_path,
     integer,
+    metric_code,
     optional_count,
     real,
     seed,
@@ -116,7 +116,7 @@ class Index:
             degree=integer("degree", degree, most=limits.DEGREE),
             shards=integer("shards", shards, most=limits.SHARDS),
             seed=seed(random_state),
-            metric=choice("metric", metric, abi.METRICS),
+            metric=metric_code(metric, abi.METRICS),
         )
         data, names = column_names.with_names(data)
         tune_queries = column_names.align_columns("tune_queries", tune_queries, names, "data")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearfield._binding import abi, limits
-from nearfield._binding.arguments import Devices, RandomState, choice, integer, real
+from nearfield._binding.arguments import Devices, RandomState, choice, integer, metric_code, real
 from nearfield._binding.arrays import WEIGHTS, Operand
 from nearfield._binding.call import Call, collective_call
 from nearfield._binding.column_names import align_columns, with_names
@@ -61,7 +61,7 @@ def kmeans(
 def options_of(metric: str, n_init: int, max_iter: int, tol: float, balanced: bool) -> abi.KMeansOptions:
     return abi.KMeansOptions(
         _OPTIONS_SIZE,
-        choice("metric", metric, abi.DISTANCES),
+        metric_code(metric, abi.DISTANCES),
         n_problems=1,
         n_init=integer("n_init", n_init),
         max_iter=integer("max_iter", max_iter),
@@ -125,7 +125,7 @@ def predict(
 ) -> tuple[Array, float]:
     """Each row's nearest centre, and the inertia."""
     options = abi.KMeansOptions(
-        _OPTIONS_SIZE, choice("metric", metric, abi.DISTANCES), n_problems=1, n_init=1, max_iter=1
+        _OPTIONS_SIZE, metric_code(metric, abi.DISTANCES), n_problems=1, n_init=1, max_iter=1
     )
     if sample_weight is not None:
         weights = _view_weights(call, sample_weight, data)

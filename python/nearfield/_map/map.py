@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearfield._binding import abi
-from nearfield._binding.arguments import Devices, FilePath, RandomState, file_path, integer
+from nearfield._binding.arguments import Devices, FilePath, RandomState, file_path, integer, metric_name
 from nearfield._binding.call import Call, collective_call
 from nearfield._binding.column_names import NamedRows, align_columns
 from nearfield._binding.frameworks import Array, framework_of, to_host
@@ -57,7 +57,7 @@ class Map:
     embed, model : str
         The frame's column of text to make the vectors from, and the sentence-transformers model to do it.
     title : str
-    metric : "euclidean" or "cosine"
+    metric : any of UMAP's
         By default cosine with `embed`, and otherwise Euclidean.
     n_neighbors, min_dist
         As for `UMAP`. The graph has `n_neighbors` too.
@@ -108,7 +108,9 @@ class Map:
         self.device, self.memory_limit, self.n_jobs, self.verbose = device, memory_limit, n_jobs, verbose
         with collective_call(device, memory_limit, n_jobs, verbose, comm) as call:
             settings = Settings(
-                metric=("euclidean" if embed is None else "cosine") if metric is None else metric,
+                metric=("euclidean" if embed is None else "cosine")
+                if metric is None
+                else metric_name(metric),
                 n_neighbors=n_neighbors,
                 min_dist=min_dist,
                 n_clusters=n_clusters,

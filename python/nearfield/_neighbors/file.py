@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nearfield._binding.abi import METRICS
+from nearfield._binding.abi import NEIGHBOR_METRICS
 from nearfield._io.output import save_npz
 from nearfield._io.readers import open_npz, parsing
 from nearfield._neighbors.graph import NeighborGraph
@@ -29,7 +29,7 @@ def load_graph(path: Path) -> NeighborGraph:
                 raise ValueError(f"indices has shape {indices.shape}, and distances {distances.shape}")
             if indices.dtype.kind not in "iu" or indices.min() < -1 or indices.max() >= len(indices):
                 raise ValueError(f"indices must be whole numbers from -1 to {len(indices) - 1}")
-            if metric not in METRICS:
+            if metric not in NEIGHBOR_METRICS:
                 raise ValueError(f"metric is {metric!r}")
             if distances.dtype.kind != "f" or not distances.min() >= (-np.inf if metric == "dot" else 0):
                 raise ValueError("distances must be real numbers, and not negative or NaN")

@@ -4,7 +4,7 @@ from ctypes import pointer, sizeof
 from typing import TYPE_CHECKING
 
 from nearfield._binding import abi
-from nearfield._binding.arguments import choice
+from nearfield._binding.arguments import metric_code
 from nearfield._binding.arrays import Operand
 from nearfield._binding.call import Call
 from nearfield._binding.owned import OwnedArrays
@@ -32,7 +32,7 @@ def fuzzy_weights(
     """Of neighbours found earlier, with UMAP's defaults."""
     options = abi.UmapOptions(
         sizeof(abi.UmapOptions),
-        metric=choice("metric", metric, abi.DISTANCES),
+        metric=metric_code(metric, abi.GRAPH_DISTANCES),
         n_neighbors=n_neighbors,
         knn_indices=pointer(indices.matrix),
         knn_distances=pointer(distances.matrix),

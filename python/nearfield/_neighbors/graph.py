@@ -13,6 +13,8 @@ from nearfield._binding.arguments import (
     RandomState,
     choice,
     integer,
+    metric_code,
+    metric_name,
     optional_count,
     optional_path,
     real,
@@ -79,9 +81,11 @@ def view_graph(call: Call, name: str, graph: Any) -> tuple[Operand, Operand]:
 
 def view_neighbors(call: Call, graph: Any) -> tuple[Operand, Operand]:
     """The same, or the result of `knn`, for a job that needs true distances."""
-    if isinstance(graph, NeighborGraph) and graph.metric not in abi.DISTANCES:
-        allowed = " or ".join(map(repr, abi.DISTANCES))
-        raise ValueError(f"the graph was found by metric {graph.metric!r}, but must be by {allowed}")
+    if isinstance(graph, NeighborGraph) and graph.metric not in abi.GRAPH_DISTANCES:
+        raise ValueError(
+            f"the graph was found by metric {graph.metric!r}, but must be by a distance, such as "
+            "'euclidean' or 'cosine'"
+        )
     return view_graph(
         call, "the graph", (graph.indices, graph.distances) if isinstance(graph, Neighbors) else graph
     )
@@ -105,7 +109,7 @@ def knn_graph(
     n_jobs: int | None = None,
     verbose: bool = False,
 ) -> NeighborGraph:
-    """Each row's `k` nearest other rows.
+    """Each row's `k` nearest other rows, dense or sparse, by any metric of `knn`.
 
     `recall` is the share of true neighbours to find, and 1 is exact. The library splits the rows into
     `n_cells` cells and searches each row in `overlap` of them; giving either overrides `recall`. With
@@ -124,7 +128,7 @@ def knn_graph(
         limits.check_at_most_rows("n_cells", n_cells, "data", data)
         options = abi.GraphOptions(
             sizeof(abi.GraphOptions),
-            metric=choice("metric", metric, abi.METRICS),
+            metric=metric_code(metric, abi.NEIGHBOR_METRICS),
             include_self=bool(include_self),
             recall=real("recall", recall),
             n_cells=optional_count("n_cells", n_cells),
@@ -133,14 +137,14 @@ def knn_graph(
             checkpoint=optional_path("checkpoint", checkpoint),
             local=choice("local", local, abi.LOCALS),
         )
-        rows = call.view("data", data)
+        rows = call.view_rows("data", data)
         distances, indices = allocate_neighbors(rows, rows, k)
         report = abi.GraphReport(sizeof(abi.GraphReport))
         call.run("nf_knn_graph", rows.matrix, options, distances.matrix, indices.matrix, report)
         return NeighborGraph(
             rows.finish(indices),
             rows.finish(distances),
-            metric,
+            metric_name(metric),
             report.recall,
             report.n_cells,
             report.overlap,

@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from nearfield._binding import abi
-from nearfield._binding.arguments import Devices, choice, real
+from nearfield._binding.arguments import Devices, metric_code, real
 from nearfield._binding.call import collective_call
 from nearfield._binding.frameworks import Array
 from nearfield._binding.owned import OwnedArrays
@@ -33,8 +33,8 @@ def within(
     from scipy.sparse import csr_matrix
 
     with collective_call(device, memory_limit, n_jobs, verbose, comm) as call:
-        radius, code = real("radius", radius), choice("metric", metric, abi.METRICS)
-        base, query_rows = view_two_sets(call, data, "queries", queries)
+        radius, code = real("radius", radius), metric_code(metric, abi.NEIGHBOR_METRICS)
+        base, query_rows = view_two_sets(call, data, "queries", queries, sparse=True)
         pairs = OwnedArrays()
         call.run("nf_within", base.matrix, query_rows.matrix, radius, code, pairs.handle)
     arrays = {name: array.ravel() for name, array in pairs.arrays().items()}

@@ -13,6 +13,7 @@ from nearfield._binding import limits
 from nearfield._binding.arguments import Devices, FilePath, RandomState, choice, integer
 from nearfield._binding.frameworks import Array, to_host
 from nearfield._binding.labels import numbered
+from nearfield._binding.sparse_rows import is_sparse
 from nearfield._estimator import SavedTransformer, view_rows
 from nearfield._io.container import saved_bytes
 from nearfield._neighbors.graph import NeighborGraph
@@ -55,7 +56,8 @@ class UMAP(SavedTransformer):
     n_neighbors : int
         Counts the row itself.
     n_components : int
-    metric : "euclidean" or "cosine"
+    metric : str
+        Any of `knn`'s but "dot". With "precomputed", `X` holds the distances to the training rows.
     min_dist, spread : float
     n_epochs : int or None
         None is 200 for 10,001 to 100,000 rows, and otherwise 500.
@@ -226,7 +228,7 @@ class UMAP(SavedTransformer):
                 seed=call.seed(self.random_state),
                 **{name: getattr(self, name) for name in functional.SETTINGS},
             )
-            rows = view_rows(call, X)
+            rows = view_rows(call, X, sparse=True)
             labels = None if y is None else _labels(y, rows.shape[0], self.target_metric)
             inputs = functional.GraphInputs(self.precomputed_knn, labels, self.checkpoint)
             embedding, report, model, radii = functional.fit(
@@ -236,7 +238,7 @@ class UMAP(SavedTransformer):
         self.embedding_ = embedding
         self.recall_ = report.recall or getattr(self.precomputed_knn, "recall", None)
         self._settings = replace(settings, a=report.a, b=report.b, n_epochs=report.n_epochs)
-        self._rows, self._model, self._radii = rows.array, model, radii
+        self._rows, self._model, self._radii = X if is_sparse(X) else rows.array, model, radii
         self._graph_inputs, self._graph = functional.GraphInputs(self.precomputed_knn, labels), None
         return self
 
@@ -271,7 +273,7 @@ class UMAP(SavedTransformer):
             check_is_fitted(self)
             if self._rows is None:
                 raise ValueError("transform needs the training rows, but this UMAP was saved with data=False")
-            queries = self._view_like_fitted(call, X)
+            queries = self._view_like_fitted(call, X, sparse=True)
             return functional.transform(
                 call, self._rows, self._settings, self.embedding_, self._model, queries
             )
@@ -336,6 +338,13 @@ class UMAP(SavedTransformer):
                 functional.GraphInputs(graph["neighbors"], graph["labels"]),
                 graph["weights"],
             )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.pairwise = self.metric == "precomputed"
+        tags.input_tags.positive_only = self.metric in ("precomputed", "hellinger")
+        return tags
 
     @property
     def _n_features_out(self) -> int:

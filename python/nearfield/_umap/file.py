@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nearfield._binding import abi, column_names
-from nearfield._binding.arguments import FilePath, choice, file_path, integer, real, saved_seed
+from nearfield._binding.arguments import FilePath, choice, file_path, integer, metric_code, real, saved_seed
 from nearfield._binding.arrays import REALS, named_matrices
 from nearfield._binding.frameworks import Array, to_host
 from nearfield._binding.owned import Owner
@@ -18,7 +18,7 @@ from nearfield._umap.functional import REAL_SETTINGS, SETTINGS, TARGET_METRICS, 
 # As nf_umap_options has them.
 _FOR_NONE = {"n_epochs": -1, "n_cells": 0, "overlap": 0, "a": 0, "b": 0, "disconnection_distance": 0}
 _REALS = ("a", "b", "disconnection_distance", *REAL_SETTINGS)
-_CHOICES = {"metric": abi.DISTANCES, "target_metric": TARGET_METRICS}
+_CHOICES = {"metric": abi.GRAPH_DISTANCES, "target_metric": TARGET_METRICS}
 
 
 class Saved(NamedTuple):
@@ -38,7 +38,7 @@ def _options_of(values: Mapping[str, Any]) -> abi.UmapOptions:
     for name in SETTINGS:
         value = _FOR_NONE.get(name) if values[name] is None else values[name]
         if name in _CHOICES:
-            value = choice(name, value, _CHOICES[name])
+            value = metric_code(value, _CHOICES[name], name)
         elif name == "densmap":
             value = bool(value)
         setattr(options, name, real(name, value) if name in _REALS else integer(name, value))
@@ -66,7 +66,7 @@ def save(path: FilePath, saved: Saved, parameters: Mapping[str, Any] | None) -> 
         column_names=column_names.to_c(saved.names, saved.width),
     )
     if saved.rows is not None:
-        rows, arrays = call.view("the training rows", saved.rows), call.view_stored(saved.model)
+        rows, arrays = call.view_rows("the training rows", saved.rows), call.view_stored(saved.model)
         model.data, model.arrays = pointer(rows.matrix), pointer(named_matrices(arrays))
     if saved.radii is not None:
         radii = call.view("the radii", to_host(saved.radii), REALS)
@@ -85,8 +85,16 @@ def save(path: FilePath, saved: Saved, parameters: Mapping[str, Any] | None) -> 
     call.run("nf_umap_save", model, file_path("path", path))
 
 
-def _training_rows(owner: Owner, matrix: abi.Matrix) -> np.ndarray:
+def _training_rows(owner: Owner, matrix: abi.Matrix) -> Array:
     """NumPy has no bfloat16, so that is widened."""
+    if matrix.type == abi.CSR:
+        from scipy.sparse import csr_matrix
+
+        entries = abi.Csr.from_address(matrix.data)
+        values, ids, offsets = (
+            owner.read_only(part)[:, 0] for part in (entries.values, entries.column_ids, entries.offsets)
+        )
+        return csr_matrix((values, ids, offsets), shape=(matrix.rows, matrix.columns))
     if matrix.type != abi.TYPES["bfloat16"]:
         return owner.read_only(matrix)
     bits: np.ndarray = np.left_shift(owner.view(matrix, "uint16"), 16, dtype=np.uint32)

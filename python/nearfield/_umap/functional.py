@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from nearfield._binding import abi, limits
-from nearfield._binding.arguments import FilePath, choice, integer, optional_count, optional_path, real
+from nearfield._binding.arguments import (
+    FilePath,
+    choice,
+    integer,
+    metric_code,
+    metric_name,
+    optional_count,
+    optional_path,
+    real,
+)
 from nearfield._binding.arrays import IDS, REALS, ROWS, Operand, named_matrices
 from nearfield._binding.call import Call
 from nearfield._binding.frameworks import Array
@@ -32,7 +41,9 @@ REAL_SETTINGS = (
     "dens_frac",
     "dens_var_shift",
 )
-TARGET_METRICS = {"categorical": -1, **abi.DISTANCES}
+TARGET_METRICS = {"categorical": -1} | {
+    name: code for name, code in abi.GRAPH_DISTANCES.items() if name != "precomputed"
+}
 
 
 def _is_absent(precomputed_knn: Any) -> bool:
@@ -90,7 +101,7 @@ class Settings:
     def options(self) -> abi.UmapOptions:
         return abi.UmapOptions(
             sizeof(abi.UmapOptions),
-            metric=choice("metric", self.metric, abi.DISTANCES),
+            metric=metric_code(self.metric, abi.GRAPH_DISTANCES),
             n_neighbors=integer("n_neighbors", self.n_neighbors, most=limits.K),
             n_epochs=-1 if self.n_epochs is None else integer("n_epochs", self.n_epochs, 0, limits.EPOCHS),
             negative_sample_rate=integer(
@@ -99,7 +110,7 @@ class Settings:
             n_cells=optional_count("n_cells", self.n_cells),
             overlap=optional_count("overlap", self.overlap, limits.OVERLAP),
             seed=self.seed,
-            target_metric=choice("target_metric", self.target_metric, TARGET_METRICS),
+            target_metric=metric_code(self.target_metric, TARGET_METRICS, "target_metric"),
             target_n_neighbors=integer("target_n_neighbors", self.target_n_neighbors, most=limits.K),
             disconnection_distance=_disconnection_distance(self.disconnection_distance),
             densmap=bool(self.densmap),
@@ -127,7 +138,7 @@ class GraphInputs(NamedTuple):
         options.checkpoint = optional_path("checkpoint", self.checkpoint)
         if not _is_absent(self.precomputed_knn):
             graph = self.precomputed_knn
-            if isinstance(graph, NeighborGraph) and graph.metric != metric:
+            if isinstance(graph, NeighborGraph) and graph.metric != metric_name(metric):
                 raise ValueError(
                     f"precomputed_knn was found by metric {graph.metric!r}, but metric is {metric!r}"
                 )
@@ -190,7 +201,7 @@ def transform(
     model: Mapping[str, np.ndarray],
     queries: Operand,
 ) -> Array:
-    rows, layout = call.view("the training rows", data), call.view("embedding_", embedding, REALS)
+    rows, layout = call.view_rows("the training rows", data), call.view("embedding_", embedding, REALS)
     arrays = call.view_stored(model)
     positions = queries.result((queries.shape[0], layout.shape[1]), "float32", layout.shape[1])
     fitted = rows.matrix, settings.options(), layout.matrix, named_matrices(arrays)
@@ -202,7 +213,7 @@ def fitted_graph(
     call: Call, data: Array, settings: Settings, inputs: GraphInputs, model: Mapping[str, np.ndarray]
 ) -> "csr_matrix":
     """The fuzzy graph of the fit that made `model`, found again."""
-    rows, options = call.view("the training rows", data), settings.options()
+    rows, options = call.view_rows("the training rows", data), settings.options()
     _operands = inputs.attach(call, options, settings.metric, rows)
     matrix, fingerprint = fuzzy_graph(call, rows, options)
     if fingerprint != model["fingerprint"].item():

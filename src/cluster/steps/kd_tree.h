@@ -135,11 +135,7 @@ NF_SCALAR void nf_bound_nodes(const nf_bound_nodes_args *a, int64_t j) {
  * more than that of a point in it. ---- */
 
 NF_SCALAR double nf_add_square(double sum, double value) {
-#ifdef __CUDA_ARCH__
-    return __dadd_rn(sum, __dmul_rn(value, value));
-#else
-    return sum + value * value;
-#endif
+    return sum + nf_times(value, value);
 }
 
 NF_SCALAR double nf_greater(double a, double b) {

@@ -104,6 +104,7 @@ NF_INLINE double compare_as(nf_type type, nf_metric metric, const double *values
 static double compare(const double *values, const void *row, nf_type type, int64_t width, nf_metric metric,
                       double factor, const void *next) {
     switch (metric) {
+        NF_ONLY_NATIVE;
     case NF_EUCLIDEAN: return FOR_TYPE(type, compare_as, NF_EUCLIDEAN, values, row, width, factor, next);
     case NF_COSINE: return FOR_TYPE(type, compare_as, NF_COSINE, values, row, width, factor, next);
     case NF_DOT: return FOR_TYPE(type, compare_as, NF_DOT, values, row, width, factor, next);

@@ -22,6 +22,11 @@ enum { NF_LAYOUT_SCRATCH = 5 * NF_LAYOUT_BLOCK + 256 + 5 * 16 };
 
 nf_layout_kernel nf_scalar_layout, nf_avx2_layout, nf_avx512_layout;
 
+/* The distance of ops/differences.h. Zeros pad both rows to a multiple of NF_PARTIAL_SUMS. */
+typedef double nf_difference_kernel(nf_metric metric, const double *x, const double *y, int64_t width);
+
+nf_difference_kernel nf_scalar_differ, nf_avx2_differ, nf_avx512_differ;
+
 /* Each folder's table.c fills one in, with another instruction set's kernels where it has none of its own. */
 typedef struct nf_isa {
     const nf_dense_kernels *dense;
@@ -30,6 +35,7 @@ typedef struct nf_isa {
     const nf_spmm_kernels *narrow_spmm; /* for operands of a few columns; its products have the same bits */
     nf_layout_kernel *layout;
     const nf_linalg_kernels *linalg;
+    nf_difference_kernel *differ;
 } nf_isa;
 
 extern const nf_isa nf_scalar_isa, nf_avx2_isa, nf_avx512_isa, nf_neon_isa, nf_dotprod_isa;

@@ -158,6 +158,7 @@ template <typename T>
 NF_DEVICE void add_span(nf_metric metric, const T (&x)[SPAN_VALUES], double x_scale,
                         const T (&y)[SPAN_VALUES], double y_scale, double (&sums)[2]) {
     switch (metric) {
+        NF_ONLY_NATIVE;
     case NF_EUCLIDEAN: return add_terms<NF_EUCLIDEAN>(x, x_scale, y, y_scale, sums);
     case NF_COSINE: return add_terms<NF_COSINE>(x, x_scale, y, y_scale, sums);
     case NF_DOT: return add_terms<NF_DOT>(x, x_scale, y, y_scale, sums);

@@ -112,6 +112,7 @@ static constexpr nf_device_table make_table(void) {
     table.assign = nf_cuda_assign;
     table.nearest = nf_cuda_nearest;
     table.distances = nf_cuda_distances;
+    table.differences = nf_cuda_differences;
     table.centre_sums = nf_cuda_centre_sums;
     table.spmm = nf_cuda_spmm;
     table.gram = nf_cuda_gram;

@@ -67,6 +67,7 @@ typedef struct nf_merge_repeats_args {
     const uint64_t *keys;
     nf_rows given_values;
     nf_sparse_rows rows;
+    bool keeps_zeros;
 } nf_merge_repeats_args;
 
 NF_SCALAR bool nf_is_repeat(const nf_merge_repeats_args *a, int64_t i) {
@@ -80,10 +81,11 @@ NF_SCALAR void nf_merge_repeats(const nf_merge_repeats_args *a, int64_t i) {
     for (int64_t next = i; nf_is_repeat(a, next) == (next > i); next++)
         sum += nf_value(nf_row(&a->given_values, (uint32_t)a->keys[next]), a->given_values.type, 0);
     sum = nf_rounded_to(a->rows.type, sum);
+    bool kept = a->keeps_zeros ? !nf_is_repeat(a, i) : sum != 0;
     if (!a->columns) {
-        a->places[i] = sum != 0;
+        a->places[i] = kept;
         if (!isfinite(sum)) nf_atomic_min(a->overflow, entry);
-    } else if (sum != 0) {
+    } else if (kept) {
         a->columns[a->places[i]] = a->rows.columns[entry];
         nf_store(a->values, a->rows.type, a->places[i], sum);
     }

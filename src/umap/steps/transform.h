@@ -29,7 +29,7 @@ NF_SCALAR void nf_add_fingerprints(const nf_add_fingerprints_args *a, int64_t i)
 typedef struct nf_place_rows_args {
     float *positions;           /* [rows][components] */
     float *weights;             /* [rows][k] scratch */
-    nf_neighbor *lists;         /* [rows][k] full; overwritten */
+    nf_neighbor *lists;         /* [rows][k] full, unless `too_far` is set; overwritten */
     const uint64_t *hashes;     /* [rows] */
     const float *map;           /* [nodes][components] NaN for a disconnected node */
     nf_hash_table known;        /* of the nodes; without slots, distance 0 marks a row as equal to a node */

@@ -8,4 +8,5 @@ const nf_isa nf_avx2_isa = {
     .narrow_spmm = &nf_avx2_spmm,
     .layout = nf_avx2_layout,
     .linalg = &nf_avx2_linalg,
+    .differ = nf_avx2_differ,
 };

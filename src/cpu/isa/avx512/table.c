@@ -9,4 +9,5 @@ const nf_isa nf_avx512_isa = {
     .narrow_spmm = &nf_avx2_spmm,
     .layout = nf_avx512_layout,
     .linalg = &nf_avx512_linalg,
+    .differ = nf_avx512_differ,
 };

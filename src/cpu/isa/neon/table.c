@@ -9,6 +9,7 @@ const nf_isa nf_neon_isa = {
     .narrow_spmm = &nf_scalar_spmm,
     .layout = nf_scalar_layout,
     .linalg = &nf_scalar_linalg,
+    .differ = nf_scalar_differ,
 };
 
 /* The same with the dot-product extension. */
@@ -19,4 +20,5 @@ const nf_isa nf_dotprod_isa = {
     .narrow_spmm = &nf_scalar_spmm,
     .layout = nf_scalar_layout,
     .linalg = &nf_scalar_linalg,
+    .differ = nf_scalar_differ,
 };

@@ -8,4 +8,5 @@ const nf_isa nf_scalar_isa = {
     .narrow_spmm = &nf_scalar_spmm,
     .layout = nf_scalar_layout,
     .linalg = &nf_scalar_linalg,
+    .differ = nf_scalar_differ,
 };
