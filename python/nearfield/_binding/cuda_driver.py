@@ -13,7 +13,14 @@ _OUT_OF_MEMORY = 2
 
 @functools.cache
 def _driver() -> ctypes.CDLL:
-    return ctypes.CDLL("libcuda.so.1")  # already loaded and started, by whatever made the array
+    return ctypes.CDLL("libcuda.so.1")  # `_call` finds it started, by whatever made the array
+
+
+def may_use_gpu(device: object) -> bool:
+    """Answers at once, where choosing the device would start CUDA."""
+    with suppress(OSError):
+        return str(device) != "cpu" and bool(_driver())
+    return False
 
 
 def _call(function: str, *arguments: object) -> None:

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import nearfield
+from nearfield._binding.cuda_driver import may_use_gpu
 from nearfield._cli.job import Job
 from nearfield._cli.topics_command import largest_topics
 from nearfield._io.readers.binary import idx_image_shape
-from nearfield._io.readers.folders import files_in_order
+from nearfield._io.readers.files import TABLE_FORMATS, suffix_of
+from nearfield._io.readers.folders import files_in_order, files_of
 from nearfield._map.results import Results, file_names, warn_of_missing_files
 from nearfield._map.source import Source
 from nearfield._report.outputs import import_writers
@@ -21,8 +23,12 @@ def map_file(arguments: Namespace) -> None:
     if not find_spec("matplotlib"):
         raise RuntimeError("the map command needs matplotlib, which is not installed")
     with ThreadPoolExecutor(1) as importer:
-        # While a table is read. The encoder imports the same packages, which two threads must not do at once.
-        if not arguments.embed and not (arguments.ranks and arguments.ranks.rank):
+        # While a table is parsed or CUDA starts. The encoder imports the same packages, which two threads
+        # must not do at once.
+        has_idle_core = (
+            may_use_gpu(arguments.device) or suffix_of(files_of(arguments.file)[0]) in TABLE_FORMATS
+        )
+        if has_idle_core and not arguments.embed and not (arguments.ranks and arguments.ranks.rank):
             importer.submit(import_writers)
         _map_file(arguments)
 

@@ -9,6 +9,7 @@ import numpy as np
 from nearfield._binding import abi, limits
 from nearfield._binding.arguments import FilePath, integer, real
 from nearfield._binding.call import Call
+from nearfield._binding.cuda_driver import may_use_gpu
 from nearfield._binding.frameworks import Array, framework_of, to_host
 from nearfield._binding.progress import reporter
 from nearfield._cluster.duplicates import graph_duplicates
@@ -69,11 +70,14 @@ def compute(
 
     # The library's calls leave Python free. One thread does its work, as two could deadlock in an import.
     with ThreadPoolExecutor(1) as background:
-        if not call.ranks or call.ranks.rank == 0:
+        writes = not call.ranks or call.ranks.rank == 0
+        if writes and may_use_gpu(where["device"]):
             background.submit(import_writers)  # a failure here comes again, where a writer is used
         groups = None if settings.n_clusters is None else kmeans(vectors, settings.n_clusters, **shared)
         k = min(n_neighbors, n_rows - 1)
         graph = knn_graph(vectors, k, recall=settings.recall, checkpoint=settings.checkpoint, **shared)
+        if writes:
+            background.submit(import_writers)
         found = topics(vectors, graph=graph, **shared)
         finest = to_host(found.labels[-1])
         names = background.submit(name_topics, finest, found.parents, *columns.for_naming(color))

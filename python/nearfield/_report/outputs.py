@@ -12,7 +12,8 @@ from nearfield._report.data import MapData
 
 
 def import_writers() -> None:
-    """This takes most of a second, which a thread can spend while the map is computed."""
+    """This takes most of a second, which a thread can spend while the map is computed. It also takes 100 MB,
+    so it waits for a graph that is found on the CPU, which is the peak of memory and leaves no core idle."""
     for name in ("picture", "page", "regions", "table"):
         import_module(f"nearfield._report.{name}")
 

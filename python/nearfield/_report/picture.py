@@ -39,14 +39,16 @@ def write_picture(path: Path, data: MapData, progress: Callable[[float], None] |
     coloring = _coloring(data)
     density.add(data.layout, coloring, progress)
     names = _names(data, density, corner)
+    dots = np.column_stack(density.pixels(data.layout if len(data.layout) <= _FEW_ROWS else data.layout[:0]))
+    shaded = _shaded(density, corner, data.spacing)
+    del density  # its sums take 110 MB
 
     written = [one_line(data.title, _LONGEST_TITLE), *(name.text for name in names)]
     written += [one_line(name, _LONGEST_CLASS) for name in (data.color or "", *coloring.classes)]
     with fonts_for("".join(written)) as is_whole:
         figure = _figure(data, coloring)
-        dots = data.layout if len(data.layout) <= _FEW_ROWS else data.layout[:0]
-        write_names(figure, names, _FRAME, np.column_stack(density.pixels(dots)) + corner)
-        image = _rendered(figure, _shaded(density, corner, data.spacing))
+        write_names(figure, names, _FRAME, dots + corner)
+        image = _rendered(figure, shaded)
     image.save(path, "png", compress_level=1, dpi=(_DOTS_PER_INCH, _DOTS_PER_INCH))
     if not is_whole:
         warnings.warn(f"no font here has all of {path.name}'s characters, which map.html shows", stacklevel=1)
