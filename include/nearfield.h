@@ -417,7 +417,7 @@ typedef struct nf_umap_options {
     int64_t target_metric;      /* NF_CATEGORICAL, or an nf_metric */
     int64_t target_n_neighbors; /* -1 means n_neighbors */
     /* Neighbours this far or farther are dropped, and a row that is left without any is placed at NaN. 0 is
-     * umap-learn's None, and gives no NaN. */
+     * umap-learn's None: it is 1 under Hellinger and Jaccard, and otherwise infinity, but gives no NaN. */
     double disconnection_distance;
     int64_t densmap;
     double dens_lambda, dens_frac, dens_var_shift;

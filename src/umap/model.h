@@ -61,9 +61,11 @@ NF_CHECKED nf_status nf_deliver_radii(nf_call *call, const nf_dedup *dedup, cons
                                       const float *positions, int64_t components,
                                       const nf_umap_options *options);
 
-/* Sets the positions of rows that have neither an edge nor a copy to NaN, and warns of them. */
-NF_CHECKED nf_status nf_drop_disconnected(nf_call *call, const nf_dedup *dedup, const nf_fuzzy_graph *fuzzy,
-                                          double distance, int64_t components, float *positions);
+/* Warns of rows that have neither an edge nor a copy, and sets their positions to NaN if the map may hold it.
+ */
+NF_CHECKED nf_status nf_report_disconnected(nf_call *call, const nf_dedup *dedup, const nf_fuzzy_graph *fuzzy,
+                                            const nf_umap_options *options, int64_t components,
+                                            float *positions);
 
 /* The arrays that nf_umap_graph promises. */
 NF_CHECKED nf_status nf_export_fuzzy_graph(nf_call *call, const nf_dedup *dedup, const nf_fuzzy_graph *fuzzy,

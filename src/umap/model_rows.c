@@ -33,8 +33,8 @@ nf_status nf_label_nodes(nf_call *call, const nf_dedup *dedup, const nf_source *
 
 /* ---- Disconnected rows ---- */
 
-nf_status nf_drop_disconnected(nf_call *call, const nf_dedup *dedup, const nf_fuzzy_graph *fuzzy,
-                               double distance, int64_t components, float *positions) {
+nf_status nf_report_disconnected(nf_call *call, const nf_dedup *dedup, const nf_fuzzy_graph *fuzzy,
+                                 const nf_umap_options *options, int64_t components, float *positions) {
     int64_t nodes = fuzzy->nodes, count = 0, *starts;
     float *degrees, *map;
     NF_BRING(call, call->device, call->host, fuzzy->degrees, nodes, &degrees);
@@ -48,11 +48,16 @@ nf_status nf_drop_disconnected(nf_call *call, const nf_dedup *dedup, const nf_fu
         count++;
     }
     if (!count) return NF_OK;
+    if (!nf_may_disconnect(options))
+        return nf_tell(
+            call, NF_WARNING,
+            "%lld of the %lld rows have nothing in common with any other, so their positions mean nothing",
+            (long long)count, (long long)dedup->rows);
     NF_COPY(call->device, positions, map, nodes * components);
     return nf_tell(call, NF_WARNING,
                    "disconnection_distance is %g, which leaves %lld of the %lld rows without a neighbour, so "
                    "their positions are NaN",
-                   distance, (long long)count, (long long)dedup->rows);
+                   options->disconnection_distance, (long long)count, (long long)dedup->rows);
 }
 
 /* ---- The fuzzy graph ---- */

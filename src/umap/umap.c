@@ -217,11 +217,18 @@ static nf_status nearest_neighbors(nf_call *call, const fit *f, const nf_dedup *
     return nf_gather_graph(call, dedup, graph);
 }
 
+/* Rows that have nothing in common are at 1 under these metrics, less rounding, and would list the lowest
+ * ids. */
+static double too_far(const nf_umap_options *o) {
+    bool bounded = o->metric == NF_HELLINGER || o->metric == NF_JACCARD;
+    return o->disconnection_distance == 0 && bounded ? 1 - 1e-6 : o->disconnection_distance;
+}
+
 /* Rank 0 alone makes the fuzzy graph. The others get an empty one. */
 static nf_status fuzzy_simplicial_set(nf_call *call, const fit *f, const nf_dedup *dedup,
                                       const nf_graph *graph, float lightest, nf_fuzzy_graph *fuzzy) {
     const nf_umap_options *o = &f->options;
-    nf_fuzzy_options options = {o->local_connectivity, o->set_op_mix_ratio, o->disconnection_distance,
+    nf_fuzzy_options options = {o->local_connectivity, o->set_op_mix_ratio, too_far(o),
                                 o->densmap || o->radii};
     nf_supervision supervision = {.target_weight = o->target_weight};
     nf_graph targets;
@@ -288,9 +295,8 @@ static nf_status run(nf_call *call, const fit *f, request *r) {
 
     NF_TRY(nf_stage(call, "layout"));
     NF_TRY(nf_optimize_layout(call->device, &fuzzy, o, init.ramp, f->components, &positions));
-    if (nf_may_disconnect(o))
-        NF_TRY(
-            nf_drop_disconnected(call, &dedup, &fuzzy, o->disconnection_distance, f->components, positions));
+    if (too_far(o) > 0 && isfinite(too_far(o)))
+        NF_TRY(nf_report_disconnected(call, &dedup, &fuzzy, o, f->components, positions));
     if (o->radii) NF_TRY(nf_deliver_radii(call, &dedup, &fuzzy, positions, f->components, o));
     if (!nf_is_first(call)) return NF_OK;
     NF_TRY(deliver(call, &dedup, positions, r->embedding));

@@ -5,10 +5,12 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.linalg import block_diag
 from scipy.optimize import brentq
 from scipy.spatial import cKDTree
 from scipy.spatial.distance import cdist
 from sklearn.base import clone
+from sklearn.neighbors import kneighbors_graph, radius_neighbors_graph
 
 import nearfield as nf
 from reference import assert_same_bits, normal
@@ -152,6 +154,39 @@ def test_a_distance_that_drops_nothing_changes_nothing(plain_device):
     )
     for model in others:
         assert_same_bits([model.embedding_, model.transform(new)], [plain.embedding_, plain.transform(new)])
+
+
+@pytest.mark.parametrize("metric", ["jaccard", "hellinger"])
+def test_rows_with_nothing_in_common_are_no_neighbors(metric, plain_device):
+    x = block_diag(*(np.tril(np.ones((size, size))) for size in (20, 4, 1)))
+    with pytest.warns(UserWarning, match="1 of the 25 rows have nothing in common"):
+        model = nf.UMAP(metric=metric, n_epochs=10, device=plain_device).fit(x)
+    assert np.isfinite(model.embedding_).all()
+    assert ((x @ x.T)[model.graph_.nonzero()] > 0).all()
+
+
+# ---- Sparse graphs as neighbours ----
+
+
+def test_a_sparse_graph_counts_as_its_lists(plain_device):
+    x, common = normal(200, 4), {"n_epochs": 10, "device": plain_device}
+    graph = kneighbors_graph(x, 14, mode="distance")
+    pair = graph.indices.reshape(200, 14), graph.data.reshape(200, 14)
+    expected = nf.UMAP(precomputed_knn=pair, **common).fit(x)
+    for form in (graph, graph.tocoo(), kneighbors_graph(x, 30, mode="distance", include_self=True)):
+        model = pickle.loads(pickle.dumps(nf.UMAP(precomputed_knn=form, **common).fit(x)))
+        assert_same_bits([model.embedding_], [expected.embedding_])
+        assert (model.graph_ != expected.graph_).nnz == 0
+
+
+def test_a_sparse_graph_may_be_ragged_but_not_too_thin(plain_device):
+    x = normal(200, 3)
+    model = nf.UMAP(precomputed_knn=radius_neighbors_graph(x, 1.5, mode="distance"), device=plain_device)
+    np.testing.assert_allclose(model.fit(x).graph_.toarray(), fuzzy_set(x, too_far=1.5)[0], atol=2e-3)
+    with pytest.raises(ValueError, match=r"precomputed_knn has shape \(200, 200\), but X has 199"):
+        model.fit(x[1:])
+    with pytest.raises(ValueError, match=r"at most 5 others a row, but n_neighbors is 15"):
+        model.set_params(precomputed_knn=kneighbors_graph(x, 5, mode="distance")).fit(x)
 
 
 # ---- All of them ----

@@ -11,12 +11,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from nearfield._binding import limits
 from nearfield._binding.arguments import Devices, FilePath, RandomState, choice, integer
+from nearfield._binding.call import Call
 from nearfield._binding.frameworks import Array, to_host
 from nearfield._binding.labels import numbered
 from nearfield._binding.sparse_rows import is_sparse
 from nearfield._estimator import SavedTransformer, view_rows
 from nearfield._io.container import saved_bytes
-from nearfield._neighbors.graph import NeighborGraph
+from nearfield._neighbors.graph import NeighborGraph, knn_graph
 from nearfield._umap import file, functional
 
 if TYPE_CHECKING:
@@ -75,7 +76,7 @@ class UMAP(SavedTransformer):
         densMAP, in which dense parts of the data stay dense. It adds 200 to the default `n_epochs`.
     output_dens : bool
         `fit_transform` then returns `(embedding_, rad_orig_, rad_emb_)`.
-    precomputed_knn : NeighborGraph, or umap-learn's (indices, distances)
+    precomputed_knn : NeighborGraph, umap-learn's (indices, distances), or a sparse matrix of distances
     recall, n_cells, overlap, checkpoint
         As for `knn_graph`.
     random_state, device, comm, memory_limit, n_jobs, verbose
@@ -92,7 +93,7 @@ class UMAP(SavedTransformer):
     graph_ : scipy.sparse.csr_matrix
         The fuzzy graph, computed on first use.
     recall_ : float or None
-        Of the neighbour graph. None where the neighbours came as a pair of arrays.
+        Of the neighbour graph. None where the neighbours came as arrays or a sparse matrix.
     rad_orig_, rad_emb_ : arrays of shape (n_samples,)
         With `output_dens`, the logarithm of the mean squared distance from each row to its neighbours, in the
         data and in the map.
@@ -141,7 +142,7 @@ class UMAP(SavedTransformer):
         dens_frac: float = 0.3,
         dens_var_shift: float = 0.1,
         output_dens: bool = False,
-        precomputed_knn: NeighborGraph | tuple[Any, ...] | None = None,
+        precomputed_knn: NeighborGraph | tuple[Any, ...] | Array = None,
         recall: float = 0.98,
         n_cells: int | None = None,
         overlap: int | None = None,
@@ -230,7 +231,10 @@ class UMAP(SavedTransformer):
             )
             rows = view_rows(call, X, sparse=True)
             labels = None if y is None else _labels(y, rows.shape[0], self.target_metric)
-            inputs = functional.GraphInputs(self.precomputed_knn, labels, self.checkpoint)
+            neighbors = self.precomputed_knn
+            if is_sparse(neighbors):
+                neighbors = self._lists_of(call, neighbors, rows.shape[0])
+            inputs = functional.GraphInputs(neighbors, labels, self.checkpoint)
             embedding, report, model, radii = functional.fit(
                 call, rows, settings, inputs, n_components, self.init, self.output_dens
             )
@@ -239,8 +243,22 @@ class UMAP(SavedTransformer):
         self.recall_ = report.recall or getattr(self.precomputed_knn, "recall", None)
         self._settings = replace(settings, a=report.a, b=report.b, n_epochs=report.n_epochs)
         self._rows, self._model, self._radii = X if is_sparse(X) else rows.array, model, radii
-        self._graph_inputs, self._graph = functional.GraphInputs(self.precomputed_knn, labels), None
+        self._graph_inputs, self._graph = functional.GraphInputs(neighbors, labels), None
         return self
+
+    def _lists_of(self, call: Call, distances: Array, rows: int) -> tuple[Array, Array]:
+        """Each row's nearest among the entries of a sparse graph, as umap-learn's pair."""
+        if tuple(distances.shape) != (rows, rows):
+            raise ValueError(f"precomputed_knn has shape {tuple(distances.shape)}, but X has {rows} rows")
+        k = min(integer("n_neighbors", self.n_neighbors, 2), rows)
+        where = {name: getattr(self, name) for name in ("device", "memory_limit", "n_jobs")}
+        graph = knn_graph(distances, k, metric="precomputed", include_self=True, comm=call.ranks, **where)
+        if (most := int((to_host(graph.indices) >= 0).sum(axis=1).max())) < k:
+            raise ValueError(
+                f"precomputed_knn has at most {most - 1} others a row, but n_neighbors is "
+                f"{self.n_neighbors}, which needs {k - 1}"
+            )
+        return graph.indices, graph.distances
 
     def _refuse_what_is_not_built(self) -> None:
         choice("output_metric", self.output_metric, {"euclidean": 0, "l2": 0})
