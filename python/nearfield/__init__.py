@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from nearfield._cluster.hdbscan import HDBSCAN
     from nearfield._kmeans.estimator import KMeans
     from nearfield._map.map import Map, Placement
+    from nearfield._neighbors.estimators import KNeighborsTransformer, NearestNeighbors
     from nearfield._pca.estimator import PCA
     from nearfield._umap.estimator import UMAP
 
@@ -32,7 +33,9 @@ __all__ = [
     "Index",
     "KMeans",
     "KMeansResult",
+    "KNeighborsTransformer",
     "Map",
+    "NearestNeighbors",
     "NeighborGraph",
     "Neighbors",
     "Placement",
@@ -88,6 +91,7 @@ for _module in ("_container", "_read", "_read._sparse", "_read._vectors"):
 _ON_FIRST_USE = {"HDBSCAN": "_cluster.hdbscan", "KMeans": "_kmeans.estimator", "UMAP": "_umap.estimator"}
 _ON_FIRST_USE["PCA"] = "_pca.estimator"
 _ON_FIRST_USE |= dict.fromkeys(("Map", "Placement"), "_map.map")
+_ON_FIRST_USE |= dict.fromkeys(("KNeighborsTransformer", "NearestNeighbors"), "_neighbors.estimators")
 
 
 def __getattr__(name: str) -> Any:
