@@ -35,7 +35,8 @@ def map_file(arguments: Namespace) -> None:
 
 def _map_file(arguments: Namespace) -> None:
     job = Job(arguments, reads_columns=True)
-    labels, names = job.read_labels(), file_names(has_vectors=bool(arguments.embed))
+    labels = job.read_labels()
+    names = file_names(vectors="vectors.npy" if arguments.embed else None, has_pca=bool(arguments.pca))
     with job.output(*names, *["index.nf"] * arguments.index) as folder:
         warn_of_missing_files()
         results = _map(job, labels)._results
@@ -45,7 +46,9 @@ def _map_file(arguments: Namespace) -> None:
         job.use(results.vectors)
         if arguments.index:
             texts = results.columns if arguments.embed else None
-            index = job.build_index(folder / "index.nf", texts, graph=results.graph)
+            index = job.build_index(
+                folder / "index.nf", texts, graph=None if arguments.pca else results.graph
+            )
             job.report["index"] = {"degree": index.degree, "shards": index.shards}
         if not arguments.embed:
             options = ("column", "delimiter", "header", "skip", "encoding")
@@ -65,7 +68,9 @@ def _map_file(arguments: Namespace) -> None:
 
 def _map(job: Job, labels: object) -> "nearfield.Map":
     arguments = job.arguments
-    options = {name: getattr(arguments, name) for name in ("metric", "min_dist", "recall", "checkpoint")}
+    options = {
+        name: getattr(arguments, name) for name in ("metric", "min_dist", "pca", "recall", "checkpoint")
+    }
     if job.is_root or arguments.embed:
         options |= {name: getattr(arguments, name) for name in ("text", "color", "embed", "model")}
         options["images"] = _image_shape(arguments) if arguments.images is True else arguments.images
@@ -120,6 +125,7 @@ def _files(results: Results, folder: Path, shown: dict[str, Any]) -> str:
         "map.parquet": "each row's position, topics, neighbours and other results" + "".join(renamed),
         "topics.json": "every topic's name, size, parent and example rows",
         "vectors.npy": "the texts' vectors",
+        "pca.npy": "the rows' principal components, which the map is of",
     }
     lines = (
         f"  {folder / name}{' ' * (13 - len(name))}{about[name]}" for name in about if name in results.files

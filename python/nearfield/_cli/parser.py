@@ -195,6 +195,7 @@ def build_parser() -> ArgumentParser:
         metavar="D",
         help=f"how close dots may lie, from 0 to 1 ({MIN_DIST})",
     )
+    add("--pca", type=_count, metavar="N", help="map the rows' first N principal components")
     add("--clusters", type=_count, metavar="K", help="also make this many k-means clusters")
     add("--index", action="store_true", help="also write index.nf, for the search command")
     _add_column_arguments(mapper, "name topics by this, and show it on the page (the wordiest column)")

@@ -12,13 +12,16 @@ from nearfield._binding.call import Call
 from nearfield._binding.cuda_driver import may_use_gpu
 from nearfield._binding.frameworks import Array, framework_of, to_host
 from nearfield._binding.progress import reporter
+from nearfield._binding.sparse_rows import is_sparse
 from nearfield._cluster.duplicates import graph_duplicates
 from nearfield._cluster.layers import topics
 from nearfield._cluster.names import name_topics
 from nearfield._cluster.outliers import outliers
+from nearfield._io.readers import listed
 from nearfield._io.readers.frames import check_rows
 from nearfield._kmeans.functional import kmeans
 from nearfield._map.columns import RowColumns
+from nearfield._map.reduction import reduce_rows
 from nearfield._map.results import OUTLIER_THRESHOLD, Results
 from nearfield._map.topic_files import topics_report
 from nearfield._neighbors.graph import NeighborGraph, knn_graph
@@ -26,6 +29,7 @@ from nearfield._report.outputs import import_writers
 from nearfield._umap import functional
 
 NEIGHBORS, MIN_DIST = 15, 0.1
+_OF_SCORES = ("euclidean", "cosine", "manhattan", "correlation")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +40,7 @@ class Settings:
     n_neighbors: int
     min_dist: float
     n_clusters: int | None
+    pca: int | None
     recall: float
     checkpoint: FilePath | None
     seed: int
@@ -46,6 +51,12 @@ class Settings:
         if not 0 <= real("min_dist", self.min_dist) <= 1:
             raise ValueError(f"min_dist is {self.min_dist}, but must be from 0 to 1")
         functional.Settings(metric=self.metric, recall=self.recall)
+        if self.pca is not None:
+            integer("pca", self.pca, 1)
+            if self.metric not in _OF_SCORES:
+                raise ValueError(
+                    f"metric is {self.metric!r}, but with pca must be one of {listed(_OF_SCORES)}"
+                )
 
 
 def graph_report(graph: NeighborGraph, recall: float) -> dict[str, Any]:
@@ -57,8 +68,8 @@ def compute(
     call: Call, where: dict[str, Any], vectors: Array, columns: RowColumns, color: str, settings: Settings
 ) -> Results:
     """`where` holds the arguments that `call` was made from."""
-    rows = call.view("data", vectors)
-    n_rows, width = rows.shape
+    given = call.view_rows("data", vectors)
+    n_rows, width = given.shape
     if n_rows == 1:
         raise ValueError("there is one row, but a map needs at least two")
     check_rows(columns.stored, n_rows)
@@ -73,15 +84,21 @@ def compute(
         writes = not call.ranks or call.ranks.rank == 0
         if writes and may_use_gpu(where["device"]):
             background.submit(import_writers)  # a failure here comes again, where a writer is used
-        groups = None if settings.n_clusters is None else kmeans(vectors, settings.n_clusters, **shared)
+        reduction = None if settings.pca is None else reduce_rows(call, vectors, given.shape, settings.pca)
+        mapped, rows = (
+            (reduction.scores, call.view("scores", reduction.scores)) if reduction else (vectors, given)
+        )
+        groups = None if settings.n_clusters is None else kmeans(mapped, settings.n_clusters, **shared)
         k = min(n_neighbors, n_rows - 1)
-        graph = knn_graph(vectors, k, recall=settings.recall, checkpoint=settings.checkpoint, **shared)
+        graph = knn_graph(mapped, k, recall=settings.recall, checkpoint=settings.checkpoint, **shared)
+        # Rows that differ only along the components left out are no duplicates.
+        unreduced = knn_graph(vectors, k, recall=settings.recall, **shared) if reduction else graph
         if writes:
             background.submit(import_writers)
-        found = topics(vectors, graph=graph, **shared)
+        found = topics(mapped, graph=graph, **shared)
         finest = to_host(found.labels[-1])
         names = background.submit(name_topics, finest, found.parents, *columns.for_naming(color))
-        first, distance = graph_duplicates(call, graph)
+        first, distance = graph_duplicates(call, unreduced)
         scores = outliers(graph, **where)
         layout, fitted, model, _ = functional.fit(call, rows, umap, functional.GraphInputs(graph))
         with reporter(call.verbose).stage("naming"):
@@ -89,7 +106,7 @@ def compute(
 
     duplicate_of = np.where(to_host(first) == np.arange(n_rows), -1, to_host(first))
     report = {
-        "input": {"path": None, "rows": n_rows, "columns": width, "type": rows.type, "column": None},
+        "input": {"path": None, "rows": n_rows, "columns": width, "type": given.type, "column": None},
         "settings": {"metric": settings.metric, "seed": settings.seed},
         "clusters": {
             "n_clusters": len(groups.centers if groups else found.sizes[found.layer]),
@@ -113,6 +130,8 @@ def compute(
             "threshold": OUTLIER_THRESHOLD,
         },
     }
+    if reduction:
+        report["pca"] = reduction.report()
     return Results(
         title="Map",
         layout=layout,
@@ -124,7 +143,8 @@ def compute(
         columns=columns,
         color=color,
         report=report,
-        vectors=rows.array,
+        vectors=vectors if is_sparse(vectors) else given.array,
+        reduction=reduction,
     )
 
 
@@ -137,4 +157,6 @@ def transform(call: Call, results: Results, vectors: Array, queries: Array) -> A
         **{name: used[name] for name in ("n_neighbors", "min_dist", "a", "b", "n_epochs")},
     )
     model = {"fingerprint": np.frombuffer(bytes.fromhex(used["fingerprint"]), "<i8").reshape(1, 1)}
-    return functional.transform(call, vectors, settings, results.layout, model, call.view("rows", queries))
+    return functional.transform(
+        call, vectors, settings, results.layout, model, call.view_rows("rows", queries)
+    )

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from nearfield._binding.call import Call, collective_call
 from nearfield._binding.column_names import NamedRows, align_columns
 from nearfield._binding.frameworks import Array, framework_of, to_host
 from nearfield._binding.progress import reporter
+from nearfield._binding.sparse_rows import is_sparse
 from nearfield._cluster.layers import Topics
 from nearfield._embed import as_texts, embed, model_name
 from nearfield._io import output
@@ -23,10 +24,14 @@ from nearfield._io.readers.names import place_of
 from nearfield._map.columns import RowColumns
 from nearfield._map.compute import MIN_DIST, NEIGHBORS, Settings, compute, transform
 from nearfield._map.images import image_source, split_images
+from nearfield._map.reduction import Reduction
 from nearfield._map.results import COLORS, RESERVED, Results, read_results, warn_of_missing_files
 from nearfield._map.source import Source
 from nearfield._neighbors.exact import knn
 from nearfield._neighbors.graph import NeighborGraph
+
+if TYPE_CHECKING:
+    from nearfield._pca.estimator import PCA
 
 
 class Placement(NamedTuple):
@@ -41,7 +46,7 @@ class Map:
 
     Parameters
     ----------
-    data : array, data frame, or the result of `read`
+    data : array, sparse matrix, data frame, or the result of `read`
         A frame's vectors are chosen as a file's are, and its other columns go with them.
     columns : data frame or mapping
         More columns, with a value for each row.
@@ -61,6 +66,8 @@ class Map:
         By default cosine with `embed`, and otherwise Euclidean.
     n_neighbors, min_dist
         As for `UMAP`. The graph has `n_neighbors` too.
+    pca : int
+        Maps the rows' scores on this many principal components. Duplicates are still those of the rows.
     n_clusters : int
         Makes `clusters` those of k-means.
     recall, checkpoint
@@ -95,6 +102,7 @@ class Map:
         metric: str | None = None,
         n_neighbors: int = NEIGHBORS,
         min_dist: float = MIN_DIST,
+        pca: int | None = None,
         n_clusters: int | None = None,
         recall: float = 0.98,
         checkpoint: FilePath | None = None,
@@ -114,6 +122,7 @@ class Map:
                 n_neighbors=n_neighbors,
                 min_dist=min_dist,
                 n_clusters=n_clusters,
+                pca=pca,
                 recall=recall,
                 checkpoint=checkpoint,
                 seed=call.seed(random_state),
@@ -126,7 +135,9 @@ class Map:
             )
             color = color or (shown.found("topic") if n_clusters is None else "cluster")
             vectors, made = (dataset.vectors, {}) if embed is None else _embedded(call, shown, embed, model)
-            pictured = image_source(shown, shape, call.view("data", vectors).shape[1])
+            if is_sparse(vectors) and shape and shown.images is None:
+                raise ValueError("images is a shape, but sparse rows cannot be shown as pixels")
+            pictured = image_source(shown, shape, call.view_rows("data", vectors).shape[1])
             self._results = compute(
                 call, self._where() | {"comm": call.ranks}, vectors, shown, color, settings
             )
@@ -145,6 +156,11 @@ class Map:
     @property
     def graph(self) -> NeighborGraph:
         return self._results.graph
+
+    @property
+    def pca(self) -> "PCA | None":
+        """The fitted model, in a map that was made with `pca`."""
+        return self._results.reduction.model if self._results.reduction else None
 
     @property
     def topics(self) -> Topics | None:
@@ -177,18 +193,21 @@ class Map:
 
         `rows` are an array or a data frame or, for a map made with `embed`, a list of texts. Each takes the
         topic of the nearest mapped row, in `layer` or else the default layer. `data` are the map's own
-        vectors, for a map that was loaded and whose input has moved.
+        vectors, for a map that was loaded and whose input has moved. One made with `pca` needs none.
         """
         results, call = self._results, Call(**self._where())
         if not (topics := results.topics):
             raise ValueError("this map is from release 1.0.0, which kept too little to place rows: map again")
         layer = topics.layer if layer is None else integer("layer", layer, 0, len(topics.sizes) - 1)
         queries = self._new_vectors(call, rows)
-        vectors = results.find_vectors() if data is None else data
+        if results.reduction:
+            vectors, queries = results.reduction.scores, results.reduction.project(call, queries)
+        else:
+            vectors = results.find_vectors() if data is None else data
         try:
             layout = transform(call, results, vectors, queries)
         except ValueError as error:
-            if results.source and data is None and "changed" in str(error):
+            if results.source and not results.reduction and data is None and "changed" in str(error):
                 raise ValueError(f"{results.source.files[0]} has changed since it was mapped") from error
             raise
         nearest = to_host(knn(vectors, queries, 1, metric=results.graph.metric, **self._where()).indices)
@@ -255,12 +274,14 @@ class Map:
         source = results.source and vars(results.source)
         parts = vars(replace(results, vectors=None if source else results.vectors))
         parts |= {"columns": results.columns.arguments(), "source": source}
+        parts["reduction"] = results.reduction and tuple(results.reduction)
         return {name: value for name, value in vars(self).items() if name[0] != "_"} | {"_parts": parts}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         parts = vars(self).pop("_parts")
         source = parts["source"] and Source(**parts["source"])
+        parts["reduction"] = parts["reduction"] and Reduction(*parts["reduction"])
         self._results = Results(**parts | {"columns": RowColumns(**parts["columns"]), "source": source})
 
 

@@ -10,12 +10,14 @@ import numpy as np
 from nearfield._binding.call import warn_at_caller
 from nearfield._binding.frameworks import Array, to_host
 from nearfield._binding.progress import Reporter
+from nearfield._binding.sparse_rows import csr_arrays, is_sparse
 from nearfield._cluster.layers import Topics
 from nearfield._io.output import earlier_report
-from nearfield._io.readers import as_numpy, parsing
+from nearfield._io.readers import as_numpy, parsing, read_sparse
 from nearfield._io.readers.frames import check_rows
 from nearfield._map.columns import RowColumns
 from nearfield._map.images import ImageSource, images_of
+from nearfield._map.reduction import PCA_FILES, Reduction, read_reduction
 from nearfield._map.source import Source
 from nearfield._map.topic_files import read_topics, topic_columns, write_topics
 from nearfield._neighbors.file import load_graph, save_graph
@@ -27,11 +29,24 @@ RESERVED = ("x", "y", "cluster", "neighbors")  # an input column gives way to th
 COLORS = ("topic", "cluster", "outlier")  # the results that a map can be coloured by
 OUTLIER_THRESHOLD = 2.0  # under 1 in 1,000 of WordNet's definitions score more
 _ALWAYS = ("map.png", "map.html", "map.npy", "clusters.npy", "neighbors.npz")
-_SECTIONS = ("input", "settings", "clusters", "neighbors", "map", "topics", "duplicates", "outliers", "embed")
+_SECTIONS = (
+    "input",
+    "settings",
+    "clusters",
+    "neighbors",
+    "map",
+    "topics",
+    "duplicates",
+    "outliers",
+    "embed",
+    "pca",
+)
 
 
-def file_names(has_topics: bool = True, has_vectors: bool = False) -> list[str]:
-    wanted = {"map.parquet": find_spec("pyarrow"), "topics.json": has_topics, "vectors.npy": has_vectors}
+def file_names(has_topics: bool = True, vectors: str | None = None, has_pca: bool = False) -> list[str]:
+    """`vectors` names their file, if they are to be kept."""
+    wanted = {"map.parquet": find_spec("pyarrow"), "topics.json": has_topics, vectors or "": vectors}
+    wanted |= dict.fromkeys(PCA_FILES, has_pca)
     return [*_ALWAYS, *(name for name, is_wanted in wanted.items() if is_wanted)]
 
 
@@ -57,16 +72,21 @@ class Results:
     vectors: Array | None
     source: Source | None = None
     images: ImageSource | None = None
+    reduction: Reduction | None = None
 
     @property
     def files(self) -> list[str]:
-        return file_names(self.topics is not None, self.vectors is not None and not self.source)
+        is_kept = self.vectors is not None and not self.source
+        vectors = "vectors.npz" if is_sparse(self.vectors) else "vectors.npy"
+        return file_names(self.topics is not None, vectors if is_kept else None, self.reduction is not None)
 
     def find_vectors(self) -> Array:
         if self.vectors is None and self.source:
             self.vectors = self.source.read()
         if self.vectors is None:
-            raise FileNotFoundError("placing rows needs the map's vectors.npy, or those vectors as `data`")
+            raise FileNotFoundError(
+                "placing rows needs the map's vectors.npy or .npz, or those vectors as `data`"
+            )
         return self.vectors
 
     def _images(self) -> Images | None:
@@ -124,6 +144,10 @@ class Results:
                 write_topics(staging / "topics.json", self.topics, columns)
             if "vectors.npy" in self.files:
                 np.save(staging / "vectors.npy", _storable(to_host(self.vectors)))
+            if "vectors.npz" in self.files:
+                _save_sparse(staging / "vectors.npz", self.vectors)
+            if self.reduction:
+                self.reduction.write(staging)
         drawn = page.result()
         if drawn.n_bad_images:
             warn_at_caller(
@@ -148,12 +172,28 @@ def _storable(vectors: np.ndarray) -> np.ndarray:
     return vectors.astype(np.float32) if vectors.dtype.name == "bfloat16" else vectors
 
 
+def _save_sparse(path: Path, rows: Any) -> None:
+    from scipy.sparse import csr_matrix, save_npz
+
+    offsets, ids, values = map(to_host, csr_arrays("the vectors", rows))
+    save_npz(path, csr_matrix((_storable(values), ids, offsets), tuple(rows.shape)), compressed=False)
+
+
+def _read_vectors(folder: Path, files: list[str], mmap: bool) -> Array | None:
+    if "vectors.npz" in files and (folder / "vectors.npz").exists():
+        return read_sparse(folder / "vectors.npz")
+    if "vectors.npy" in files and (folder / "vectors.npy").exists():
+        return np.load(folder / "vectors.npy", mmap_mode="r" if mmap else None)
+    return None
+
+
 def read_results(folder: Path, mmap: bool) -> Results:
     report = earlier_report(folder)
     if report.get("command") != "map":
         raise IsADirectoryError(f"{folder} is a folder, but holds no report.json from a map")
     has_topics = "topics" in report
-    for name in ("map.npy", "clusters.npy", "neighbors.npz", *["map.parquet", "topics.json"] * has_topics):
+    needed = ["map.parquet", "topics.json"] * has_topics + [*PCA_FILES] * ("pca" in report)
+    for name in ("map.npy", "clusters.npy", "neighbors.npz", *needed):
         (folder / name).stat()  # a missing file is not a damaged one
     with parsing(folder, "the folder of a map"):
         shown, found = report["shown"], report["neighbors"]
@@ -170,7 +210,6 @@ def read_results(folder: Path, mmap: bool) -> Results:
         def column(name: str) -> np.ndarray:
             return as_numpy(table[name])
 
-        has_vectors = "vectors.npy" in report["files"] and (folder / "vectors.npy").exists()
         return Results(
             shown.get("title", Path(report["input"]["path"] or "").name),
             layout,
@@ -182,11 +221,12 @@ def read_results(folder: Path, mmap: bool) -> Results:
             columns,
             shown["color"] if shown["color"] in table else "cluster",
             {name: report[name] for name in _SECTIONS if name in report},
-            np.load(folder / "vectors.npy", mmap_mode="r" if mmap else None) if has_vectors else None,
+            _read_vectors(folder, report["files"], mmap),
             Source.of_record(report["source"], folder) if report.get("source") else None,
             {"shape": images["shape"], "folders": images["folders"]}
             if (images := shown.get("images"))
             else None,
+            read_reduction(folder, mmap) if "pca" in report else None,
         )
 
 

@@ -80,14 +80,14 @@ class PCA(SavedTransformer):
         self.verbose = verbose
 
     def fit(self, X: Array, y: Any = None) -> Self:
-        self._fit(X, self._options(), with_scores=False)
+        self._fit(self._call(), X, self._options(), with_scores=False)
         return self
 
     def fit_transform(self, X: Array, y: Any = None) -> Array:
         options = self._options()
         if options.variance:  # the scores' shape is not known beforehand
             return self.fit(X).transform(X)
-        return self._fit(X, options, with_scores=True)
+        return self._fit(self._call(), X, options, with_scores=True)
 
     def transform(self, X: Array) -> Array:
         """Each row's coordinates along the components."""
@@ -120,8 +120,8 @@ class PCA(SavedTransformer):
             )
         return options
 
-    def _fit(self, X: Array, options: abi.PcaOptions, with_scores: bool) -> Array:
-        call, model = self._call(), OwnedArrays()
+    def _fit(self, call: Call, X: Array, options: abi.PcaOptions, with_scores: bool) -> Array:
+        model = OwnedArrays()
         rows = view_rows(call, X, sparse=True)
         if options.n_components > min(rows.shape):
             raise ValueError(
