@@ -14,7 +14,8 @@ import pyarrow as pa
 import pytest
 from pyarrow import parquet
 from sklearn.cluster import HDBSCAN, KMeans
-from sklearn.neighbors import LocalOutlierFactor, NearestNeighbors, kneighbors_graph
+from sklearn.decomposition import PCA, TruncatedSVD
+from sklearn.neighbors import KNeighborsTransformer, LocalOutlierFactor, NearestNeighbors, kneighbors_graph
 from sklearn.semi_supervised import LabelSpreading
 
 import nearfield as nf
@@ -126,13 +127,18 @@ def test_moving(library, files):
 
 def test_scikit_learn_agrees_as_moving_says():
     peers = (HDBSCAN, KMeans, LabelSpreading, LocalOutlierFactor, NearestNeighbors, kneighbors_graph)
+    peers += (KNeighborsTransformer, PCA, TruncatedSVD)
     names = run_python("docs/moving.md") | {peer.__name__: peer for peer in peers}
     for pair in calls("scikit-learn"):
         theirs, ours = (eval(code, names) for code in pair)
         if "LocalOutlierFactor" in pair[0]:
             np.testing.assert_allclose(ours, theirs, rtol=1e-4)
-        elif "neighbors_graph" in pair[0]:
-            np.testing.assert_allclose(ours.toarray(), theirs.toarray(), rtol=1e-4)
+        elif "PCA" in pair[1]:
+            np.testing.assert_allclose(ours, theirs, atol=0.05)
+        elif "neighbors_graph" in pair[0] or "Transformer" in pair[0]:
+            np.testing.assert_allclose(
+                ours.toarray(), theirs.toarray(), rtol=1e-4, atol=2e-3 * ("Transformer" in pair[0])
+            )
         elif "kneighbors" in pair[0]:
             np.testing.assert_allclose(ours.distances, theirs[0], rtol=1e-4)
             np.testing.assert_array_equal(ours.indices, theirs[1])
