@@ -44,6 +44,7 @@ CPU_TABLES = {
     "cpu": "cpu",
     "cpu-search": "cpu_search",
     "cpu-text": "cpu_text",
+    "cpu-tfidf": "cpu_tfidf",
     "cpu-topics": "topics",
     "cpu-density": "density",
     "cpu-labels": "cpu_labels",

@@ -321,14 +321,18 @@ NF_API void nf_kmeans_free(nf_kmeans_model *model);
 /* ---- Neighbours ----
  *
  * `distances` (float32) and `indices` (int64) have a row per query and k columns, nearest first. A missing
- * neighbour is id -1 at distance infinity. */
+ * neighbour is id -1 at distance infinity.
+ *
+ * `data` and `queries` may be sparse, here and for UMAP and nf_topics. Queries are converted to the form of
+ * the data. */
 
 /* The exact k nearest rows of `data` to each query. */
 NF_API NF_CHECKED nf_status nf_knn(const nf_context *context, const nf_matrix *data, const nf_matrix *queries,
                                    nf_metric metric, const nf_matrix *distances, const nf_matrix *indices,
                                    nf_error *error);
 
-/* The distance from each query to every row of `data`, in order: queries x rows, float32. */
+/* The distance from each query to every row of `data`, in order: queries x rows, float32. The metric is not
+ * NF_PRECOMPUTED. */
 NF_API NF_CHECKED nf_status nf_distances(const nf_context *context, const nf_matrix *data,
                                          const nf_matrix *queries, nf_metric metric,
                                          const nf_matrix *distances, nf_error *error);
@@ -370,7 +374,9 @@ typedef struct nf_graph_report {
 #define NF_GRAPH_REPORT_INIT                                                                                 \
     { sizeof(nf_graph_report), 0, 0, 0 }
 
-/* Each row's k nearest other rows. `options` and `report` may be NULL. */
+/* Each row's k nearest other rows. `options` and `report` may be NULL. There are no cells for sparse rows or
+ * precomputed distances, nor under Manhattan, Jaccard, or Hamming unless all values are 0 or 1, or all -1
+ * or 1. n_cells, overlap, checkpoint and local are then refused. */
 NF_API NF_CHECKED nf_status nf_knn_graph(const nf_context *context, const nf_matrix *data,
                                          const nf_graph_options *options, const nf_matrix *distances,
                                          const nf_matrix *indices, nf_graph_report *report, nf_error *error);

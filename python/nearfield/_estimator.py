@@ -12,6 +12,7 @@ from nearfield._binding.arguments import Devices, FilePath, RandomState
 from nearfield._binding.arrays import Operand
 from nearfield._binding.call import Call, collective_call
 from nearfield._binding.frameworks import Array, to_host
+from nearfield._binding.sparse_rows import is_sparse
 from nearfield._io.container import load_bytes
 
 
@@ -77,7 +78,8 @@ class Estimator(BaseEstimator):
         if "comm" in state:
             state = state | {"comm": None}
         return {
-            name: to_host(value) if hasattr(value, "__dlpack__") else value for name, value in state.items()
+            name: to_host(value) if hasattr(value, "__dlpack__") and not is_sparse(value) else value
+            for name, value in state.items()
         }
 
     def __sklearn_clone__(self) -> Any:

@@ -2,14 +2,17 @@
 #include "neighbors/postings.h"
 
 int64_t nf_postings_bytes(const nf_space *space) {
-    return 28 * space->entries + 24 * space->rows.rows.count + 8 * space->width;
+    return 32 * space->entries + 24 * space->rows.rows.count + 8 * nf_min(space->width, 2 * space->entries);
 }
 
 nf_status nf_build_postings(const nf_space *space, bool by_impact, nf_postings *postings) {
     nf_device *home = space->rows.home;
     int64_t count = space->rows.rows.count, *offsets, entries;
-    *postings = (nf_postings){.points = nf_sparse_points_of(space)};
-    NF_NEW(home, postings->starts, space->width + 1);
+    *postings = (nf_postings){nf_sparse_points_of(space), .entries = space->entries};
+    postings->shift = nf_bits_for(nf_div_up(space->width, 2 * space->entries + 1));
+    postings->buckets = ((space->width - 1) >> postings->shift) + 1;
+    NF_NEW(home, postings->starts, postings->buckets + 1);
+    if (postings->shift) NF_NEW(home, postings->columns, space->entries);
     NF_NEW(home, postings->rows, space->entries);
     NF_NEW(home, postings->values, space->entries);
     NF_NEW(home, postings->halves, count);
@@ -28,9 +31,8 @@ nf_status nf_build_postings(const nf_space *space, bool by_impact, nf_postings *
     }
     NF_EACH(home, posting_keys, entries, keys, offsets, postings->points, by_impact);
     NF_DO(home, sort, keys, entries, 32, 32 + nf_bits_for(space->width));
-    NF_EACH(home, label_starts, space->width + 1, .starts = postings->starts, .sorted = keys,
-            .count = entries);
-    NF_EACH(home, posting_values, entries, *postings, keys);
+    NF_EACH(home, posting_starts, postings->buckets + 1, *postings, keys, entries);
+    NF_EACH(home, posting_values, entries, *postings, keys, entries);
     nf_release(home, mark);
     return NF_OK;
 }
@@ -38,7 +40,7 @@ nf_status nf_build_postings(const nf_space *space, bool by_impact, nf_postings *
 nf_status nf_mean_visits(nf_device *home, const nf_postings *postings, double *visits) {
     int64_t mark = nf_mark(home), *total, found;
     NF_NEW_FILLED(home, total, 1, 0);
-    NF_EACH(home, count_meetings, postings->points.width, total, postings->starts);
+    NF_EACH(home, count_meetings, postings->buckets, total, postings->starts);
     NF_COPY(home, &found, total, 1);
     *visits = (double)found / (double)postings->points.heads.count;
     nf_release(home, mark);
@@ -53,15 +55,19 @@ enum { CPU_TILE = 4096, GPU_TILE = 512, CPU_SPAN = 1 << 20, GPU_SPAN = 1 << 14 }
 /* The indices that occupy a CPU thread evenly, and a whole GPU. */
 enum { INDICES_PER_THREAD = 8, GPU_INDICES = 1 << 17 };
 
-/* On a CPU, an index of one launch passes about this many rows or postings. */
-enum { INDEX_WORK = 1 << 19 };
+/* On a CPU, an index of one launch passes about this many rows or postings. An exact search is taken to
+ * visit an eighth of the postings. */
+enum { INDEX_WORK = 1 << 19, ENTRIES_PER_VISIT = 8 };
+
+static const int64_t MOST_SCRATCH_BYTES = INT64_C(2) << 30;
 
 static int64_t most_indices(const nf_device *home) {
     return home->number == NF_HOST ? (int64_t)home->threads * INDICES_PER_THREAD : GPU_INDICES;
 }
 
 static int64_t stride_for(const nf_device *home, int64_t items, int64_t scratch_bytes) {
-    return nf_clamp(nf_spare(home) / 2 / scratch_bytes, 1, nf_min(most_indices(home), items));
+    return nf_clamp(nf_min(nf_spare(home) / 2, MOST_SCRATCH_BYTES) / scratch_bytes, 1,
+                    nf_min(most_indices(home), items));
 }
 
 static int64_t items_per_launch(const nf_device *home, int64_t stride, int64_t item_work) {
@@ -89,9 +95,8 @@ nf_status nf_search_postings(nf_device *home, const nf_postings *postings, const
     job.tile = nf_min(job.span, home->number == NF_HOST ? CPU_TILE : GPU_TILE);
     job.stride = stride_for(home, items, job.tile * (int64_t)sizeof *job.gains);
     NF_NEW(home, job.gains, job.stride * job.tile);
-    int64_t length = nf_div_up(queries->entries + 1, 8 * postings->points.heads.count);
-    for (int64_t step = items_per_launch(home, job.stride, job.span * length); job.first < items;
-         job.first += step) {
+    int64_t work = job.span + postings->entries / heaps.parts / ENTRIES_PER_VISIT;
+    for (int64_t step = items_per_launch(home, job.stride, work); job.first < items; job.first += step) {
         job.end = nf_min(job.first + step, items);
         NF_DO(home, each, nf_step_scan_postings, job.stride, &job);
         NF_TRY(end_launch(home, share * (double)(job.end - job.first) / (double)items));

@@ -154,8 +154,8 @@ static nf_status find_smallest_rows(const builder *self, nf_probe_postings_args 
     return NF_OK;
 }
 
-/* The first budget is this many postings for each entry of a list or of a row, and each next is half as much
- * again. */
+/* The first budget is this many postings for each entry of a list or of a row. Each next is half as much
+ * again, or an eighth once the misses are within twice those allowed. */
 enum { FIRST_POSTINGS = 8, GREATEST_BUDGET = 1 << 24 };
 
 /* Tries ever greater budgets on the sample, for the one that leaves the least to pay in all. The budget is 0
@@ -167,7 +167,7 @@ static nf_status choose_budget(const builder *self, nf_probe_postings_args job, 
     if (chosen->budget) return NF_OK;
     NF_BRING(self->call, self->call->host, self->home, self->truth.rows, self->truth.half, &job.picks);
     job.end = self->truth.half;
-    for (; budget <= GREATEST_BUDGET; budget += budget / 2) {
+    while (budget <= GREATEST_BUDGET) {
         nf_shortfall shortfall;
         job.shape = nf_probe_shape_for(budget, self->length);
         double cost = probe_cost(self, job.shape);
@@ -179,6 +179,7 @@ static nf_status choose_budget(const builder *self, nf_probe_postings_args job, 
             least = cost;
             *chosen = job.shape;
         }
+        budget += budget / (1 - shortfall.recall > 2 * (1 - self->options->recall) ? 2 : 8);
     }
     return NF_OK;
 }

@@ -131,13 +131,15 @@ def test_either_side_may_be_sparse(metric, plain_device):
 
 def test_sparse_rows_may_be_untidy_wide_or_empty(plain_device):
     x = coo_matrix(awkward(100, 30, "cosine"))
-    rows, ids = np.r_[x.row, x.row, 4], np.r_[x.col, x.col, 0] * 100_000
+    rows, ids = np.r_[x.row, x.row, 4], np.r_[x.col, x.col, 0] ** 6
     order = np.argsort(rows, kind="stable")
     offsets = np.searchsorted(rows[order], np.arange(101))
-    untidy = csr_matrix((np.r_[x.data / 2, x.data / 2, 0][order], ids[order], offsets), (100, 3_000_000))
+    untidy = csr_matrix((np.r_[x.data / 2, x.data / 2, 0][order], ids[order], offsets), (100, 2**31 - 1))
     for metric in ("euclidean", "jaccard"):
-        graphs = (nf.knn_graph(rows, 5, metric=metric, device=plain_device) for rows in (x, untidy))
-        assert_same_bits(*map(parts, graphs))
+        with internal.peak_bytes() as peak:
+            wide = nf.knn_graph(untidy, 5, metric=metric, device=plain_device)
+        assert peak.value < 1e7
+        assert_same_bits(parts(wide), parts(nf.knn_graph(x, 5, metric=metric, device=plain_device)))
     found = nf.knn(csr_matrix((5, 9)), csr_matrix((2, 9)), 3, metric="cosine", device=plain_device)
     assert (found.indices == [0, 1, 2]).all()
     assert (found.distances == 1).all()

@@ -112,3 +112,23 @@ def test_a_new_row_may_have_few_distances_or_none(plain_device):
     assert np.linalg.norm(placed[0] - model.embedding_[7]) < 2
     assert_same_bits([placed[1]], [model.embedding_[9]])
     assert np.isnan(placed[2]).all()
+
+
+def test_a_sparse_tensor_is_mapped_and_pickled(plain_device):
+    torch = pytest.importorskip("torch")
+    x = inputs("sparse", "cosine")[0]
+    tensor = torch.from_numpy(x.toarray()).to_sparse_coo().to(plain_device)
+    model, plain = (
+        nf.UMAP(metric="cosine", n_epochs=10, device=plain_device).fit(rows) for rows in (tensor, x)
+    )
+    assert model.embedding_.device == tensor.device
+    assert_same_bits([model.embedding_.cpu()], [plain.embedding_])
+    assert_same_bits([pickle.loads(pickle.dumps(model)).transform(x[:9])], [plain.embedding_[:9]])
+
+
+@pytest.mark.parametrize("metric", ["cityblock", "correlation", "precomputed"])
+def test_the_main_job_takes_the_metrics(metric):
+    x = inputs("dense", metric)[0]
+    made = nf.Map(x, metric=metric, device="cpu")
+    assert made.graph.metric == metric.replace("cityblock", "manhattan")
+    assert_same_bits(made.place(x[:5]), [made.layout[:5], made.clusters[:5]])

@@ -311,4 +311,6 @@ def parse_arguments(argv: Sequence[str] | None, namespace: Namespace) -> Namespa
         arguments.refuse("--embed makes the vectors, so --column cannot choose them")
     if given("embed") and not given("names_metric"):
         arguments.metric = "cosine"
+    if arguments.command == "map" and given("index") and arguments.metric not in METRICS:
+        arguments.refuse(f"--index needs --metric {' or '.join(DISTANCES)}, not {arguments.metric}")
     return arguments

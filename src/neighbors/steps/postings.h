@@ -16,20 +16,39 @@
     X(describe_posted_rows, 16384)                                                                           \
     X(impact_keys, 8192)                                                                                     \
     X(posting_keys, 8192)                                                                                    \
+    X(posting_starts, 1024)                                                                                  \
     X(posting_values, 8192)                                                                                  \
     X(count_meetings, 16384)                                                                                 \
     X(scan_postings, 1)                                                                                      \
     X(probe_postings, 1)
 NF_POSTING_STEPS(NF_DECLARE_STEP)
 
-/* For each column, the rows that have it: ascending, or with the heaviest first. */
+/* For each column, the rows that have it: ascending, or with the heaviest first. Where there are far more
+ * columns than entries, as with hashed features, 2^shift columns share a bucket. */
 typedef struct nf_postings {
     nf_sparse_points points;
-    int64_t *starts; /* [width + 1] */
+    int64_t entries, buckets;
+    int shift;
+    int64_t *starts;  /* [buckets + 1] */
+    int32_t *columns; /* of each posting; NULL where the shift is 0 */
     int32_t *rows;
     double *values;
     double *halves, *shifts; /* [rows] nf_low_half, and the shift, of each */
 } nf_postings;
+
+typedef struct nf_posting_run {
+    int64_t first, count;
+} nf_posting_run;
+
+NF_SCALAR nf_posting_run nf_postings_of(const nf_postings *postings, int64_t column) {
+    const int64_t *bounds = postings->starts + (column >> postings->shift);
+    nf_posting_run run = {bounds[0], bounds[1] - bounds[0]};
+    if (!postings->shift) return run;
+    int64_t before = nf_labels_below(postings->columns + run.first, true, run.count, column);
+    run.count = nf_labels_below(postings->columns + run.first, true, run.count, column + 1) - before;
+    run.first += before;
+    return run;
+}
 
 /* ---- Building ---- */
 
@@ -82,10 +101,16 @@ NF_SCALAR void nf_posting_keys(const nf_posting_keys_args *a, int64_t i) {
     a->keys[i] = nf_pair((uint32_t)a->points.columns[entry], (uint32_t)row);
 }
 
-typedef struct nf_posting_values_args {
+/* These two read the keys once they are sorted. */
+typedef struct nf_sorted_postings {
     nf_postings postings;
     const uint64_t *keys;
-} nf_posting_values_args;
+    int64_t count;
+} nf_posting_starts_args, nf_posting_values_args;
+
+NF_SCALAR void nf_posting_starts(const nf_posting_starts_args *a, int64_t i) {
+    a->postings.starts[i] = nf_labels_below(a->keys, false, a->count, i << a->postings.shift);
+}
 
 NF_SCALAR void nf_posting_values(const nf_posting_values_args *a, int64_t i) {
     const nf_sparse_points *points = &a->postings.points;
@@ -93,10 +118,11 @@ NF_SCALAR void nf_posting_values(const nf_posting_values_args *a, int64_t i) {
     nf_sparse_head head = nf_head_of(points, row);
     int64_t place =
         nf_labels_below(points->columns + head.start, true, head.count, (int64_t)(a->keys[i] >> 32));
+    if (a->postings.shift) a->postings.columns[i] = (int32_t)(a->keys[i] >> 32);
     a->postings.values[i] = points->values[head.start + place];
 }
 
-/* Adds the square of column i's length: in all, the postings that searching for every row would visit. */
+/* Adds the square of bucket i's length: in all, the postings that searching for every row would visit. */
 typedef struct nf_count_meetings_args {
     int64_t *total;
     const int64_t *starts;
@@ -158,9 +184,9 @@ NF_SCALAR void nf_gather_gains(nf_terms terms, const nf_scan_postings_args *a, n
     const int32_t *rows = a->postings.rows;
     const double *values = a->postings.values;
     for (int64_t e = query.start; e < query.start + query.count; e++) {
-        const int64_t *bounds = a->postings.starts + a->queries.columns[e];
-        int64_t end = bounds[1],
-                p = bounds[0] + nf_labels_below(rows + bounds[0], true, end - bounds[0], low);
+        nf_posting_run run = nf_postings_of(&a->postings, a->queries.columns[e]);
+        int64_t end = run.first + run.count,
+                p = run.first + nf_labels_below(rows + run.first, true, run.count, low);
         for (double value = a->queries.values[e]; p < end && rows[p] < high; p++)
             gains[rows[p] - low] += nf_shared_gain(terms, value, values[p]);
     }
@@ -298,8 +324,7 @@ NF_SCALAR double nf_probe_level(const nf_postings *postings, nf_sparse_head head
     for (int pass = 0; pass < passes; pass++) {
         double left = (double)budget, unfilled = 0;
         for (int64_t e = head.start; e < head.start + head.count; e++) {
-            const int64_t *bounds = postings->starts + postings->points.columns[e];
-            double length = (double)(bounds[1] - bounds[0]);
+            double length = (double)nf_postings_of(postings, postings->points.columns[e]).count;
             double weight = nf_weight_of(terms, postings->points.values[e]);
             if (length <= level * weight)
                 left -= length;
@@ -318,13 +343,13 @@ NF_SCALAR void nf_visit_postings(nf_terms terms, const nf_probe_postings_args *a
     int64_t left = a->shape.budget;
     double level = nf_probe_level(postings, head, left), owed = 0.5;
     for (int64_t e = head.start; e < head.start + head.count; e++) {
-        const int64_t *bounds = postings->starts + postings->points.columns[e];
-        double value = postings->points.values[e], most = (double)nf_min(bounds[1] - bounds[0], left);
+        nf_posting_run run = nf_postings_of(postings, postings->points.columns[e]);
+        double value = postings->points.values[e], most = (double)nf_min(run.count, left);
         double share = owed + nf_times(level, nf_weight_of(terms, value));
         int64_t count = (int64_t)(share < most ? share : most);
         if (share < most) owed = share - (double)count;
         left -= count;
-        for (int64_t p = bounds[0], end = p + count; p < end; p++)
+        for (int64_t p = run.first, end = p + count; p < end; p++)
             nf_meet_row(met, postings->rows[p], nf_shared_gain(terms, value, postings->values[p]));
     }
 }
