@@ -251,7 +251,7 @@ NF_API void nf_pca_free(nf_pca_model *model);
 
 typedef enum nf_kmeans_init { NF_KMEANS_PLUS_PLUS = 0, NF_KMEANS_RANDOM = 1 } nf_kmeans_init;
 
-#define NF_AUTO_N_INIT INT64_MIN /* ten seedings if they are random, and otherwise one */
+#define NF_AUTO_N_INIT INT32_MIN /* ten seedings if they are random, and otherwise one */
 
 typedef struct nf_kmeans_options {
     size_t size;
@@ -268,14 +268,17 @@ typedef struct nf_kmeans_options {
      * `tol` then bounds the sizes' variance over their squared mean, and the most even of `n_init` runs is
      * kept. */
     int64_t balanced;
-    /* If not NULL, `data` is one batch of many, and this host array holds the weight that each centre has
-     * taken in. With a `start`, the batch's rows join their nearest centres, which move to the mean of all
-     * that they have taken in. Without, the batch is fitted as usual, and the array is only written. */
-    double *counts;
+    double *counts; /* NULL, or a host array that gets the weight of each cluster of one problem */
+    /* Non-zero makes `data` the next batch of a stream. The centres of `start` have the weights in `counts`.
+     * Each takes in the rows that are nearest to it, and moves once, to the mean of all that it has had. */
+    int64_t partial;
 } nf_kmeans_options;
 
 #define NF_KMEANS_OPTIONS_INIT                                                                               \
-    { sizeof(nf_kmeans_options), NF_EUCLIDEAN, NF_KMEANS_PLUS_PLUS, NULL, NULL, 1, 1, 300, 1e-4, 0, 0, NULL }
+    {                                                                                                        \
+        sizeof(nf_kmeans_options), NF_EUCLIDEAN, NF_KMEANS_PLUS_PLUS, NULL, NULL, 1, 1, 300, 1e-4, 0, 0,     \
+            NULL, 0                                                                                          \
+    }
 
 /* Lloyd's algorithm with exact assignments, on dense rows or one problem of sparse ones. `centers` has a row
  * per cluster: float64 for float64 data, float32 otherwise. `labels` is rows x 1, int64. `inertia` (the

@@ -28,6 +28,8 @@
 #include "kmeans/steps/lloyd.h"
 #include "kmeans/steps/parts.h"
 #include "kmeans/steps/seeding.h"
+#include "kmeans/steps/sparse.h"
+#include "kmeans/steps/sparse_lloyd.h"
 #include "neighbors/steps/cells.h"
 #include "neighbors/steps/dedup.h"
 #include "neighbors/steps/descent.h"
@@ -63,6 +65,7 @@
     NF_SPARSE_ORDER_STEPS(X) NF_SPARSE_TILE_STEPS(X) NF_SPARSE_ROW_STEPS(X) NF_SPARSE_PRECISE_STEPS(X) \
     NF_PCA_STEPS(X) \
     NF_PART_STEPS(X) NF_LLOYD_STEPS(X) NF_IMPORTANCE_STEPS(X) NF_SEEDING_STEPS(X) NF_BALANCED_STEPS(X) \
+    NF_SPARSE_KMEANS_STEPS(X) NF_SPARSE_LLOYD_STEPS(X) \
     NF_NEIGHBOR_LIST_STEPS(X) NF_DEDUP_STEPS(X) NF_CELL_STEPS(X) NF_DESCENT_STEPS(X) NF_REFINE_STEPS(X) \
     NF_PROXY_STEPS(X) NF_SPARSE_POINT_STEPS(X) NF_SELECT_STEPS(X) NF_POSTING_STEPS(X) \
     NF_SPACE_DESCENT_STEPS(X) \

@@ -97,7 +97,7 @@ static nf_status split_buckets(nf_call *call, const clustering *coarse, uint64_t
     batch.problems = buckets;
     batch.starts = coarse->buckets.starts;
     NF_TRY(nf_load_dataset(call, &batch, count));
-    nf_centres by_bucket = {centres->points, starts_on_device};
+    nf_centres by_bucket = {centres->points, .starts = starts_on_device};
     return nf_lloyd(call, &batch, &by_bucket, &(nf_lloyd_plan){.max_iter = LEVEL_ITERATIONS});
 }
 

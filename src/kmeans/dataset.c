@@ -1,6 +1,6 @@
 /* The rows of a k-means job: resident as far as memory allows, streamed beyond, and seen as parts either
  * way. */
-#include "kmeans/kmeans.h"
+#include "kmeans/sparse.h"
 #include "kmeans/steps/parts.h"
 #include "ops/steps/basic.h"
 
@@ -87,6 +87,7 @@ nf_status nf_load_dataset(nf_call *call, nf_dataset *set, int64_t centres) {
     if (!set->starts)
         NF_TRY(nf_make_even_starts(call->device, set->problems, set->source.rows.count / set->problems,
                                    &set->starts));
+    if (nf_has_sparse_rows(set)) return nf_load_sparse_dataset(call, set);
     /* Packing a row again costs far less than sending it again, so rows that cross the bus get the room
      * first. */
     nf_source own = nf_own_rows(call, set), kept;
@@ -103,7 +104,7 @@ nf_status nf_load_dataset(nf_call *call, nf_dataset *set, int64_t centres) {
 nf_status nf_keep_elkan_bounds(nf_call *call, nf_dataset *set, int64_t centres) {
     nf_device *device = call->device;
     const nf_rows *rows = &set->resident.points.rows;
-    if (!device->table->elkan_bytes || !set->resident.resident ||
+    if (!device->table->elkan_bytes || nf_has_sparse_rows(set) || !set->resident.resident ||
         rows->count < nf_dataset_share(call, set).count)
         return NF_OK;
     int64_t bytes = device->table->elkan_bytes(device, rows->count, centres, set->problems, rows->width);
@@ -205,6 +206,8 @@ nf_status nf_each_part_in_order(nf_call *call, const nf_dataset *set, nf_part_vi
 
 nf_status nf_assign_part(nf_call *call, const nf_dataset *set, const nf_part *part, const nf_centres *centres,
                          const int64_t *halted) {
+    if (nf_has_sparse_rows(set))
+        return nf_assign_sparse(call->device, &set->sparse, &centres->sparse, part->labels);
     nf_assign_job job = {.rows = &part->points,
                          .centres = &centres->points,
                          .problems = set->problems,
@@ -229,6 +232,11 @@ nf_status nf_cost_part(nf_call *call, const nf_dataset *set, const nf_part *part
     double *distances;
     NF_NEW(call->device, distances, costs->count);
     costs->distances = distances;
+    if (nf_has_sparse_rows(set)) {
+        NF_EACH(call->device, centre_distances, costs->count, .distances = distances, .type = NF_FLOAT64,
+                .set = set->sparse, .centres = centres->sparse, .labels = part->labels);
+        return NF_OK;
+    }
     nf_distances_job job = {&part->points, &centres->points, part->labels, 1, NF_FLOAT64, distances};
     return call->device->table->distances(call->device, &job);
 }

@@ -19,7 +19,7 @@ static nf_record parameters_of(contents *self) {
     return (nf_record){"parameters",
                        {{"n_clusters", NF_INTEGER_FIELD, .value = &self->model.n_clusters},
                         {"init", NF_CHOICE_FIELD, &self->init, .nullable = true, NF_GIVEN_INIT, INITS},
-                        {"n_init", NF_INTEGER_FIELD, .value = &options->n_init},
+                        {"n_init", NF_INTEGER_FIELD, &options->n_init, .nullable = true, NF_AUTO_N_INIT},
                         {"max_iter", NF_INTEGER_FIELD, .value = &options->max_iter},
                         {"tol", NF_REAL_FIELD, .value = &options->tol},
                         {"metric", NF_CHOICE_FIELD, &options->metric, .choices = nf_metric_names},
@@ -45,6 +45,11 @@ static nf_status check_labels(nf_call *call, const nf_matrix *labels, int64_t cl
                    (long long)clusters);
     }
     return NF_OK;
+}
+
+static nf_status check_counts(nf_call *call, const nf_matrix *counts, int64_t clusters) {
+    NF_TRY(nf_check_result(call, "counts", counts, NF_FLOAT64, clusters, 1));
+    return nf_check_finite(call, "counts", counts);
 }
 
 /* Saving and loading check the same, so that what is saved opens. Options that only a later fit would read
@@ -80,11 +85,16 @@ static nf_status save(nf_call *call, const void *given, const char *path) {
     self.seed = (nf_seed){options->seed, model->fresh_seed != 0};
     self.names = (nf_names){model->column_names, model->centers->columns};
 
-    nf_named_matrix arrays[5] = {{"centers", *model->centers}, {"labels", *model->labels}},
+    nf_named_matrix arrays[6] = {{"centers", *model->centers}, {"labels", *model->labels}},
                     *next = arrays + 2;
     NF_TRY(nf_write_record(call, parameters_of(&self), next++));
     NF_TRY(nf_write_record(call, results_of(&self), next++));
     if (options->start) NF_TRY(nf_write_init(call, options->start, NF_FLOAT64, next++));
+    if (options->counts) {
+        *next =
+            (nf_named_matrix){"counts", {options->counts, NF_FLOAT64, NF_HOST, model->centers->rows, 1, 0}};
+        NF_TRY(check_counts(call, &next++->matrix, model->centers->rows));
+    }
     return nf_write_file(call, path, KIND, arrays, next - arrays);
 }
 
@@ -105,6 +115,9 @@ static nf_status read_contents(nf_call *call, const nf_file *file, void *room) {
     } else {
         self->options.init = (nf_kmeans_init)self->init;
     }
+    nf_matrix counts = nf_find_array(file, "counts");
+    if (counts.data) NF_TRY(check_counts(call, &counts, self->centers.rows));
+    self->options.counts = counts.data;
     self->options.seed = self->seed.value;
     model->fresh_seed = self->seed.absent;
     NF_TRY(nf_keep_column_names(call, self, self->names, self->centers.columns, &model->column_names));

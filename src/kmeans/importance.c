@@ -111,7 +111,8 @@ nf_status nf_sample_by_importance(nf_call *call, const nf_dataset *set, const nf
     nf_release(device, mark);
     nf_release(call->host, host_mark);
 
-    *sample = (nf_dataset){.box = set->box,
+    *sample = (nf_dataset){.sparse = set->sparse,
+                           .box = set->box,
                            .scaling = set->scaling,
                            .weights = strata->weights,
                            .problems = set->problems,

@@ -1,7 +1,10 @@
 /* nf_kmeans and nf_kmeans_predict: arguments, restarts, and the final labels. */
-#include "kmeans/kmeans.h"
+#include "kmeans/sparse.h"
 #include "kmeans/steps/parts.h"
 #include "ops/steps/basic.h"
+#include "sparse/rows.h"
+
+enum { RANDOM_RUNS = 10 };
 
 /* The caller's arguments, which the ranks of a group share. */
 typedef struct request {
@@ -27,7 +30,9 @@ typedef struct task {
 
 /* ---- Arguments ---- */
 
-static nf_status check_options(nf_call *call, const nf_kmeans_options *options) {
+static nf_status check_options(nf_call *call, nf_kmeans_options *options, bool sparse) {
+    if (options->n_init == NF_AUTO_N_INIT)
+        options->n_init = options->init == NF_KMEANS_RANDOM ? RANDOM_RUNS : 1;
     NF_TRY(nf_check_metric(call, options->metric, false));
     NF_REQUIRE(call, (unsigned)options->init <= NF_KMEANS_RANDOM, "init is %d, which is no nf_kmeans_init",
                (int)options->init);
@@ -41,6 +46,12 @@ static nf_status check_options(nf_call *call, const nf_kmeans_options *options) 
                "tol is %g, but must be finite and not negative", options->tol);
     NF_REQUIRE(call, !options->balanced || (options->n_problems == 1 && !options->start),
                "balanced k-means takes one problem and chooses its own initial centres");
+    NF_REQUIRE(call, !sparse || !options->balanced, "data is sparse, but balanced k-means takes dense rows");
+    NF_REQUIRE(call, options->n_problems == 1 || !(sparse || options->counts),
+               "n_problems is %lld, but must be 1 with sparse rows or counts",
+               (long long)options->n_problems);
+    NF_REQUIRE(call, !options->partial || (options->start && options->counts),
+               "partial needs start and counts");
     return NF_OK;
 }
 
@@ -94,11 +105,27 @@ static nf_status check_shapes(task *self, const nf_matrix *centers, const nf_mat
                (long long)centers->rows, problems);
     self->set.problems = problems;
     self->clusters = centers->rows / problems;
-    NF_REQUIRE(call, !fitting || self->clusters <= rows / problems,
+    NF_REQUIRE(call, !fitting || self->options.partial || self->clusters <= rows / problems,
                "n_clusters is %lld, but must be at most the number of rows, %lld", (long long)self->clusters,
                rows / problems);
     self->centre_type = nf_centre_type(centers->type);
     return labels ? nf_check_result(call, "labels", labels, NF_INT64, rows, 1) : NF_OK;
+}
+
+/* Scales dense rows together with the `given` centres, which may be NULL. */
+static nf_status choose_scaling(task *self, const nf_source *given) {
+    nf_call *call = self->call;
+    nf_dataset *set = &self->set;
+    NF_TRY(nf_fetch_if_room(call, set, self->clusters * set->problems));
+    nf_source own = nf_own_rows(call, set);
+    NF_TRY(nf_all_reduce_statistics(call, &set->source, &own, NULL, &self->box));
+    if (given) {
+        nf_bounding_box box;
+        NF_TRY(nf_gather_statistics(call, given, NULL, &box));
+        nf_box_cover(&self->box, &box);
+    }
+    set->box = &self->box;
+    return nf_choose_scaling(call, set->box, self->options.metric, &set->scaling);
 }
 
 /* Loads the data and makes the centres, at `start` if there is one. */
@@ -115,16 +142,10 @@ static nf_status load(task *self, const char *start_name, const nf_matrix *start
                    (long long)width);
     }
     NF_TRY(load_weights(self));
-    NF_TRY(nf_fetch_if_room(call, set, count));
-    nf_source own = nf_own_rows(call, set);
-    NF_TRY(nf_all_reduce_statistics(call, &set->source, &own, NULL, &self->box));
-    if (start) {
-        nf_bounding_box box;
-        NF_TRY(nf_gather_statistics(call, &given, NULL, &box));
-        nf_box_cover(&self->box, &box);
-    }
-    set->box = &self->box;
-    NF_TRY(nf_choose_scaling(call, set->box, self->options.metric, &set->scaling));
+    if (!nf_has_sparse_rows(set))
+        NF_TRY(choose_scaling(self, start ? &given : NULL));
+    else if (start)
+        NF_TRY(nf_check_given_centres(call, &given, self->options.metric));
     NF_TRY(nf_new_centres(call, set, count, self->centre_type, &self->centres));
     if (start) NF_TRY(nf_set_centres(call, &given, &self->centres));
     return nf_load_dataset(call, set, count);
@@ -135,10 +156,14 @@ static nf_status load(task *self, const char *start_name, const nf_matrix *start
 typedef struct labelling {
     const task *task;
     const nf_centres *centres;
-    const nf_matrix *labels; /* these three may be NULL */
+    const nf_matrix *labels; /* these four may be NULL */
     double *partials;
-    int64_t *used;
+    int64_t *used, *weights;
 } labelling;
+
+static double weight_steps(const task *self) {
+    return ldexp(1, 62 - nf_bits_for(self->set.source.rows.count));
+}
 
 static nf_status label_part(void *argument, const nf_part *part) {
     const labelling *self = argument;
@@ -146,6 +171,9 @@ static nf_status label_part(void *argument, const nf_part *part) {
     int64_t count = part->points.rows.count;
     NF_TRY(nf_assign_part(call, &self->task->set, part, self->centres, NULL));
     if (self->used) NF_EACH(call->device, mark_used, count, .used = self->used, .labels = part->labels);
+    if (self->weights)
+        NF_EACH(call->device, cluster_weights, count, .sums = self->weights, .labels = part->labels,
+                .weights = part->weights, .unit = weight_steps(self->task));
     if (self->partials) {
         nf_costs costs;
         NF_TRY(nf_cost_part(call, &self->task->set, part, self->centres, &costs));
@@ -175,6 +203,22 @@ static nf_status label(labelling job, double *inertia) {
     return NF_OK;
 }
 
+/* The weight of the rows that are nearest to each centre, in the caller's units and on the host. */
+static nf_status weigh_clusters(const task *self, double **found) {
+    nf_call *call = self->call;
+    int64_t *sums, *on_host;
+    NF_NEW_FILLED(call->device, sums, 2 * self->clusters, 0);
+    NF_NEW(call->host, on_host, 2 * self->clusters);
+    NF_NEW(call->host, *found, self->clusters);
+    NF_TRY(label((labelling){.task = self, .centres = &self->centres, .weights = sums}, NULL));
+    NF_COPY(call->device, on_host, sums, 2 * self->clusters);
+    NF_TRY(nf_all_reduce(call, call->host, NF_SUM, on_host, 2 * self->clusters));
+    double unit = weight_steps(self);
+    for (int64_t c = 0; c < self->clusters; c++)
+        (*found)[c] = ((double)on_host[2 * c] + (double)on_host[2 * c + 1] / unit) / unit * self->weight_unit;
+    return NF_OK;
+}
+
 typedef struct lost_row_search {
     const task *task;
     double *resolutions;
@@ -197,7 +241,7 @@ static nf_status search_part(void *argument, const nf_part *part) {
  * and one more pass tells which. */
 static nf_status refuse_lost_rows(const task *self, const double *inertia) {
     nf_call *call = self->call;
-    if (nf_normalises(self->set.scaling.metric)) return NF_OK;
+    if (nf_normalises(self->set.scaling.metric) || nf_has_sparse_rows(&self->set)) return NF_OK;
     double resolution = nf_sums_resolution(&self->set), *resolutions;
     bool doubtful = false;
     NF_NEW(call->host, resolutions, self->set.problems);
@@ -278,8 +322,7 @@ static nf_status fit_once(const task *self, uint64_t seed, const nf_centres *cen
 static nf_status run_restarts(const task *self, int64_t runs, nf_lloyd_plan plan) {
     nf_call *call = self->call;
     const nf_rows *best = &self->centres.points.rows;
-    int64_t problems = self->set.problems, *best_iterations = plan.iterations,
-            bytes = self->clusters * best->pitch;
+    int64_t problems = self->set.problems, *best_iterations = plan.iterations;
     double *least, *inertia;
     nf_centres trial;
     NF_NEW(call->host, least, problems);
@@ -297,11 +340,10 @@ static nf_status run_restarts(const task *self, int64_t runs, nf_lloyd_plan plan
             if (inertia[p] >= least[p]) continue;
             least[p] = inertia[p];
             if (best_iterations) best_iterations[p] = plan.iterations[p];
-            NF_TRY(nf_copy_bytes(call->device, (char *)best->data + p * bytes,
-                                 (const char *)trial.points.rows.data + p * bytes, bytes));
+            NF_TRY(nf_copy_centres(call->device, &self->centres, &trial, p, self->clusters));
         }
     }
-    return call->device->table->pack(call->device, &self->centres.points);
+    return nf_refresh_centres(call->device, &self->centres);
 }
 
 static nf_status fit_plain(task *self, int64_t *n_iter) {
@@ -322,6 +364,27 @@ static nf_status fit_plain(task *self, int64_t *n_iter) {
     return runs > 1 ? run_restarts(self, runs, plan) : NF_OK;
 }
 
+/* One step of mini-batch k-means. Every rank has read the counts by the time that the first writes them. */
+static nf_status fit_batch(const task *self, int64_t *n_iter) {
+    nf_call *call = self->call;
+    double *counts = self->options.counts, *priors, *on_device, *found;
+    NF_NEW(call->host, priors, self->clusters);
+    NF_NEW(call->device, on_device, self->clusters);
+    for (int64_t c = 0; c < self->clusters; c++) {
+        NF_REQUIRE(call, counts[c] >= 0 && isfinite(counts[c]),
+                   "counts[%lld] is %g, but must be finite and not negative", (long long)c, counts[c]);
+        priors[c] = fmin(counts[c] / self->weight_unit, 0x1p200);
+    }
+    NF_COPY(call->device, on_device, priors, self->clusters);
+    NF_TRY(weigh_clusters(self, &found));
+    nf_lloyd_plan plan = {.max_iter = 1, .share = 1, .priors = on_device};
+    plan.iterations = n_iter;
+    NF_TRY(nf_lloyd(call, &self->set, &self->centres, &plan));
+    for (int64_t c = 0; nf_is_first(call) && c < self->clusters; c++)
+        counts[c] += found[c];
+    return NF_OK;
+}
+
 static nf_status fit(task *self, const nf_matrix *centers, const nf_matrix *labels, double *inertia,
                      int64_t *n_iter) {
     nf_call *call = self->call;
@@ -330,10 +393,17 @@ static nf_status fit(task *self, const nf_matrix *centers, const nf_matrix *labe
     NF_TRY(nf_check_result(call, "centers", centers, nf_centre_type(rows->type), centers->rows, rows->width));
     NF_TRY(nf_stage(call, "clusters"));
     NF_TRY(load(self, "init", options->start));
-    NF_TRY(options->balanced ? nf_equalise_clusters(call, &self->set, options, &self->centres, n_iter)
-                             : fit_plain(self, n_iter));
-    if (nf_is_first(call))
-        NF_TRY(nf_deliver(call, centers, 0, centers->rows, self->centres.points.rows.data));
+    NF_TRY(options->partial    ? fit_batch(self, n_iter)
+           : options->balanced ? nf_equalise_clusters(call, &self->set, options, &self->centres, n_iter)
+                               : fit_plain(self, n_iter));
+    if (nf_is_first(call)) NF_TRY(nf_deliver_centres(call, &self->centres, centers));
+    if (options->partial)
+        return label((labelling){.task = self, .centres = &self->centres, .labels = labels}, inertia);
+    if (options->counts) {
+        double *found;
+        NF_TRY(weigh_clusters(self, &found));
+        if (nf_is_first(call)) memcpy(options->counts, found, (size_t)self->clusters * sizeof *found);
+    }
     return label_and_warn(self, labels, inertia);
 }
 
@@ -352,7 +422,7 @@ static nf_status agree(const task *self, const request *asked) {
     int64_t rows[] = {data->rows, data->columns, data->type}, centres[] = {centers->rows, centers->type};
     int64_t settings[] = {options->metric, options->n_problems, !options->weights};
     int64_t fitting[] = {options->init,      options->n_init, options->max_iter, nf_double_key(options->tol),
-                         !options->balanced, !options->start};
+                         !options->balanced, !options->start, !options->counts,  !options->partial};
     bool wanted[] = {asked->fitting, asked->labels, asked->fitting || asked->inertia};
     NF_TRY(nf_agree(call, "the results asked for", wanted, sizeof wanted));
     NF_TRY(nf_agree(call, "the shape or type of data", rows, sizeof rows));
@@ -367,8 +437,10 @@ static nf_status cluster(nf_call *call, void *argument) {
     const request *asked = argument;
     task self = {.call = call, .options = NF_KMEANS_OPTIONS_INIT, .set.divided = true};
     NF_TRY(nf_read_options(call, "options", asked->options, &self.options));
-    NF_TRY(check_options(call, &self.options));
-    NF_TRY(nf_open_source(call, "data", asked->data, &self.set.source));
+    NF_TRY(check_options(call, &self.options, nf_is_sparse(asked->data)));
+    NF_TRY(nf_is_sparse(asked->data)
+               ? nf_open_sparse_dataset(call, "data", asked->data, self.options.metric, &self.set)
+               : nf_open_source(call, "data", asked->data, &self.set.source));
     NF_TRY(check_shapes(&self, asked->centers, asked->labels, asked->fitting));
     NF_TRY(agree(&self, asked));
 
@@ -379,17 +451,23 @@ static nf_status cluster(nf_call *call, void *argument) {
     return fit(&self, asked->centers, asked->labels, inertia, nf_is_first(call) ? asked->n_iter : NULL);
 }
 
+/* Sparse rows are not divided: the first device, or each rank, does all the work. */
+static nf_status run(const nf_context *context, request asked, nf_error *error) {
+    if (!nf_is_sparse(asked.data)) return nf_run_call_in_group(context, asked.data, cluster, &asked, error);
+    nf_call call;
+    nf_status status = nf_begin(&call, context, asked.data);
+    if (status == NF_OK) status = cluster(&call, &asked);
+    return nf_end(&call, status, error);
+}
+
 nf_status nf_kmeans(const nf_context *context, const nf_matrix *data, const nf_kmeans_options *options,
                     const nf_matrix *centers, const nf_matrix *labels, double *inertia, int64_t *n_iter,
                     nf_error *error) {
-    return nf_run_call_in_group(context, data, cluster,
-                                &(request){data, options, centers, labels, inertia, n_iter, .fitting = true},
-                                error);
+    return run(context, (request){data, options, centers, labels, inertia, n_iter, .fitting = true}, error);
 }
 
 nf_status nf_kmeans_predict(const nf_context *context, const nf_matrix *data,
                             const nf_kmeans_options *options, const nf_matrix *centers,
                             const nf_matrix *labels, double *inertia, nf_error *error) {
-    return nf_run_call_in_group(context, data, cluster,
-                                &(request){data, options, centers, labels, inertia, .fitting = false}, error);
+    return run(context, (request){data, options, centers, labels, inertia, .fitting = false}, error);
 }

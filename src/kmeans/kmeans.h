@@ -5,6 +5,7 @@
 
 #include "comm/group.h"
 #include "kmeans/steps/parts.h"
+#include "kmeans/steps/sparse.h"
 #include "ops/points.h"
 
 /* ---- dataset.c: the rows, and passes over them ---- */
@@ -30,6 +31,7 @@ typedef struct nf_dataset {
     /* Passes visit only this rank's share of the rows, and every rank must make the same calls on the set
      * and on its samples. All of the above still describe the whole. */
     bool divided;
+    nf_sparse_set sparse; /* all zero for dense rows; otherwise see sparse.h */
 
     nf_source fetched; /* the rank's share, once it is all on the device; until then it has no home */
 
@@ -45,9 +47,14 @@ typedef struct nf_dataset {
 } nf_dataset;
 
 typedef struct nf_centres {
-    nf_points points;      /* dense; float64 for float64 rows, else float32 */
-    const int64_t *starts; /* [problems + 1] on the device */
+    nf_points points;         /* dense; float64 for float64 rows, else float32 */
+    const int64_t *starts;    /* [problems + 1] on the device */
+    nf_sparse_centres sparse; /* for sparse rows, where `points` has only the shape and type */
 } nf_centres;
+
+static inline bool nf_has_sparse_rows(const nf_dataset *set) {
+    return set->sparse.rows.offsets != NULL;
+}
 
 static inline bool nf_is_divided(const nf_call *call, const nf_dataset *set) {
     return set->divided && call->ranks > 1;
@@ -139,10 +146,20 @@ static inline nf_type nf_centre_type(nf_type row_type) {
 NF_CHECKED nf_status nf_new_centres(nf_call *call, const nf_dataset *set, int64_t count, nf_type type,
                                     nf_centres *centres);
 
+/* For sparse rows: refuses centres that are not finite, or too far from the origin to be measured. */
+NF_CHECKED nf_status nf_check_given_centres(nf_call *call, const nf_source *source, nf_metric metric);
+
 /* Moves the centres to the rows of `source`, or to the rows of the set that `picks` names. */
 NF_CHECKED nf_status nf_set_centres(nf_call *call, const nf_source *source, const nf_centres *centres);
 NF_CHECKED nf_status nf_pick_centres(nf_call *call, const nf_dataset *set, const int32_t *picks,
                                      const nf_centres *centres);
+
+/* Copies one problem's `count` centres. nf_refresh_centres must follow the last. */
+NF_CHECKED nf_status nf_copy_centres(nf_device *device, const nf_centres *to, const nf_centres *from,
+                                     int64_t problem, int64_t count);
+NF_CHECKED nf_status nf_refresh_centres(nf_device *device, const nf_centres *centres);
+
+NF_CHECKED nf_status nf_deliver_centres(nf_call *call, const nf_centres *centres, const nf_matrix *result);
 
 /* The `each` least keys of every segment, as lists. A key's id is its position in `keys`, which get
  * sorted. */
@@ -157,6 +174,9 @@ typedef struct nf_lloyd_plan {
     const double *allowed_shifts; /* [problems] on the host; NULL runs until nothing moves */
     double share;                 /* of the current stage */
     int64_t *iterations;          /* [problems] on the host, filled in; may be NULL */
+    /* [centres] on the device, or NULL: a weight that each centre has where it is. Empty clusters then stay.
+     */
+    const double *priors;
 } nf_lloyd_plan;
 
 NF_CHECKED nf_status nf_lloyd(nf_call *call, const nf_dataset *set, const nf_centres *centres,

@@ -4,7 +4,7 @@
  * drift. Resident rows keep theirs between iterations; streamed rows keep no state, and are summed afresh.
  * The ranks of a group add theirs together, and each moves all the centres. */
 #include "kmeans/steps/lloyd.h"
-#include "kmeans/kmeans.h"
+#include "kmeans/sparse.h"
 
 /* Up to this many iterations are queued between reads of their state. A finished problem skips the rest. */
 enum { LONGEST_BURST = 10 };
@@ -174,6 +174,7 @@ static nf_status set_up(lloyd *self, const nf_lloyd_plan *plan) {
                                .units = kept->units,
                                .limbs = kept->limbs,
                                .limb_unit = kept->limb_unit,
+                               .priors = plan->priors,
                                .normalise = nf_normalises(set->scaling.metric),
                                .centres = (void *)centres->data,
                                .type = centres->type};
@@ -197,6 +198,7 @@ static bool any_in_state(const int64_t *states, int64_t problems, int64_t state)
 
 nf_status nf_lloyd(nf_call *call, const nf_dataset *set, const nf_centres *centres,
                    const nf_lloyd_plan *plan) {
+    if (nf_has_sparse_rows(set)) return nf_sparse_lloyd(call, set, centres, plan);
     nf_device *device = call->device;
     int64_t mark = nf_mark(device), host_mark = nf_mark(call->host), problems = set->problems, *states;
     lloyd self = {.call = call, .set = set, .centres = centres};

@@ -9,7 +9,7 @@
  * The sample is drawn by the potentials of the whole set, and again whenever most of its potential is gone,
  * so that a few far rows are in it by the time that they matter. */
 #include "kmeans/steps/seeding.h"
-#include "kmeans/kmeans.h"
+#include "kmeans/sparse.h"
 #include "kmeans/steps/parts.h"
 #include "ops/steps/basic.h"
 
@@ -119,7 +119,9 @@ static nf_status score_candidates(seeder *self, const int32_t *picks, const int3
             rivals.probe_count = 1;
             rivals.mutual = true;
         }
-        NF_DO(device, nearest, &rivals);
+        NF_TRY(nf_has_sparse_rows(&self->sample) ? nf_sparse_rivals(device, &self->sample.sparse, picks,
+                                                                    &candidates.sparse, RIVALS, rivals.lists)
+                                                 : device->table->nearest(device, &rivals));
     }
     nf_neighbor *keys;
     NF_NEW(device, keys, count);

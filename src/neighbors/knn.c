@@ -1,5 +1,6 @@
 /* nf_knn and nf_distances: their arguments, and how a group divides the work. */
 #include "comm/group.h"
+#include "kmeans/sparse.h"
 #include "neighbors/searcher.h"
 
 typedef struct spaces {
@@ -233,6 +234,8 @@ static nf_status space_distances(nf_call *call, spaces *both, const nf_matrix *d
 }
 
 static nf_status all_distances(nf_call *call, const request *asked) {
+    if (nf_are_centres_for(asked->data, asked->queries, asked->metric))
+        return nf_distances_to_centres(call, asked->data, asked->queries, asked->metric, asked->distances);
     spaces both;
     NF_REQUIRE(call, asked->metric != NF_PRECOMPUTED,
                "metric is \"precomputed\", so queries holds the distances");

@@ -82,7 +82,7 @@ def test_constants():
         "NOTE",
         "WARNING",
     ]
-    expected = {f"NF_{name}": getattr(abi, name) for name in [*names, "HOST", "CSR"]}
+    expected = {f"NF_{name}": getattr(abi, name) for name in [*names, "HOST", "CSR", "AUTO_N_INIT"]}
     expected |= {f"NF_{name.upper()}": code for name, code in (abi.TYPES | abi.METRICS).items()}
     expected |= {f"NF_{name.upper()}": code for name, code in abi.PRECISIONS.items()}
     expected |= {f"NF_UMAP_{name.upper()}": code for name, code in abi.UMAP_INITS.items()}

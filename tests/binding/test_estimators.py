@@ -25,7 +25,7 @@ every_estimator = pytest.mark.parametrize(
 EXEMPT = {
     # scikit-learn exempts its own KMeans too. The test below shows the equivalence from a given init.
     "check_sample_weight_equivalence_on_dense_data": "seeds are drawn by row number, which repeats change",
-    "check_sample_weight_equivalence_on_sparse_data": "only 1.6.0 runs it where sparse X is refused",
+    "check_sample_weight_equivalence_on_sparse_data": "the same",
 }
 
 

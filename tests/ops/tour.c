@@ -111,6 +111,22 @@ static nf_status kmeans_balanced(fixture *s) {
     return cluster(s, 12, (nf_kmeans_options){.balanced = 1, .init = NF_KMEANS_RANDOM, .max_iter = 10});
 }
 
+/* The rows are so many that seeding takes a sample. A second call takes them in again. */
+static nf_status kmeans_sparse(fixture *s) {
+    nf_csr arrays;
+    nf_matrix rows, first, moved;
+    nf_kmeans_options options = {sizeof options, .n_problems = 1, .n_init = 1, .max_iter = 2,
+                                 .counts = (double[16]){0}};
+    NF_TRY(scatter(s, 100, &arrays, &rows));
+    NF_TRY(blank(s, NF_FLOAT32, 16, rows.columns, &first));
+    NF_TRY(blank(s, NF_FLOAT32, 16, rows.columns, &moved));
+    CALL(s, nf_kmeans, &rows, &options, &first, NULL, NULL, NULL);
+    options.start = &first;
+    options.partial = 1;
+    CALL(s, nf_kmeans, &rows, &options, &moved, NULL, NULL, NULL);
+    return NF_OK;
+}
+
 /* Beside so great a value, the sums lose the other rows. */
 static nf_status kmeans_lost(fixture *s) {
     nf_matrix centres;
@@ -468,6 +484,7 @@ static const struct tour_case {
     {"kmeans/seeded", kmeans_seeded, ROWS, false},
     {"kmeans/refilled", kmeans_refilled, ROWS, false},
     {"kmeans/balanced", kmeans_balanced, ROWS, false},
+    {"kmeans/sparse", kmeans_sparse, 17000, false},
     {"kmeans/lost", kmeans_lost, ROWS, false},
     {"kmeans/group", kmeans_in_a_group, 17000, false},
     {"knn/streamed", streamed_corpus, 40000, false},

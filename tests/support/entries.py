@@ -160,7 +160,7 @@ OTHERS = kmeans_fit, balanced, kmeans_transform, score, knn_queries, exact_graph
 OTHERS += search, add, tune_queries, within, duplicates, leaks, topics, hdbscan, hdbscan_predict
 OTHERS += pca, pca_transform
 EVERY_CALL = *MAIN, *OTHERS, product, propagate, outliers, leiden
-TAKE_SPARSE_ROWS = pca, pca_transform
+TAKE_SPARSE_ROWS = pca, pca_transform, kmeans, predict, kmeans_fit, kmeans_transform, score
 TAKE_SPARSE_ROWS += knn, knn_queries, exact_graph, manhattan, within, umap, umap_transform, topics
 
 dense_only = each_of(*(entry for entry in (*MAIN, *OTHERS) if entry not in TAKE_SPARSE_ROWS))

@@ -90,6 +90,25 @@ static nf_status weighted(client *c) {
     return means(c, o);
 }
 
+static nf_status sparse_means(client *c) {
+    nf_kmeans_options o = NF_KMEANS_OPTIONS_INIT;
+    o.max_iter = o.n_init = 2;
+    return CALL(nf_kmeans, SPARSE(QUERIES), &o, REALS(CLUSTERS, ROWS), IDS(QUERIES, 1), NULL, NULL);
+}
+
+static nf_status to_centres(client *c) {
+    return CALL(nf_distances, MATRIX(fixture.values, NF_FLOAT32, K, ROWS), SPARSE(QUERIES), NF_COSINE,
+                REALS(QUERIES, K));
+}
+
+static nf_status next_batch(client *c) {
+    nf_kmeans_options o = NF_KMEANS_OPTIONS_INIT;
+    o.start = ROWS_FROM(0, CLUSTERS);
+    o.counts = (double[CLUSTERS]){1, 2, 3};
+    o.partial = 1;
+    return means(c, o);
+}
+
 static nf_status predict(client *c) {
     double inertia;
     return CALL(nf_kmeans_predict, DATA, NULL, ROWS_FROM(2, CLUSTERS), IDS(ROWS, 1), &inertia);
@@ -138,12 +157,6 @@ static nf_status approximate_graph(client *c, const nf_matrix *data, nf_metric m
 static nf_status manhattan_graph(client *c) {
     return approximate_graph(c, ROWS_FROM(0, FEW), NF_MANHATTAN);
 }
-
-#define SPARSE(count)                                                                                        \
-    MATRIX((&(nf_csr){*MATRIX(fixture.offsets, NF_INT64, (count) + 1, 1),                                    \
-                      *MATRIX(fixture.neighbors, NF_INT64, (int64_t)(count)*K, 1),                           \
-                      *MATRIX(fixture.values, NF_FLOAT32, (int64_t)(count)*K, 1)}),                          \
-           NF_CSR, count, ROWS)
 
 static nf_status sparse_graph(client *c) {
     return approximate_graph(c, SPARSE(FEW), NF_COSINE);
@@ -496,6 +509,9 @@ const job JOBS[] = {
     {"kmeans, weighted", NULL, weighted, NULL, DEVICES_AND_RANKS},
     {"kmeans, balanced", NULL, balanced, NULL, ONE_DEVICE},
     {"kmeans, batched", NULL, batched, NULL, ONE_DEVICE},
+    {"kmeans, sparse", NULL, sparse_means, NULL, ONE_DEVICE},
+    {"kmeans, sparse distances", NULL, to_centres, NULL, ONE_DEVICE},
+    {"kmeans, partial", NULL, next_batch, NULL, DEVICES},
     {"predict", NULL, predict, NULL, DEVICES_AND_RANKS},
     {"knn", NULL, knn, NULL, DEVICES_AND_RANKS},
     {"distances", NULL, distances, NULL, ONE_DEVICE},

@@ -20,7 +20,7 @@ TYPES = {
     "int32": 7,
 }
 CSR = 8  # the type of sparse rows
-AUTO_N_INIT = -(2**63)
+AUTO_N_INIT = -(2**31)
 DISTANCES = {"euclidean": 0, "cosine": 1}  # what every function takes
 METRICS = {**DISTANCES, "dot": 2}  # what the index takes
 GRAPH_DISTANCES = {  # what UMAP and topics take
@@ -155,6 +155,7 @@ class KMeansOptions(ctypes.Structure):
         ("seed", c_uint64),
         ("balanced", c_int64),
         ("counts", POINTER(c_double)),
+        ("partial", c_int64),
     )
 
 

@@ -1,7 +1,8 @@
 """k-means as a function, for one problem or a batch."""
 
-from ctypes import c_double, c_int64, pointer, sizeof
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from ctypes import POINTER, c_double, c_int64, pointer, sizeof
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from nearfield._binding.column_names import align_columns, with_names
 from nearfield._binding.frameworks import Array
 
 _OPTIONS_SIZE = sizeof(abi.KMeansOptions)
+_AUTO_CALLS = 10  # of a callable init, as in scikit-learn
+
+Init: TypeAlias = str | Array | Callable[..., Array]
 
 
 class KMeansResult(NamedTuple):
@@ -28,8 +32,8 @@ def kmeans(
     x: Array,
     n_clusters: int,
     *,
-    init: str | Array = "k-means++",
-    n_init: int = 1,
+    init: Init = "k-means++",
+    n_init: int | str = 1,
     max_iter: int = 300,
     tol: float = 1e-4,
     metric: str = "euclidean",
@@ -42,28 +46,28 @@ def kmeans(
     n_jobs: int | None = None,
     verbose: bool = False,
 ) -> KMeansResult:
-    """Clusters the rows of `x`, which is (N, D), or (B, N, D) for B separate problems.
+    """Clusters the rows of `x`, which is (N, D) and may be sparse, or (B, N, D) for B separate problems.
 
-    `init` is "k-means++", "random", or centres shaped like the result's, such as those of an earlier call.
-    `sample_weight` is shaped like the labels. The other arguments are those of `KMeans`.
+    Centres given as `init` are shaped like the result's, such as those of an earlier call. `sample_weight` is
+    shaped like the labels. The other arguments are those of `KMeans`.
 
     Returns `labels` (N,), `centers` (n_clusters, D), `inertia` and `n_iter`.
     """
     with collective_call(device, memory_limit, n_jobs, verbose, comm) as call:
         limits.check_at_most_rows("n_clusters", n_clusters, "x", x)
-        data = call.view("x", x, axes=(2, 3))
-        init = align_columns("init", init, with_names(x)[1], "x")
-        return fit(
-            call, data, n_clusters, init, n_init, max_iter, tol, metric, balanced, sample_weight, random_state
-        )
+        data = call.view_rows("x", x, axes=(2, 3))
+        options = options_of(metric, n_init, max_iter, tol, balanced)
+        return fit(call, x, "x", data, n_clusters, init, options, sample_weight, random_state)[0]
 
 
-def options_of(metric: str, n_init: int, max_iter: int, tol: float, balanced: bool) -> abi.KMeansOptions:
+def options_of(
+    metric: str, n_init: int | str, max_iter: int, tol: float, balanced: bool
+) -> abi.KMeansOptions:
     return abi.KMeansOptions(
         _OPTIONS_SIZE,
         metric_code(metric, abi.DISTANCES),
         n_problems=1,
-        n_init=integer("n_init", n_init),
+        n_init=abi.AUTO_N_INIT if isinstance(n_init, str) and n_init == "auto" else integer("n_init", n_init),
         max_iter=integer("max_iter", max_iter),
         tol=real("tol", tol),
         balanced=bool(balanced),
@@ -72,27 +76,54 @@ def options_of(metric: str, n_init: int, max_iter: int, tol: float, balanced: bo
 
 def fit(
     call: Call,
+    x: Array,
+    name: str,
     data: Operand,
     n_clusters: int,
-    init: str | Array,
-    n_init: int,
-    max_iter: int,
-    tol: float,
-    metric: str,
-    balanced: bool,
+    init: Init,
+    options: abi.KMeansOptions,
     sample_weight: Array | None,
     random_state: RandomState,
-) -> KMeansResult:
-    *batch, rows, width = data.shape
-    if not 1 <= integer("n_clusters", n_clusters) <= rows:
+    counted: bool = False,
+) -> tuple[KMeansResult, np.ndarray | None]:
+    """`data` is the view of `x`. If `counted`, the clusters' weights are returned too."""
+    if not 1 <= integer("n_clusters", n_clusters) <= data.shape[-2]:
         raise ValueError(
             f"n_clusters is {n_clusters}, but must be from 1 to the rows of the data, of shape {data.shape}"
         )
-    problems, centers_shape = batch[0] if batch else 1, (*batch, int(n_clusters), width)
+    options.seed = call.seed(random_state)
 
-    options = options_of(metric, n_init, max_iter, tol, balanced)
-    options.n_problems, options.seed = problems, call.seed(random_state)
-    if isinstance(init, str) or callable(init):
+    def fit_from(start: str | Array) -> tuple[KMeansResult, np.ndarray | None]:
+        start = align_columns("init", start, with_names(x)[1], name)
+        counts = np.zeros(int(n_clusters)) if counted else None
+        return run(call, data, int(n_clusters), start, options, sample_weight, counts), counts
+
+    if not callable(init):
+        return fit_from(init)
+    if len(data.shape) > 2:
+        raise ValueError("init is a function, but a batch of problems takes a name or an array")
+    calls = _AUTO_CALLS if options.n_init == abi.AUTO_N_INIT else max(options.n_init, 1)
+    generator = np.random.RandomState(options.seed % 2**32)
+    fits = (fit_from(init(x, n_clusters, random_state=generator)) for _ in range(calls))
+    return min(fits, key=lambda fitted: fitted[0].inertia)
+
+
+def run(
+    call: Call,
+    data: Operand,
+    n_clusters: int,
+    init: str | Array,
+    options: abi.KMeansOptions,
+    sample_weight: Array | None,
+    counts: np.ndarray | None,
+) -> KMeansResult:
+    """One call of nf_kmeans, which changes `counts`."""
+    *batch, _, width = data.shape
+    problems, centers_shape = batch[0] if batch else 1, (*batch, n_clusters, width)
+    if width > limits.COLUMNS:
+        raise ValueError(f"the data has shape {data.shape}, but the limit is {limits.COLUMNS} columns")
+    options.n_problems = problems
+    if isinstance(init, str):
         options.init = choice("init", init, abi.KMEANS_INITS)
     else:
         initial = call.view("init", init, axes=(2, 3))
@@ -104,6 +135,8 @@ def fit(
     if sample_weight is not None:
         weights = _view_weights(call, sample_weight, data)
         options.weights = pointer(weights.matrix)
+    if counts is not None:
+        options.counts = counts.ctypes.data_as(POINTER(c_double))
 
     centers = data.result(centers_shape, "float64" if data.type == "float64" else "float32", width)
     labels = data.result(data.shape[:-1], "int64", 1)

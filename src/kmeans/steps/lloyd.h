@@ -27,6 +27,7 @@ typedef struct nf_update {
     const double *origin, *units;
     int limbs;
     double limb_unit;
+    const double *priors; /* as in nf_lloyd_plan */
     bool normalise;
     double *divisors; /* [centres] a centre's weight, or its sum's length; 0 leaves it where it is */
     int64_t *shifts;  /* [centres] */
@@ -36,10 +37,18 @@ typedef struct nf_update {
 
 typedef nf_update nf_weigh_centres_args, nf_move_centres_args, nf_test_convergence_args;
 
+NF_SCALAR double nf_prior_sum(const nf_update *a, int64_t centre, int64_t column) {
+    if (!a->priors) return 0;
+    if (column == a->width) return a->priors[centre];
+    return a->priors[centre] *
+           (nf_value(a->centres, a->type, centre * a->width + column) - a->origin[column]);
+}
+
 NF_SCALAR double nf_centre_sum(const nf_update *a, int64_t centre, int64_t column) {
     const int64_t *sum = a->sums + centre * a->limbs * (a->width + 1) + column;
     return ((double)sum[0] + (a->limbs > 1 ? (double)sum[a->width + 1] / a->limb_unit : 0)) /
-           a->units[column];
+               a->units[column] +
+           nf_prior_sum(a, centre, column);
 }
 
 /* Unit rows have one unit for all columns. The loop has no division, for a GPU runs it on one thread. */
@@ -48,7 +57,7 @@ NF_SCALAR double nf_sum_length(const nf_update *a, int64_t centre) {
                   *low = high + (a->limbs - 1) * (a->width + 1);
     double squares = 0, step = 1 / a->units[0], low_step = a->limbs > 1 ? 1 / a->limb_unit : 0;
     for (int64_t j = 0; j < a->width; j++) {
-        double sum = ((double)high[j] + (double)low[j] * low_step) * step;
+        double sum = ((double)high[j] + (double)low[j] * low_step) * step + nf_prior_sum(a, centre, j);
         squares += sum * sum;
     }
     return sqrt(squares);
@@ -57,7 +66,8 @@ NF_SCALAR double nf_sum_length(const nf_update *a, int64_t centre) {
 NF_SCALAR void nf_weigh_centres(const nf_update *a, int64_t centre) {
     int64_t *state = &a->states[nf_segment_of(a->starts, a->problems, centre)];
     double divisor = nf_centre_sum(a, centre, a->width);
-    if (divisor == 0 && a->phase == NF_RUNNING) nf_atomic_swap_if(state, NF_RUNNING, NF_HAS_EMPTY);
+    if (divisor == 0 && a->phase == NF_RUNNING && !a->priors)
+        nf_atomic_swap_if(state, NF_RUNNING, NF_HAS_EMPTY);
     if (a->normalise) {
         divisor = nf_sum_length(a, centre);
     }

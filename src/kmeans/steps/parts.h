@@ -9,6 +9,7 @@
     X(clamp_starts, 65536)                                                                                   \
     X(find_lost_rows, 2048)                                                                                  \
     X(mark_used, 65536)                                                                                      \
+    X(cluster_weights, 65536)                                                                                \
     X(block_inertia, 64)
 NF_PART_STEPS(NF_DECLARE_STEP)
 
@@ -31,6 +32,21 @@ typedef struct nf_mark_used_args {
 
 NF_SCALAR void nf_mark_used(const nf_mark_used_args *a, int64_t i) {
     nf_atomic_max(&a->used[a->labels[i]], 1);
+}
+
+/* Adds each row's weight to its centre's, in two limbs of fixed point. */
+typedef struct nf_cluster_weights_args {
+    int64_t *sums; /* [centres][2] */
+    const int32_t *labels;
+    const float *weights; /* may be NULL */
+    double unit;
+} nf_cluster_weights_args;
+
+NF_SCALAR void nf_cluster_weights(const nf_cluster_weights_args *a, int64_t i) {
+    for (int limb = 0; limb < 2; limb++) {
+        int64_t fixed = nf_fixed_point((a->weights ? a->weights[i] : 1) * a->unit, limb, a->unit);
+        if (fixed) nf_atomic_add(&a->sums[2 * (int64_t)a->labels[i] + limb], fixed);
+    }
 }
 
 /* ---- Costs ---- */

@@ -94,7 +94,8 @@ NF_SCALAR void nf_draw_odds(const nf_seeding *a, int64_t row) {
     a->odds[row] = nf_fixed_potential(a, row, a->potentials[row]);
 }
 
-/* `each` rows of every problem, with odds in proportion to their potentials. */
+/* `each` rows of every problem, with odds in proportion to their potentials. A draw is a share of the total,
+ * so potentials that differ by rounding, as between float32 and float64, give the same row. */
 typedef struct nf_draw_candidates_args {
     int32_t *picks, *problem_of;
     nf_seeding seeding;
@@ -105,9 +106,11 @@ typedef struct nf_draw_candidates_args {
 NF_SCALAR void nf_draw_candidates(const nf_draw_candidates_args *a, int64_t i) {
     int64_t problem = i / a->each, rows = a->seeding.rows_each;
     const int64_t *odds = a->seeding.odds + problem * rows;
-    uint64_t total = (uint64_t)(odds[rows] - odds[0]), draw = nf_random(a->seed, (uint64_t)(i % a->each));
-    int64_t row = total ? nf_segment_of(odds, rows, odds[0] + (int64_t)(draw % total))
-                        : (int64_t)(draw % (uint64_t)rows);
+    int64_t total = odds[rows] - odds[0];
+    double draw = nf_uniform(a->seed, (uint64_t)(i % a->each));
+    int64_t row =
+        total ? nf_segment_of(odds, rows, odds[0] + nf_min((int64_t)(draw * (double)total), total - 1))
+              : (int64_t)(draw * (double)rows);
     a->picks[i] = (int32_t)(problem * rows + row);
     a->problem_of[i] = (int32_t)problem;
 }
