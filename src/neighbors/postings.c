@@ -105,12 +105,14 @@ nf_status nf_search_postings(nf_device *home, const nf_postings *postings, const
     return NF_OK;
 }
 
-/* On tf-idf rows, anything from 12 to 40 reaches a recall of 0.95 for about the same work. */
+/* On short tf-idf rows, anything from 12 to 40 reaches a recall of 0.95 for about the same work. Longer rows
+ * cost more to measure. */
 enum { POSTINGS_PER_MEASURED = 24 };
 
-nf_probe_shape nf_probe_shape_for(int64_t budget, int64_t k) {
+nf_probe_shape nf_probe_shape_for(int64_t budget, int64_t k, int64_t row_entries) {
     int64_t capacity = budget + k + 3;
-    return (nf_probe_shape){budget, k + budget / POSTINGS_PER_MEASURED, capacity, nf_bits_for(3 * capacity)};
+    return (nf_probe_shape){budget, k + budget / nf_max(POSTINGS_PER_MEASURED, row_entries), capacity,
+                            nf_bits_for(3 * capacity)};
 }
 
 nf_status nf_run_probes(nf_device *home, nf_probe_postings_args job, double share) {

@@ -21,7 +21,8 @@ int64_t nf_posting_parts(const nf_device *home, const nf_postings *postings, int
 NF_CHECKED nf_status nf_search_postings(nf_device *home, const nf_postings *postings, const nf_space *queries,
                                         nf_heaps heaps, double share);
 
-nf_probe_shape nf_probe_shape_for(int64_t budget, int64_t k);
+/* For lists of k, among rows that have so many entries on average. */
+nf_probe_shape nf_probe_shape_for(int64_t budget, int64_t k, int64_t row_entries);
 
 /* Runs a job from its `first` to its `end`, and gives it its stride and its scratch. */
 NF_CHECKED nf_status nf_run_probes(nf_device *home, nf_probe_postings_args job, double share);

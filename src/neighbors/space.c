@@ -9,8 +9,8 @@
 
 static nf_status open_rows(nf_call *call, const char *name, const nf_matrix *matrix, nf_metric metric,
                            nf_space *space) {
-    *space =
-        (nf_space){metric, matrix ? matrix->columns : 0, .given = matrix, .sparse = nf_is_sparse(matrix)};
+    NF_REQUIRE(call, matrix, "%s is NULL", name);
+    *space = (nf_space){metric, matrix->columns, .given = matrix, .sparse = nf_is_sparse(matrix)};
     if (!space->sparse) return nf_open_source(call, name, matrix, &space->rows);
     long long count = matrix->rows, width = matrix->columns;
     NF_REQUIRE(call, count >= 1 && width >= 1 && nf_max(count, width) <= NF_MAX_ROWS,

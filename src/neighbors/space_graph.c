@@ -34,7 +34,7 @@ enum { PAIRS_PER_ROUND = 300, USUAL_ROUNDS = 4, MOST_ROUNDS = 16 };
  * the nodes. */
 enum { FEWEST_NODES = 4096, NODES_PER_ENTRY = 16 };
 
-static const double POSTING_COST = 16;
+static const double POSTING_COST = 16, PAIR_COST = 100;
 
 /* Measured with AVX-512. They only choose the way, and a GPU's are in much the same proportions. */
 static nf_status estimate_costs(builder *self) {
@@ -47,13 +47,21 @@ static nf_status estimate_costs(builder *self) {
         return NF_OK;
     }
     NF_TRY(nf_mean_visits(self->home, &self->searcher.postings, &visits));
-    self->pair_cost = 100 + 12 * (double)nodes->entries / (double)self->dedup->rows;
+    self->pair_cost = PAIR_COST + 12 * (double)nodes->entries / (double)self->dedup->rows;
     self->exact_cost = visits + count + 8 * (double)self->k * self->pair_cost;
     return NF_OK;
 }
 
+/* Sparse rows up to this wide are spread out for a round, which leaves a long row about a quarter of its
+ * cost. */
+enum { WIDEST_SPREAD = 1 << 20, SPREAD_GAIN = 4 };
+
+static bool may_spread(const builder *self) {
+    return self->searcher.data.sparse && self->searcher.data.width <= WIDEST_SPREAD;
+}
+
 static double round_cost(const builder *self) {
-    return PAIRS_PER_ROUND * self->pair_cost;
+    return PAIRS_PER_ROUND * (may_spread(self) ? PAIR_COST + self->pair_cost / SPREAD_GAIN : self->pair_cost);
 }
 
 static double probe_cost(const builder *self, nf_probe_shape shape) {
@@ -101,8 +109,11 @@ static nf_status admit(const builder *self, int64_t first, int64_t count, const 
     return nf_poll(self->call);
 }
 
+/* Of one launch: for each of a CPU's threads, and for a GPU. */
+enum { HOST_PAIRS = 1 << 16, GPU_PAIRS = 1 << 26 };
+
 static int64_t nodes_at_a_time(const builder *self, int64_t per_row) {
-    int64_t pairs = self->home->number == NF_HOST ? (int64_t)self->home->threads << 19 : INT64_C(1) << 26;
+    int64_t pairs = self->home->number == NF_HOST ? (int64_t)self->home->threads * HOST_PAIRS : GPU_PAIRS;
     return nf_block_for(self->home, 16 * per_row, nf_div_up(pairs, per_row));
 }
 
@@ -161,15 +172,16 @@ enum { FIRST_POSTINGS = 8, GREATEST_BUDGET = 1 << 24 };
 /* Tries ever greater budgets on the sample, for the one that leaves the least to pay in all. The budget is 0
  * if exact search is cheaper than any. */
 static nf_status choose_budget(const builder *self, nf_probe_postings_args job, nf_probe_shape *chosen) {
-    int64_t budget = FIRST_POSTINGS * nf_max(self->length, self->searcher.data.entries / self->dedup->rows);
+    int64_t row_entries = self->searcher.data.entries / self->dedup->rows;
+    int64_t budget = FIRST_POSTINGS * nf_max(self->length, row_entries);
     double least = self->exact_cost;
-    *chosen = nf_probe_shape_for(self->call->internal.graph_rounds ? budget : 0, self->length);
+    *chosen = nf_probe_shape_for(self->call->internal.graph_rounds ? budget : 0, self->length, row_entries);
     if (chosen->budget) return NF_OK;
     NF_BRING(self->call, self->call->host, self->home, self->truth.rows, self->truth.half, &job.picks);
     job.end = self->truth.half;
     while (budget <= GREATEST_BUDGET) {
         nf_shortfall shortfall;
-        job.shape = nf_probe_shape_for(budget, self->length);
+        job.shape = nf_probe_shape_for(budget, self->length, row_entries);
         double cost = probe_cost(self, job.shape);
         if (cost >= least) break;
         NF_TRY(nf_run_probes(self->home, job, 0));
@@ -213,16 +225,30 @@ static nf_status run_round(const builder *self, int round, nf_member_set *sets, 
     NF_DO(home, each, nf_step_offer_reverse, self->count, &members);
     NF_DO(home, each, nf_step_gather_members, self->count, &members);
     nf_release(home, mark);
+
+    nf_admit_by_gains_args quick = {self->lists, .points = nf_sparse_points_of(&self->searcher.data),
+                                    .k = self->length};
+    if (may_spread(self) && home->number == NF_HOST)
+        quick.stride =
+            nf_min(home->threads, nf_spare(home) / 4 / (quick.points.width * (int64_t)sizeof(double)));
+    NF_NEW_FILLED(home, quick.spread, quick.stride * quick.points.width, 0);
+    int64_t block_mark = nf_mark(home);
     for (int64_t first = self->own.first, step = nodes_at_a_time(self, NF_PROPOSALS); first < end;
          first += step) {
         int64_t count = nf_min(step, end - first);
         int32_t *ids;
         NF_NEW(home, ids, count * NF_PROPOSALS);
         NF_EACH(home, propose_members, count, ids, sets, self->lists, self->length, first);
-        NF_TRY(admit(self, first, count, ids, NF_PROPOSALS));
-        nf_release(home, mark);
+        quick.ids = ids;
+        quick.first = first;
+        quick.count = count;
+        NF_TRY(quick.stride ? home->table->each(home, nf_step_admit_by_gains, quick.stride, &quick)
+                            : admit(self, first, count, ids, NF_PROPOSALS));
+        nf_release(home, block_mark);
         nf_advance(self->call, share * (double)count / (double)self->own.count);
+        NF_TRY(nf_poll(self->call));
     }
+    nf_release(home, mark);
     return share_lists(self);
 }
 

@@ -55,7 +55,7 @@ nf_status nf_search_space_radius(nf_radius_search *search, const nf_searcher *se
     NF_NEW(call->host, self.lists, entries);
     NF_NEW(call->host, self.pending, total);
     NF_EACH(call->host, iota, total, .values = self.pending);
-    for (; self.unfinished; self.k = nf_min(GROWTH * self.k, rows), share = 0) {
+    for (; self.unfinished; self.k = nf_min(GROWTH * self.k, rows)) {
         int64_t waiting = self.unfinished, step = entries / self.k;
         self.unfinished = 0;
         self.last = self.k == rows;
@@ -69,6 +69,7 @@ nf_status nf_search_space_radius(nf_radius_search *search, const nf_searcher *se
             NF_TRY(keep_pairs(&self, first, count));
             if (search->most && search->count >= search->most) return NF_OK;
         }
+        share = 0; /* the first pass counts for all */
     }
     return NF_OK;
 }

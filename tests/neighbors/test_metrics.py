@@ -200,6 +200,18 @@ def test_threads_memory_and_devices_change_no_bit(form, metric, plain_device):
         assert_same_bits(results(device=[plain_device] * 3), expected)
 
 
+@pytest.mark.parametrize("metric", METRICS + OTHER_METRICS)
+def test_rounds_without_room_to_spread_a_row_find_the_same(metric, plain_device):
+    x = csr_matrix(awkward(500, 40, metric))
+    x.resize(500, 2**20)
+    with internal.options(graph_rounds=2):
+        graphs = [
+            nf.knn_graph(x, 8, metric=metric, recall=0.5, device=plain_device, memory_limit=limit)
+            for limit in (None, "20MB")
+        ]
+    assert_same_bits(*map(parts, graphs))
+
+
 # ---- Precomputed distances ----
 
 

@@ -135,6 +135,12 @@ NF_SCALAR void nf_count_meetings(const nf_count_meetings_args *a, int64_t i) {
 
 /* ---- Exact search ---- */
 
+/* Under jaccard the values are all 1, so a product counts a match. */
+NF_SCALAR nf_terms nf_gain_terms(nf_metric metric) {
+    nf_terms terms = nf_terms_of(metric);
+    return terms == NF_SQUARES || metric == NF_JACCARD ? NF_PRODUCTS : terms;
+}
+
 NF_SCALAR double nf_shared_gain(nf_terms terms, double x, double y) {
     switch (terms) {
     case NF_SQUARES:
@@ -211,12 +217,12 @@ NF_SCALAR void nf_scan_tile(const nf_scan_postings_args *a, nf_sparse_head query
     const nf_sparse_points *points = &a->postings.points;
     const double *halves = a->postings.halves + low, *shifts = a->postings.shifts + low;
     double centring = -(double)points->width * query.shift;
-    nf_terms terms = nf_terms_of(points->metric);
+    nf_terms terms = nf_gain_terms(points->metric);
     for (int64_t j = 0; j < count; j++)
         gains[j] = 0;
     for (int64_t j = 0; centring != 0 && j < count; j++)
         gains[j] = centring * shifts[j];
-    if (terms == NF_SQUARES || terms == NF_PRODUCTS || points->metric == NF_JACCARD)
+    if (terms == NF_PRODUCTS)
         nf_gather_gains(NF_PRODUCTS, a, query, low, low + count, gains);
     else
         nf_gather_gains(terms, a, query, low, low + count, gains);
@@ -368,7 +374,7 @@ NF_SCALAR float nf_estimate_of(const nf_postings *postings, nf_sparse_head query
 /* Returns how many `candidates` it leaves, at the start of the scratch, besides the row itself. */
 NF_SCALAR int64_t nf_find_candidates(const nf_probe_postings_args *a, int32_t row, nf_sparse_head head,
                                      nf_neighbor *candidates) {
-    nf_terms terms = nf_terms_of(a->postings.points.metric);
+    nf_terms terms = nf_gain_terms(a->postings.points.metric);
     nf_met_rows met = {(double *)(candidates + a->shape.capacity), NULL, NULL, 1, a->shape.bits};
     met.rows = (int32_t *)(met.gains + a->shape.capacity);
     met.slots = met.rows + a->shape.capacity;
@@ -377,8 +383,8 @@ NF_SCALAR int64_t nf_find_candidates(const nf_probe_postings_args *a, int32_t ro
     nf_meet_row(&met, row, 0);
     for (int64_t j = 0; j < a->k && a->smallest[j] != NF_NO_NEIGHBOR; j++)
         nf_meet_row(&met, nf_neighbor_id(a->smallest[j]), 0);
-    if (terms == NF_SQUARES)
-        nf_visit_postings(NF_SQUARES, a, head, &met);
+    if (terms == NF_PRODUCTS)
+        nf_visit_postings(NF_PRODUCTS, a, head, &met);
     else
         nf_visit_postings(terms, a, head, &met);
     for (int32_t m = 2; m < met.count; m++)

@@ -3,6 +3,7 @@
 #ifndef NF_NEIGHBORS_STEPS_SPACE_DESCENT_H
 #define NF_NEIGHBORS_STEPS_SPACE_DESCENT_H
 
+#include "neighbors/steps/postings.h"
 #include "ops/steps/lists.h"
 
 #define NF_SPACE_DESCENT_STEPS(X)                                                                            \
@@ -11,6 +12,9 @@
     X(propose_members, 8)                                                                                    \
     X(admit_measured, 16)
 NF_SPACE_DESCENT_STEPS(NF_DECLARE_STEP)
+
+#define NF_SPACE_DESCENT_HOST_STEPS(X) X(admit_by_gains, 1)
+NF_SPACE_DESCENT_HOST_STEPS(NF_DECLARE_STEP)
 
 enum {
     NF_FORWARD_MEMBERS = 20,
@@ -128,6 +132,56 @@ NF_SCALAR void nf_admit_measured(const nf_admit_measured_args *a, int64_t i) {
     for (int64_t j = i * a->per_row; j < (i + 1) * a->per_row && a->ids[j] >= 0; j++) {
         nf_neighbor measured = nf_neighbor_at(a->distances[j], a->ids[j]);
         if (measured < list[a->k - 1]) nf_admit(list, a->k, measured);
+    }
+}
+
+/* Gives the lists that measuring and admitting would, for sparse nodes [first, first + count). A node's
+ * values are spread over a dense row, where a gain (postings.h) costs a fraction of a direct distance. Index
+ * i takes every `stride`-th node. */
+typedef struct nf_admit_by_gains_args {
+    nf_neighbor *lists; /* [nodes][k] */
+    const int32_t *ids; /* [count][NF_PROPOSALS] */
+    nf_sparse_points points;
+    int64_t k, first, count, stride;
+    double *spread; /* [stride][width] zeros, before and after */
+} nf_admit_by_gains_args;
+
+NF_SCALAR double nf_spread_gain(nf_terms terms, const double *spread, const nf_sparse_points *points,
+                                nf_sparse_head head) {
+    double gain = 0;
+    for (int64_t e = head.start; e < head.start + head.count; e++) {
+        double value = spread[points->columns[e]];
+        gain += terms == NF_MISMATCHES && value == 0 ? 0 : nf_shared_gain(terms, value, points->values[e]);
+    }
+    return gain;
+}
+
+NF_SCALAR void nf_admit_if_near(const nf_admit_by_gains_args *a, nf_sparse_head own, const double *spread,
+                                int32_t id, nf_neighbor *list) {
+    const nf_sparse_points *points = &a->points;
+    nf_sparse_head other = nf_head_of(points, id);
+    nf_terms terms = nf_gain_terms(points->metric);
+    double gain = terms == NF_PRODUCTS ? nf_spread_gain(NF_PRODUCTS, spread, points, other)
+                                       : nf_spread_gain(terms, spread, points, other);
+    /* Here a tie may win. */
+    nf_gain_limit limit =
+        nf_limit_of(points, own, nextafterf(nf_neighbor_distance(list[a->k - 1]), INFINITY));
+    gain -= (double)points->width * own.shift * other.shift;
+    if (gain >= limit.slope * nf_low_half(other, points->width) + limit.floor)
+        nf_admit(list, a->k, nf_neighbor_at(nf_sparse_distance(points, own, points, other), id));
+}
+
+NF_SCALAR void nf_admit_by_gains(const nf_admit_by_gains_args *a, int64_t i) {
+    double *spread = a->spread + i * a->points.width;
+    for (int64_t item = i; item < a->count; item += a->stride) {
+        nf_sparse_head own = nf_head_of(&a->points, a->first + item);
+        const int32_t *ids = a->ids + item * NF_PROPOSALS;
+        for (int64_t e = own.start; e < own.start + own.count; e++)
+            spread[a->points.columns[e]] = a->points.values[e];
+        for (int64_t j = 0; j < NF_PROPOSALS && ids[j] >= 0; j++)
+            nf_admit_if_near(a, own, spread, ids[j], a->lists + (a->first + item) * a->k);
+        for (int64_t e = own.start; e < own.start + own.count; e++)
+            spread[a->points.columns[e]] = 0;
     }
 }
 
