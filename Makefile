@@ -4,6 +4,7 @@
 #   make test                              the C and Python tests
 #   make test-torch                        the tests of nearfield.torch and --embed on the CPU, with a torch that micromamba installs
 #   make test-newest                       the tests of frameworks on the newest Python and JAX, likewise from micromamba
+#   make test-examples                     the examples with scanpy and BERTopic, and the tests of .h5ad files
 #   make test-gpu                          the GPU's share of them, with the Python and CMake at hand and no network
 #   make test-large                        each algorithm on over 2^31 values, on a GPU with 80 GB, set up like test-gpu
 #   make test-neon                         the C conformance suite on Arm's kernels, cross-compiled, under qemu
@@ -43,8 +44,9 @@ export CCACHE_DEPEND ?= true
 endif
 
 .PHONY: demo test test-torch test-gpu test-neon test-page test-install sanitize fuzz sanitize-gpu lint clean
-.PHONY: test-faults test-newest sanitize-threads sanitize-uploads
+.PHONY: test-together test-alone test-examples test-faults test-newest sanitize-threads sanitize-uploads
 .PHONY: record-release test-large library gpu-library sanitized-library
+.NOTPARALLEL:
 .SILENT: demo library
 
 demo: library
@@ -54,10 +56,14 @@ endif
 	$(IN_VENV) $(IN_PLACE) python -m nearfield map "$(or $(INPUT),$(BUILD)/digits/digits.npy)" -o $(BUILD)/demo \
 		$(if $(INPUT),$(if $(LABELS),--labels "$(LABELS)"),--labels $(BUILD)/digits/labels.npy)
 
-test: library .venv/has-test
+test: test-together test-alone
+
+test-together: library .venv/has-test
 	$(IN_VENV) $(CTEST) $(BUILD)
 	$(IN_VENV) $(IN_PLACE) python -m pytest -q -n auto $(PYTEST_FLAGS)
-	$(IN_VENV) $(IN_PLACE) python -m pytest -q -m alone
+
+test-alone: library .venv/has-test
+	$(IN_VENV) $(IN_PLACE) python -m pytest -q -m alone $(shell grep -rl --include='test_*.py' mark.alone tests)
 
 test-faults: library
 	$(BUILD)/faults cpu
@@ -81,6 +87,16 @@ test-newest: library build-newest/ready
 build-newest/ready: | .venv/bin/uv
 	micromamba create --quiet --yes --no-pyc --prefix "$(CURDIR)/build-newest" --channel conda-forge python
 	$(INSTALL) build-newest/bin/python hypothesis jax pytest rich scikit-learn
+	touch $@
+
+test-examples: library build-examples/ready
+	$(IN_PLACE) build-examples/bin/python -m pytest -q tests/examples $(PYTEST_FLAGS)
+
+# anndata would hold .venv to an older pandas. BERTopic's requirements bring torch, which its example can do without.
+build-examples/ready: pyproject.toml | .venv/bin/uv
+	.venv/bin/uv venv --quiet --clear --python .venv/bin/python build-examples
+	$(INSTALL) build-examples/bin/python --requirement pyproject.toml --group examples
+	$(INSTALL) build-examples/bin/python --no-deps bertopic
 	touch $@
 
 test-page: library .venv/has-page .venv/has-test
@@ -144,6 +160,7 @@ lint: .venv/has-build .venv/has-lint
 	$(IN_VENV) deno fmt --quiet --check
 	$(IN_VENV) deno check --quiet python/nearfield/_report/assets/main.js
 	@$(IN_VENV) clang-format --dry-run --Werror $(C_FILES)
+	@! grep -nE '(^|[^[:alnum:]_%.-]|[^%]-)(0x[[:xdigit:]]+|[0-9][0-9.]*)[uU]?l' $(C_FILES) || { echo "Write the suffix l as L."; false; }
 	$(IN_VENV) cmake -S . -B build-lint -G Ninja -DNF_TESTS=ON -DNF_CUDA=OFF
 	sed -n 's/^ *"file": "\(.*\)".*/\1/p' build-lint/compile_commands.json | sort -u | \
 		$(IN_VENV) xargs -d '\n' -n 4 -P $(shell nproc) clang-tidy --quiet -p build-lint
@@ -176,4 +193,4 @@ gpu-library:
 	.venv/bin/python -m pip install --quiet --disable-pip-version-check uv
 
 clean:
-	rm -rf build build-arm build-gpu build-lint build-logs build-newest build-sanitize build-threads build-torch dist .venv
+	rm -rf build build-arm build-examples build-gpu build-lint build-logs build-newest build-sanitize build-threads build-torch dist .venv

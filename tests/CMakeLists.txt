@@ -58,13 +58,15 @@ endfunction()
 
 file(GLOB operations CONFIGURE_DEPENDS ops/conform_*.c)
 nf_add_test(conformance ops/conformance.c ops/samples.c ops/beam_search_reference.c ${operations}
-  ON avx2 avx512 neon cuda cuda-portable cuda-direct)
+  ON avx2 neon cuda cuda-portable cuda-direct)
 # The large cases take minutes under a sanitizer, and the vector back ends still take them through the shared code.
 if(NF_SANITIZE)
   set(quick --quick)
 endif()
-nf_add_run(conformance scalar ${quick})
-nf_add_run(conformance cpu-direct ${quick})
+# The code that all of a CPU's back ends share runs once, under avx2 or neon.
+nf_add_run(conformance avx512 --differing)
+nf_add_run(conformance scalar --differing ${quick})
+nf_add_run(conformance cpu-direct --differing ${quick})
 
 nf_add_test(tour ops/tour.c ON cpu cuda)
 

@@ -6,6 +6,7 @@ affect. `-m gpu` selects the GPU's share of the suite.
 """
 
 import functools
+import gc
 import os
 import platform
 import weakref
@@ -63,6 +64,7 @@ def why_not_isa(isa):
 
 
 def pytest_configure():
+    gc.set_threshold(50_000)  # or the libraries' objects are scanned again and again
     if "PYTEST_XDIST_WORKER" in os.environ:
         import threadpoolctl
 
@@ -72,6 +74,10 @@ def pytest_configure():
 def pytest_collection_modifyitems(config, items):
     if "PYTEST_XDIST_WORKER" in os.environ:
         items[:] = [item for item in items if not item.get_closest_marker("alone")]
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):

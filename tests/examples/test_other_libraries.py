@@ -3,6 +3,7 @@
 import re
 import runpy
 import sys
+from importlib.util import find_spec
 
 import pytest
 
@@ -18,11 +19,13 @@ def numbers_printed_by(example, capsys):
     return lines, [list(map(float, re.findall(r"\d\.\d+", line))) for line in lines]
 
 
+@pytest.mark.skipif(not find_spec("scanpy"), reason="scanpy is not installed")
 def test_scanpy(capsys, monkeypatch):
     """Compiling umap-learn takes four times as long as interpreting it for these few epochs."""
     monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
     monkeypatch.setattr(sys, "argv", ["single_cells.py", "40"])
-    sc = pytest.importorskip("scanpy")
+    import scanpy as sc
+
     _, (pca, neighbors, leiden, modularity, types, trust) = numbers_printed_by("single_cells.py", capsys)
     assert pca[0] > 0.999
     assert neighbors[0] > 0.99
@@ -36,10 +39,11 @@ def test_scanpy(capsys, monkeypatch):
     assert adata.obsm["X_umap"].shape == (200, 2)
 
 
+@pytest.mark.skipif(not find_spec("bertopic"), reason="BERTopic is not installed")
 def test_bertopic(capsys):
-    exec(
-        examples("docs/moving.md", "py")[1], {"BERTopic": pytest.importorskip("bertopic").BERTopic, "nf": nf}
-    )
+    from bertopic import BERTopic
+
+    exec(examples("docs/moving.md", "py")[1], {"BERTopic": BERTopic, "nf": nf})
     lines, (*_, fitted, new) = numbers_printed_by("topic_model.py", capsys)
     for word in ("matrix", "filter", "test"):
         assert any(word in line for line in lines)

@@ -8,11 +8,12 @@
 enum { SKIPPED = 77, SHOWN_FAILURES = 4, GUARD_BYTES = 256, GUARD = 0xff /* NaN, or id -1 */ };
 
 static const char USAGE[] =
-    "usage: %s BACK_END [FILTER] [--quick] [--verbose] [--variant=N] [--cases=N,N,...]\n"
+    "usage: %s BACK_END [FILTER] [--quick] [--differing] [--verbose] [--variant=N] [--cases=N,N,...]\n"
     "  BACK_END     cpu, scalar, avx2, avx512, neon or cuda; add -direct or -portable to force those "
     "kernels\n"
     "  FILTER       runs only the cases whose names contain it\n"
     "  --quick      leaves out the large cases, and the guards that would hide stray reads from a sanitizer\n"
+    "  --differing  leaves out the cases that run the same code as under any other CPU back end\n"
     "  --verbose    names each case before it runs\n"
     "  --variant=N  forces a variant of the GPU's tile kernel\n"
     "  --cases=...  runs only these, counted from 1 in the order of --verbose\n";
@@ -21,7 +22,7 @@ static struct {
     char kind[16];
     const char *back_end, *filter, *chosen;
     nf_internal_options internal;
-    bool quick, verbose;
+    bool quick, differing, verbose;
     char name[256];
     int64_t met, cases, failed_cases, failures; /* the last is atomic, and of the case under way */
     double started;
@@ -45,6 +46,14 @@ bool quick_run(void) {
     return run.quick;
 }
 
+bool direct_run(void) {
+    return run.internal.direct;
+}
+
+bool only_differences(void) {
+    return run.differing;
+}
+
 static bool choose_back_end(const char *name) {
     size_t length = strcspn(name, "-");
     (void)snprintf(run.kind, sizeof run.kind, "%.*s", (int)length, name);
@@ -63,6 +72,8 @@ static bool read_arguments(int argc, char **argv) {
     for (int i = 1; i < argc; i++) {
         if (strcmp(argv[i], "--quick") == 0)
             run.quick = true;
+        else if (strcmp(argv[i], "--differing") == 0)
+            run.differing = true;
         else if (strcmp(argv[i], "--verbose") == 0)
             run.verbose = true;
         else if (strncmp(argv[i], "--variant=", 10) == 0)

@@ -15,6 +15,8 @@ int finish_tests(void);
 /* A context for the back end under test. `internal` gets its options, and must outlive it. */
 nf_context test_context(nf_internal_options *internal);
 bool quick_run(void);
+bool direct_run(void);
+bool only_differences(void);
 
 bool on_gpu(void);
 
