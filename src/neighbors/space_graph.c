@@ -18,8 +18,7 @@ typedef struct builder {
     nf_share own;
     nf_neighbor *lists; /* [count][length], of which the graph keeps the first k */
     nf_exact_sample truth;
-    double pair_cost,
-        exact_cost; /* in nanoseconds of a CPU core: of one distance, and of one node's search */
+    double pair_cost, exact_cost; /* of one distance, and of one node's search */
 } builder;
 
 /* Shares of the stage. */
@@ -36,7 +35,7 @@ enum { FEWEST_NODES = 4096, NODES_PER_ENTRY = 16 };
 
 static const double POSTING_COST = 16, PAIR_COST = 100;
 
-/* Measured with AVX-512. They only choose the way, and a GPU's are in much the same proportions. */
+/* Costs are nanoseconds of a core with AVX-512. They only choose the way, and every device uses them. */
 static nf_status estimate_costs(builder *self) {
     const nf_space *nodes = &self->searcher.data;
     double count = (double)self->count, width = (double)nodes->width, visits;

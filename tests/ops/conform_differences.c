@@ -87,7 +87,8 @@ void conform_differences(void) {
     static const difference_case cases[] = {
         {0, NF_FLOAT32, NF_FLOAT32, 1, 1, 1, 0},     {0, NF_FLOAT32, NF_FLOAT64, 35, 19, 45, 0},
         {0, NF_UINT8, NF_UINT8, 18, 2501, 32, 0},    {0, NF_FLOAT64, NF_FLOAT32, 5, 41, 9001, 0},
-        {0, NF_FLOAT32, NF_UINT8, 70, 300, 131, 13},
+        {0, NF_FLOAT32, NF_UINT8, 70, 300, 131, 13}, {0, NF_FLOAT32, NF_FLOAT32, 9, 14, 67, 0},
+        {0, NF_FLOAT32, NF_FLOAT32, 9, 14, 67, 5},
     };
     char name[100];
     for (int64_t i = 0; i < COUNT(metrics) * COUNT(cases); i++) {

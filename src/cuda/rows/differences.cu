@@ -14,13 +14,14 @@ NF_DEVICE double warp_total(double sum) {
     return sum;
 }
 
-/* Float32 is the usual type, and is spared the switch. */
+/* Where both sides are float32, no switch stands between one load and the next. */
+template <bool FLOATS>
 NF_DEVICE double value_at(const void *row, nf_type type, int64_t column) {
-    return type == NF_FLOAT32 ? ((const float *)row)[column] : nf_value(row, type, column);
+    return nf_value(row, FLOATS ? NF_FLOAT32 : type, column);
 }
 
 /* A square that overhangs the edge repeats the last row or pair. With ids, SIDE is 1. */
-template <nf_metric METRIC, int SIDE>
+template <nf_metric METRIC, int SIDE, bool FLOATS>
 NF_DEVICE void measure_square(const nf_differences_job &job, int64_t row, int64_t place) {
     const void *xs[SIDE], *ys[SIDE];
     int64_t id = job.ids ? job.ids[row * job.per_row + place] : place;
@@ -38,8 +39,8 @@ NF_DEVICE void measure_square(const nf_differences_job &job, int64_t row, int64_
         double x[SIDE], y[SIDE];
 #pragma unroll
         for (int s = 0; s < SIDE; s++) {
-            x_sizes[s] += x[s] = value_at(xs[s], job.rows.type, column);
-            y_sizes[s] += y[s] = value_at(ys[s], job.others.type, column);
+            x_sizes[s] += x[s] = value_at<FLOATS>(xs[s], job.rows.type, column);
+            y_sizes[s] += y[s] = value_at<FLOATS>(ys[s], job.others.type, column);
         }
 #pragma unroll
         for (int pair = 0; pair < SIDE * SIDE; pair++)
@@ -59,22 +60,22 @@ NF_DEVICE void measure_square(const nf_differences_job &job, int64_t row, int64_
             (float)nf_distance_of_terms(METRIC, sum, job.rows.width, (size + sum) / 2);
 }
 
-template <int SIDE>
+template <int SIDE, bool FLOATS>
 static __global__ void __launch_bounds__(THREADS)
     pair_differences(const __grid_constant__ nf_differences_job job, int64_t first, int64_t end) {
     int64_t across = nf_div_up(job.per_row, SIDE);
     for (int64_t square = first + global_thread() / WARP; square < end; square += grid_threads() / WARP) {
         int64_t row = square / across * SIDE, place = square % across * SIDE;
         if (job.metric == NF_HAMMING)
-            measure_square<NF_HAMMING, SIDE>(job, row, place);
+            measure_square<NF_HAMMING, SIDE, FLOATS>(job, row, place);
         else if (job.metric == NF_JACCARD)
-            measure_square<NF_JACCARD, SIDE>(job, row, place);
+            measure_square<NF_JACCARD, SIDE, FLOATS>(job, row, place);
         else
-            measure_square<NF_MANHATTAN, SIDE>(job, row, place);
+            measure_square<NF_MANHATTAN, SIDE, FLOATS>(job, row, place);
     }
 }
 
-template <int SIDE>
+template <int SIDE, bool FLOATS>
 static nf_status launch(nf_device *device, const nf_differences_job *job) {
     int64_t squares = nf_div_up(job->rows.count, SIDE) * nf_div_up(job->per_row, SIDE);
     int64_t step = pairs_per_launch(job->rows.width) / (SIDE * SIDE);
@@ -82,12 +83,14 @@ static nf_status launch(nf_device *device, const nf_differences_job *job) {
         int64_t count = nf_min(step, squares - first);
         if (first) NF_TRY(nf_cuda_wait(device));
         if (first) NF_TRY(nf_poll(device->call));
-        NF_LAUNCH(device, pair_differences<SIDE>, striding_blocks(device, count * WARP, THREADS), THREADS, 0,
-                  *job, first, first + count);
+        NF_LAUNCH(device, (pair_differences<SIDE, FLOATS>), striding_blocks(device, count * WARP, THREADS),
+                  THREADS, 0, *job, first, first + count);
     }
     return NF_OK;
 }
 
 nf_status nf_cuda_differences(nf_device *device, const nf_differences_job *job) {
-    return job->ids ? launch<1>(device, job) : launch<SQUARE_SIDE>(device, job);
+    bool floats = job->rows.type == NF_FLOAT32 && job->others.type == NF_FLOAT32;
+    if (job->ids) return floats ? launch<1, true>(device, job) : launch<1, false>(device, job);
+    return floats ? launch<SQUARE_SIDE, true>(device, job) : launch<SQUARE_SIDE, false>(device, job);
 }
