@@ -225,8 +225,12 @@ static nf_status read_contents(nf_call *call, const nf_file *file, void *room) {
     self->data = nf_find_array(file, "data");
     self->entries = (nf_csr){nf_find_array(file, "data.offsets"), nf_find_array(file, "data.column_ids"),
                              nf_find_array(file, "data.values")};
-    if (self->entries.offsets.data)
+    if (self->entries.offsets.data) {
+        nf_type type = self->entries.values.type;
+        NF_REQUIRE(call, type == NF_FLOAT32 || type == NF_FLOAT64,
+                   "data.values is %s, but must be float32 or float64", nf_type_name(type));
         self->data = (nf_matrix){&self->entries, NF_CSR, NF_HOST, self->embedding.rows, model->columns, 0};
+    }
     nf_csr canonical;
     if (!self->data.data) return check_model(call, self, &canonical);
 

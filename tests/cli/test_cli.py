@@ -115,6 +115,8 @@ def test_warnings_are_shown_and_reported(folder, capsys):
         ("rows.npy --min-dist nan", "--min-dist"),
         ("rows.npy --model mine", "--model needs --embed"),
         ("rows.npy --text title", "no columns"),
+        ("rows.npy --metric Cityblock --index", "--index needs --metric euclidean or cosine, not manhattan"),
+        ("rows.npy --metric hellinger", "holds a negative value"),
         ("rows.npy --clusters 201", "201"),
         ("rows.npy --clusters 0", "--clusters"),
         ("rows.npy --recall 98", "--recall"),

@@ -76,7 +76,13 @@ def test_the_command_with_pca_indexes_the_rows_and_needs_them_no_more(folder):
 def test_the_commands_that_take_sparse_rows(folder, capsys):
     x, kinds = counts()
     sparse.save_npz("x.npz", x)
-    for words in ("info", "topics -o t", "cluster -k 3 --n-init 3 -o c", "neighbors -k 4 -o n.npz", "map -o m"):
+    for words in (
+        "info",
+        "topics -o t",
+        "cluster -k 3 --n-init 3 -o c",
+        "neighbors -k 4 -o n.npz",
+        "map -o m",
+    ):
         assert main([*words.split(), "x.npz"]) == 0
     assert f"240 rows of 90 float32 values, sparse, with {x.nnz:,} stored" in capsys.readouterr().out
     assert_found(kinds, np.load("c/clusters.npy"))

@@ -8,7 +8,7 @@ from sklearn.neighbors import kneighbors_graph
 
 import nearfield as nf
 from instruments import instrumented
-from nearfield._binding import internal
+from nearfield._binding import abi, internal
 from nearfield._binding.call import Call
 from nearfield._neighbors.exact import all_distances
 from reference import (
@@ -280,11 +280,24 @@ def test_what_does_not_apply_is_refused_by_name(tmp_path):
     for name, value in {"n_cells": 2, "overlap": 1, "local": "exact", "checkpoint": tmp_path / "c"}.items():
         with pytest.raises(ValueError, match=f"{name} is given, but"):
             nf.knn_graph(csr_matrix(x), 3, **{name: value})
-    for metric in [*OTHER_METRICS, "precomputed"]:
-        for refusing in (nf.KMeans(2, metric=metric).fit, nf.HDBSCAN(metric=metric).fit):
-            with pytest.raises(ValueError, match=f"metric is '{metric}'"):
-                refusing(x)
-        with pytest.raises(ValueError, match=f"metric is '{metric}'"):
-            nf.Index(x, metric=metric)
-        with pytest.raises(ValueError, match=f"metric is '{metric}'"):
-            nf.duplicates(x, 0.1, metric=metric)
+
+
+@pytest.mark.parametrize("metric", [*OTHER_METRICS, "precomputed"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, metric: nf.KMeans(2, metric=metric).fit(x),
+        lambda x, metric: nf.KMeans(2, metric=metric).fit(csr_matrix(x)),
+        lambda x, metric: nf.HDBSCAN(metric=metric).fit(x),
+        lambda x, metric: nf.Index(x, metric=metric),
+        lambda x, metric: nf.duplicates(x, 0.1, metric=metric),
+    ],
+)
+def test_other_algorithms_refuse_the_metric_in_python_and_in_c(call, metric, monkeypatch):
+    x = np.abs(normal(30, 30))
+    with pytest.raises(ValueError, match=f"metric is '{metric}'"):
+        call(x, metric)
+    for allowed in (abi.DISTANCES, abi.METRICS):
+        monkeypatch.setitem(allowed, metric, abi.NEIGHBOR_METRICS[metric])
+    with pytest.raises(ValueError, match=f'metric is "{metric}", which is for neighbours'):
+        call(x, metric)

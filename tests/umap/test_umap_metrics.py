@@ -9,6 +9,7 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import KNeighborsClassifier, kneighbors_graph
 
 import nearfield as nf
+from containers import arrays_of, save_arrays
 from reference import OTHER_METRICS, assert_same_bits, blobs, distances, word_counts
 
 ROWS = 400
@@ -102,6 +103,24 @@ def test_equal_sparse_rows_share_a_place_and_changed_ones_are_refused(plain_devi
     x.data[-1] += 1
     with pytest.raises(ValueError, match="the training rows have changed"):
         model.transform(x[:3])
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("data.offsets", lambda a: a[:-1], "data.offsets has length"),
+        ("data.column_ids", lambda a: a + 1000, "has column"),
+        ("data.values", lambda a: a[:-1], "one value for each"),
+        ("data.values", lambda a: a.astype(np.float16), "must be float32 or float64"),
+    ],
+)
+def test_a_file_with_inconsistent_sparse_rows_is_refused(name, change, message, tmp_path):
+    path = tmp_path / "map.nf"
+    nf.UMAP(n_epochs=1, device="cpu").fit(inputs("sparse", "cosine")[0][:40]).save(path)
+    arrays = arrays_of(path)
+    save_arrays(path, "umap", arrays | {name: change(arrays[name])})
+    with pytest.raises(OSError, match=message):
+        nf.load(path)
 
 
 def test_a_new_row_may_have_few_distances_or_none(plain_device):
