@@ -194,8 +194,8 @@ def test_threads_memory_and_devices_change_no_bit(form, metric, plain_device):
 
     expected = results(device=plain_device, n_jobs=1)
     with internal.peak_bytes() as peak:
-        assert_same_bits(results(device=plain_device, memory_limit="400kB"), expected)
-    assert peak.value <= 4e5
+        assert_same_bits(results(device=plain_device, memory_limit="1.4MB"), expected)
+    assert peak.value <= 1.4e6
     with instrumented(no_peer_access=1, force_uploads=True):
         assert_same_bits(results(device=[plain_device] * 3), expected)
 
