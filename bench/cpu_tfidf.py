@@ -40,6 +40,19 @@ def _descent(pynndescent: Any, x: Any) -> np.ndarray:
     return pynndescent.NNDescent(x, metric="cosine", n_neighbors=2 * (K + 1), n_jobs=-1).neighbor_graph[0]
 
 
+def _inertia(x: Any, model: Any) -> Figures:
+    centres = model.cluster_centers_.astype(np.float64)
+    scores = (centres**2).sum(1) - 2 * (x @ centres.T)
+    return {
+        "inertia": float(x.multiply(x).sum(dtype=np.float64) + scores.min(1).sum()),
+        "iterations": model.n_iter_,
+    }
+
+
+def _variance(_: Any, scores: np.ndarray) -> Figures:
+    return {"variance": float(scores.var(0, dtype=np.float64).sum())}
+
+
 CPU_TFIDF = Table(
     "CPU, the tf-idf of WordNet's glosses: seconds",
     f"pynndescent keeps {2 * (K + 1)} neighbours a row. With {K + 1}, its recall is only 0.61.",
@@ -55,7 +68,35 @@ CPU_TFIDF = Table(
             mark=3,
             goal=10,
             at_least={"recall": 0.95},
-        )
+        ),
+        Row(
+            "kmeans",
+            "Default k-means, K = 100",
+            glosses,
+            lambda x: nf.KMeans(100, device="cpu").fit(x),
+            _inertia,
+            [
+                Peer(
+                    "scikit-learn",
+                    "sklearn.cluster",
+                    lambda cluster, x: cluster.KMeans(100, random_state=0).fit(x),
+                )
+            ],
+            mark=3,
+            goal=10,
+        ),
+        Row(
+            "pca",
+            "PCA(50).fit_transform",
+            glosses,
+            lambda x: nf.PCA(50, device="cpu").fit_transform(x),
+            _variance,
+            [
+                Peer(
+                    "scikit-learn", "sklearn.decomposition", lambda module, x: module.PCA(50).fit_transform(x)
+                )
+            ],
+        ),
     ],
     partial(race, unit=1),
 )

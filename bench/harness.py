@@ -17,6 +17,7 @@ from bench.peers import Peer
 GPU_TABLES = {
     "kmeans": "gpu_kmeans",
     "tiles": "gpu_kmeans",
+    "pca": "gpu_pca",
     "exact": "gpu_maps",
     "graph": "gpu_maps",
     "umap": "gpu_maps",

@@ -308,18 +308,32 @@ static nf_status allowed_shifts(const task *self, double *shifts) {
     return NF_OK;
 }
 
-static nf_status fit_once(const task *self, uint64_t seed, const nf_centres *centres,
-                          const nf_lloyd_plan *plan) {
+/* The set is left with Elkan's bounds on these centres. Made after seeding, they take the room of its sample.
+ */
+static nf_status fit_once(task *self, int64_t run, const nf_centres *centres, const nf_lloyd_plan *plan) {
     nf_call *call = self->call;
     const nf_kmeans_options *options = &self->options;
     if (!options->start)
-        NF_TRY((options->init == NF_KMEANS_RANDOM ? nf_init_random : nf_init_plus_plus)(call, &self->set,
-                                                                                        seed, centres));
+        NF_TRY((options->init == NF_KMEANS_RANDOM ? nf_init_random : nf_init_plus_plus)(
+            call, &self->set, nf_random(options->seed, (uint64_t)run), centres));
+    if (options->max_iter > 2) NF_TRY(nf_keep_elkan_bounds(call, &self->set, centres->points.rows.count));
     return nf_lloyd(call, &self->set, centres, plan);
 }
 
-/* Fits again from other seeds, keeping each problem's best centres. */
-static nf_status run_restarts(const task *self, int64_t runs, nf_lloyd_plan plan) {
+/* One of several runs, which drops its bounds. */
+static nf_status try_run(task *self, int64_t run, const nf_centres *centres, const nf_lloyd_plan *plan,
+                         double *inertia) {
+    int64_t mark = nf_mark(self->call->device);
+    nf_dataset unbounded = self->set;
+    NF_TRY(fit_once(self, run, centres, plan));
+    NF_TRY(label((labelling){.task = self, .centres = centres}, inertia));
+    self->set = unbounded;
+    nf_release(self->call->device, mark);
+    return NF_OK;
+}
+
+/* Fits from several seeds, keeping each problem's best centres. */
+static nf_status run_restarts(task *self, int64_t runs, nf_lloyd_plan plan) {
     nf_call *call = self->call;
     const nf_rows *best = &self->centres.points.rows;
     int64_t problems = self->set.problems, *best_iterations = plan.iterations;
@@ -327,15 +341,11 @@ static nf_status run_restarts(const task *self, int64_t runs, nf_lloyd_plan plan
     nf_centres trial;
     NF_NEW(call->host, least, problems);
     NF_NEW(call->host, inertia, problems);
+    NF_TRY(try_run(self, 0, &self->centres, &plan, least));
     NF_NEW(call->host, plan.iterations, problems);
     NF_TRY(nf_new_centres(call, &self->set, best->count, best->type, &trial));
-    NF_TRY(label((labelling){.task = self, .centres = &self->centres}, least));
     for (int64_t run = 1; run < runs; run++) {
-        /* The bounds are for groups of centres that were near each other in the last run. */
-        if (self->set.elkan_bounds)
-            NF_DO(call->device, fill, self->set.elkan_bounds, 0, self->set.elkan_bytes);
-        NF_TRY(fit_once(self, nf_random(self->options.seed, (uint64_t)run), &trial, &plan));
-        NF_TRY(label((labelling){.task = self, .centres = &trial}, inertia));
+        NF_TRY(try_run(self, run, &trial, &plan, inertia));
         for (int64_t p = 0; p < problems; p++) {
             if (inertia[p] >= least[p]) continue;
             least[p] = inertia[p];
@@ -358,10 +368,7 @@ static nf_status fit_plain(task *self, int64_t *n_iter) {
         NF_TRY(allowed_shifts(self, shifts));
         plan.allowed_shifts = shifts;
     }
-    if (options->max_iter > 2)
-        NF_TRY(nf_keep_elkan_bounds(call, &self->set, self->centres.points.rows.count));
-    NF_TRY(fit_once(self, nf_random(options->seed, 0), &self->centres, &plan));
-    return runs > 1 ? run_restarts(self, runs, plan) : NF_OK;
+    return runs > 1 ? run_restarts(self, runs, plan) : fit_once(self, 0, &self->centres, &plan);
 }
 
 /* One step of mini-batch k-means. Every rank has read the counts by the time that the first writes them. */

@@ -15,7 +15,7 @@ typedef struct lloyd {
     const nf_dataset *set;
     const nf_centres *centres;
     nf_sums_job kept; /* of the resident rows */
-    int64_t *totals;  /* `kept` plus streamed and relocated rows, and those of other ranks */
+    int64_t *totals;  /* `kept` plus streamed rows and those of other ranks, where there are any */
     int64_t sum_count;
     bool partial; /* not all of the set's rows are resident here, or not on every rank */
     nf_update update;
@@ -135,11 +135,18 @@ static nf_status iterate(lloyd *self) {
 
 /* Completes the iteration of the problems that stopped at an empty cluster. */
 static nf_status relocate_empty(const lloyd *self, const int64_t *states) {
+    nf_device *device = self->call->device;
+    int64_t mark = nf_mark(device);
     nf_sums_job job = self->kept;
     job.sums = self->totals;
-    if (!self->partial) NF_COPY(self->call->device, self->totals, self->kept.sums, self->sum_count);
+    if (!self->partial) {
+        NF_NEW(device, job.sums, self->sum_count);
+        NF_COPY(device, job.sums, self->kept.sums, self->sum_count);
+    }
     NF_TRY(nf_relocate_empty(self->call, self->set, self->centres, states, &job));
-    return update_centres(self, self->totals, NF_HAS_EMPTY);
+    NF_TRY(update_centres(self, job.sums, NF_HAS_EMPTY));
+    nf_release(device, mark);
+    return NF_OK;
 }
 
 /* ---- The loop ---- */
@@ -155,7 +162,7 @@ static nf_status set_up(lloyd *self, const nf_lloyd_plan *plan) {
     self->partial =
         nf_is_divided(self->call, set) || set->resident.points.rows.count < set->source.rows.count;
     NF_NEW(device, kept->sums, self->sum_count);
-    NF_NEW(device, self->totals, self->sum_count);
+    if (self->partial) NF_NEW(device, self->totals, self->sum_count);
     NF_NEW(device, kept->summed, set->resident.points.rows.count);
     NF_TRY(forget_sums(self));
 
