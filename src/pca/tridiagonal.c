@@ -1,11 +1,18 @@
-/* The direct eigensolver. The device reduces the matrix to a tridiagonal T. The host finds T's leading values
- * by bisection and its vectors by inverse iteration, and the device carries those back. */
+/* The direct eigensolver. The device reduces the matrix to a tridiagonal T, and finds T's leading values by
+ * multisection. The host finds its vectors by inverse iteration, and the device carries those back. */
 #include <float.h>
 
+#include "ops/points.h"
 #include "pca/eigen.h"
+#include "pca/steps/pca.h"
 
-/* Bisections run side by side, since each waits for its divisions. */
-enum { SIDE_BY_SIDE = 8, BISECTIONS = 60, ITERATIONS = 3 };
+enum { ITERATIONS = 3, CHAINS = 8 };
+
+/* A GPU tries about this many points in a round, in the time of one. A CPU bisects. */
+enum { PROBES_AT_ONCE = 32768 };
+
+/* The vectors of one task have about this many values, and take a millisecond. */
+enum { TASK_VALUES = 1 << 16 };
 
 /* With |T| = 1. Vectors whose values are closer than CLUSTER are made orthogonal; others are so to within
  * about epsilon / CLUSTER. A shift lies OFFSET above its value, so that it favours no one of several equal.
@@ -23,31 +30,35 @@ typedef struct tridiagonal {
     int64_t side, count;
     const double *diagonal, *above;
     double *values, *vectors;
+    int64_t task_size;
     lu_row *factors; /* [threads][side] */
 } tridiagonal;
 
-/* The negative pivots of T - x count the values below x. A zero pivot makes the next one infinite, which
- * counts rightly as long as no entry beside the diagonal is zero. */
-static void bisect(void *argument, int64_t task, int worker) {
-    (void)worker;
-    const tridiagonal *t = argument;
-    int64_t first = task * SIDE_BY_SIDE;
-    double x[SIDE_BY_SIDE] = {0};
-    for (int round = 0; round < BISECTIONS; round++) {
-        double pivots[SIDE_BY_SIDE], balance[SIDE_BY_SIDE] = {0}, step = ldexp(0.5, -round);
-        for (int lane = 0; lane < SIDE_BY_SIDE; lane++)
-            pivots[lane] = 1;
-        for (int64_t i = 0; i < t->side; i++) {
-            double square = i ? t->above[i - 1] * t->above[i - 1] + 1e-60 : 0, diagonal = t->diagonal[i];
-            for (int lane = 0; lane < SIDE_BY_SIDE; lane++) {
-                pivots[lane] = diagonal - x[lane] - square / pivots[lane];
-                balance[lane] += copysign(1, pivots[lane]);
-            }
-        }
-        for (int lane = 0; lane < SIDE_BY_SIDE; lane++)
-            x[lane] += (balance[lane] + (double)t->side) / 2 > (double)(first + lane) ? step : -step;
+/* `reduced` is T on the device, and the values go to the host. */
+static nf_status find_values(nf_device *device, const double *reduced, const tridiagonal *t) {
+    bool on_host = device->number == NF_HOST;
+    int bits = on_host ? 1 : (int)nf_max(nf_bits_for(PROBES_AT_ONCE / t->count + 1) - 1, 1);
+    nf_narrow_brackets_args round = {.diagonal = reduced,
+                                     .above = reduced + t->side,
+                                     t->side,
+                                     t->count,
+                                     .lanes = on_host ? NF_MOST_LANES : 1};
+    int64_t *low, *found;
+    NF_NEW_FILLED(device, low, t->count, 0);
+    NF_NEW_FILLED(device, round.next, t->count, 0);
+    for (int left = NF_BRACKET_BITS + 1; left > 0; left -= bits) {
+        round.low = low;
+        round.probes = (INT64_C(1) << nf_min(bits, left)) - 1;
+        round.spacing = INT64_C(1) << nf_max(left - bits, 0);
+        NF_DO(device, each, nf_step_narrow_brackets, nf_div_up(t->count * round.probes, round.lanes), &round);
+        int64_t *narrowed = round.next;
+        round.next = low;
+        low = narrowed;
     }
-    memcpy(t->values + first, x, (size_t)nf_min(SIDE_BY_SIDE, t->count - first) * sizeof *x);
+    NF_BRING(t->call, device, t->call->host, low, t->count, &found);
+    for (int64_t j = 0; j < t->count; j++)
+        t->values[j] = nf_bracket_value(found[j]);
+    return NF_OK;
 }
 
 static void factorise(const tridiagonal *t, double shift, lu_row *lu) {
@@ -84,14 +95,14 @@ static void solve(const lu_row *lu, int64_t side, double *x) {
 }
 
 static double dot(const double *x, const double *y, int64_t count) {
-    double sums[SIDE_BY_SIDE] = {0}, sum = 0;
+    double sums[CHAINS] = {0}, sum = 0;
     int64_t i = 0;
-    for (; i + SIDE_BY_SIDE <= count; i += SIDE_BY_SIDE)
-        for (int lane = 0; lane < SIDE_BY_SIDE; lane++)
+    for (; i + CHAINS <= count; i += CHAINS)
+        for (int lane = 0; lane < CHAINS; lane++)
             sums[lane] += x[i + lane] * y[i + lane];
     for (; i < count; i++)
         sum += x[i] * y[i];
-    for (int lane = 0; lane < SIDE_BY_SIDE; lane++)
+    for (int lane = 0; lane < CHAINS; lane++)
         sum += sums[lane];
     return sum;
 }
@@ -114,11 +125,14 @@ static bool joins_cluster(const tridiagonal *t, int64_t j) {
     return j > 0 && j < t->count && t->values[j - 1] - t->values[j] < CLUSTER;
 }
 
-/* The task of a cluster's first value takes the whole cluster. */
-static void iterate_inversely(void *argument, int64_t first, int worker) {
+/* A task takes the clusters that begin among its values. */
+static void iterate_inversely(void *argument, int64_t task, int worker) {
     const tridiagonal *t = argument;
     lu_row *lu = t->factors + worker * t->side;
-    for (int64_t j = first; joins_cluster(t, j) == (j > first) && nf_poll(t->call) == NF_OK; j++) {
+    int64_t j = task * t->task_size, end = nf_min(j + t->task_size, t->count);
+    while (j < end && joins_cluster(t, j))
+        j++;
+    for (bool any = j < end; any && (j < end || joins_cluster(t, j)) && nf_poll(t->call) == NF_OK; j++) {
         double *x = t->vectors + j * t->side;
         factorise(t, t->values[j] + OFFSET, lu);
         for (int64_t i = 0; i < t->side; i++)
@@ -155,11 +169,18 @@ nf_status nf_solve_directly(nf_device *device, double *matrix, const nf_eigenpai
     NF_COPY(device, on_host, reduced, 2 * side);
     double norm = normalise(on_host, on_host + side, side);
 
-    tridiagonal t = {device->call, side, count, on_host, on_host + side, .values = pairs->values};
+    tridiagonal t = {device->call,
+                     side,
+                     count,
+                     on_host,
+                     on_host + side,
+                     .values = pairs->values,
+                     .task_size = nf_div_up(TASK_VALUES, side)};
     NF_NEW(host, t.vectors, count * side);
     NF_NEW(host, t.factors, threads->threads * side);
-    NF_TRY(nf_parallel(threads, nf_div_up(count, SIDE_BY_SIDE), bisect, &t));
-    NF_TRY(nf_parallel(threads, count, iterate_inversely, &t));
+    NF_COPY(device, reduced, on_host, 2 * side);
+    NF_TRY(find_values(device, reduced, &t));
+    NF_TRY(nf_parallel(threads, nf_div_up(count, t.task_size), iterate_inversely, &t));
     for (int64_t j = 0; j < count; j++)
         pairs->values[j] *= norm;
     NF_COPY(device, pairs->vectors, t.vectors, count * side);

@@ -139,6 +139,7 @@ void conform_linalg(void) {
         {400, 400, 36, NF_FLOAT32, NF_FLOAT64, .centred = true, .lower = true, .accumulate = true},
         {24, 24, 6200, NF_FLOAT32, NF_FLOAT64, .centred = true, .lower = true},
         {131, 7, 2049, NF_FLOAT32, NF_FLOAT32, 3, .centred = true, .accumulate = true, .subtract = true},
+        {132, 132, 72, NF_FLOAT16, NF_FLOAT64, .lower = true},
         {5, 70, 33, NF_FLOAT16, NF_FLOAT64, .gap = 1},
         {33, 9, 4100, NF_BFLOAT16, .out_type = NF_FLOAT32},
         {66, 66, 130, NF_FLOAT64, NF_FLOAT64, 2, .centred = true, .lower = true, .subtract = true},

@@ -46,12 +46,12 @@ static void centre(double *restrict values, const double *origin, const double *
 static void householder_row(const nf_householder *step, int64_t i, int64_t side, double *row) {
     const double *v = step->v, *w = step->w, *u = step->u;
     double *product = step->product, v_i = v[i], w_i = w[i], u_i = u[i];
-    doubles sums = {0};
+    doubles sums = {0}, zero = {0};
     int64_t j = i + 1;
     for (; j + DOUBLES <= side; j += DOUBLES) {
-        doubles values = DOUBLES_AT(row + j) - (v_i * DOUBLES_AT(w + j) + w_i * DOUBLES_AT(v + j));
-        DOUBLES_AT(row + j) = values;
-        DOUBLES_AT(product + j) += u_i * values;
+        doubles values = MULTIPLY_ADD_DOUBLES(-v_i - zero, DOUBLES_AT(w + j), DOUBLES_AT(row + j));
+        DOUBLES_AT(row + j) = values = MULTIPLY_ADD_DOUBLES(-w_i - zero, DOUBLES_AT(v + j), values);
+        DOUBLES_AT(product + j) = MULTIPLY_ADD_DOUBLES(u_i - zero, values, DOUBLES_AT(product + j));
         sums += values * DOUBLES_AT(u + j);
     }
     row[i] -= 2 * v_i * w_i;

@@ -7,37 +7,74 @@ enum { SIDE = 16, THREADS = SIDE * SIDE, EACH = 4, TILE = SIDE * EACH, DEPTH = 1
 /* Spans are summed at once until their partial sums take this much. */
 static const int64_t PARTIAL_BYTES = INT64_C(256) << 20;
 
-/* Consecutive threads read consecutive columns. */
-NF_DEVICE void load_slice(const nf_matmul_job &job, const nf_factor &factor, int64_t outer, int64_t inner,
-                          double (&slice)[DEPTH][TILE + 1]) {
-    bool over_rows = job.inner == NF_OVER_ROWS;
+enum { ROUNDS = DEPTH * TILE / THREADS };
+
+/* Where a thread's value lies in a slice, and in the factor. Consecutive threads read consecutive columns. */
+typedef struct place {
+    int k, i;
+    int64_t row, column;
+} place;
+
+NF_DEVICE place place_of(const nf_matmul_job &job, int64_t outer, int64_t inner, int round) {
+    int at = round * THREADS + threadIdx.x;
+    if (job.inner == NF_OVER_ROWS) return {at / TILE, at % TILE, inner + at / TILE, outer + at % TILE};
+    return {at % DEPTH, at / DEPTH, outer + at / DEPTH, inner + at % DEPTH};
+}
+
+/* Beyond the factor's edges it reads the last value again, so that all the loads can be under way at once. */
+NF_DEVICE void fetch(const nf_matmul_job &job, const nf_rows &rows, int64_t outer, int64_t inner,
+                     double (&values)[ROUNDS]) {
+    const char *from[ROUNDS];
 #pragma unroll
-    for (int round = 0; round < DEPTH * TILE / THREADS; round++) {
-        int at = round * THREADS + threadIdx.x;
-        int k = over_rows ? at / TILE : at % DEPTH, i = over_rows ? at % TILE : at / DEPTH;
-        int64_t row = over_rows ? inner + k : outer + i, column = over_rows ? outer + i : inner + k;
-        double value = 0;
-        if (row < factor.rows.count && column < factor.rows.width) {
-            value =
-                nf_value((const char *)factor.rows.data + row * factor.rows.pitch, factor.rows.type, column);
-            if (factor.origin) value -= factor.origin[column];
-            if (factor.scales) value *= factor.scales[column];
-        }
-        slice[k][i] = value;
+    for (int round = 0; round < ROUNDS; round++) {
+        place at = place_of(job, outer, inner, round);
+        from[round] = (const char *)rows.data + nf_min(at.row, rows.count - 1) * rows.pitch +
+                      nf_min(at.column, rows.width - 1) * nf_type_size(rows.type);
+    }
+    if (rows.type == NF_FLOAT64) {
+#pragma unroll
+        for (int round = 0; round < ROUNDS; round++)
+            values[round] = *(const double *)from[round];
+    } else if (rows.type == NF_FLOAT32) {
+#pragma unroll
+        for (int round = 0; round < ROUNDS; round++)
+            values[round] = *(const float *)from[round];
+    } else {
+#pragma unroll
+        for (int round = 0; round < ROUNDS; round++)
+            values[round] = nf_value(from[round], rows.type, 0);
     }
 }
 
-static __global__ void __launch_bounds__(THREADS) multiply_precisely(const __grid_constant__ nf_product p) {
+NF_DEVICE void stage(const nf_matmul_job &job, const nf_factor &factor, int64_t outer, int64_t inner,
+                     const double (&values)[ROUNDS], double (&slice)[DEPTH][TILE + 1]) {
+#pragma unroll
+    for (int round = 0; round < ROUNDS; round++) {
+        place at = place_of(job, outer, inner, round);
+        bool inside = at.row < factor.rows.count && at.column < factor.rows.width;
+        double value = inside ? values[round] : 0;
+        if (inside && factor.origin) value -= factor.origin[at.column];
+        if (inside && factor.scales) value *= factor.scales[at.column];
+        slice[at.k][at.i] = value;
+    }
+}
+
+static __global__ void __launch_bounds__(THREADS, 2)
+    multiply_precisely(const __grid_constant__ nf_product p) {
     __shared__ double left[DEPTH][TILE + 1], right[DEPTH][TILE + 1];
     nf_tile tile = tile_of_block(p, TILE, TILE);
     if (p.job.lower && tile.left > tile.top) return;
     int down = threadIdx.x / SIDE, across = threadIdx.x % SIDE;
-    double sums[EACH][EACH] = {};
+    double sums[EACH][EACH] = {}, next_left[ROUNDS], next_right[ROUNDS];
+    fetch(p.job, p.job.left.rows, tile.top, tile.first, next_left);
+    fetch(p.job, p.job.right.rows, tile.left, tile.first, next_right);
     for (int64_t inner = tile.first; inner < tile.end; inner += DEPTH) {
-        load_slice(p.job, p.job.left, tile.top, inner, left);
-        load_slice(p.job, p.job.right, tile.left, inner, right);
+        stage(p.job, p.job.left, tile.top, inner, next_left, left);
+        stage(p.job, p.job.right, tile.left, inner, next_right, right);
         __syncthreads();
-#pragma unroll
+        fetch(p.job, p.job.left.rows, tile.top, inner + DEPTH, next_left);
+        fetch(p.job, p.job.right.rows, tile.left, inner + DEPTH, next_right);
+#pragma unroll 4
         for (int k = 0; k < DEPTH; k++)
 #pragma unroll
             for (int i = 0; i < EACH; i++)

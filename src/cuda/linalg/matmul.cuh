@@ -45,42 +45,44 @@ NF_DEVICE void emit(const nf_product &p, int64_t span, int64_t i, int64_t j, T s
 
 /* ---- Reading factors as float32, four columns at a time ---- */
 
-/* Whether each four are one aligned vector of float32. */
-static inline bool is_in_fours(const nf_rows *rows) {
-    return rows->type == NF_FLOAT32 && rows->width % 4 == 0 &&
-           ((uintptr_t)rows->data | rows->pitch) % 16 == 0;
+/* Each four are one aligned vector of float32 or of float16, or else are read value by value. */
+enum { ANY_FOURS, FLOAT_FOURS, HALF_FOURS };
+
+static inline int fours_of(const nf_rows *rows) {
+    int64_t bytes = 4 * nf_type_size(rows->type);
+    if (rows->width % 4 || ((uintptr_t)rows->data | rows->pitch) % bytes) return ANY_FOURS;
+    return rows->type == NF_FLOAT32 ? FLOAT_FOURS : rows->type == NF_FLOAT16 ? HALF_FOURS : ANY_FOURS;
 }
 
-template <typename T>
-NF_DEVICE float4 four_of(const void *row, int64_t column, int64_t width) {
-    const T *from = (const T *)row + column;
-    return {(float)from[0], column + 1 < width ? (float)from[1] : 0, column + 2 < width ? (float)from[2] : 0,
-            column + 3 < width ? (float)from[3] : 0};
-}
-
-static __device__ __noinline__ float4 four_of_any(const void *row, nf_type type, int64_t column,
-                                                  int64_t width) {
+static __device__ __noinline__ float4 four_of_any(const void *row, nf_type type, int column, int width) {
     float values[4] = {};
     for (int v = 0; v < 4; v++)
         if (column + v < width) values[v] = (float)nf_value(row, type, column + v);
     return {values[0], values[1], values[2], values[3]};
 }
 
-/* Zero beyond the rows' edges. */
-template <bool IN_FOURS>
-NF_DEVICE float4 load_four(const nf_rows &rows, int64_t row, int64_t column) {
-    if (row >= rows.count || column >= rows.width) return {};
-    const char *from = (const char *)rows.data + row * rows.pitch;
-    if (IN_FOURS) return __ldg((const float4 *)from + column / 4);
-    if (rows.type == NF_FLOAT32) return four_of<float>(from, column, rows.width);
-    if (rows.type == NF_FLOAT16) return four_of<__half>(from, column, rows.width);
-    return four_of_any(from, rows.type, column, rows.width);
+/* Beyond the rows' edges it reads the last row or four again, so that no load needs a branch. Halves stay
+ * packed until `centred`, so that nothing waits for the load meanwhile. */
+template <int FOURS>
+NF_DEVICE float4 load_four(const nf_rows &rows, int64_t row, int column) {
+    const char *from = (const char *)rows.data + nf_min(row, rows.count - 1) * rows.pitch;
+    int width = (int)rows.width, four = min(column, width - 1) / 4;
+    if (FOURS == FLOAT_FOURS) return __ldg((const float4 *)from + four);
+    if (FOURS == HALF_FOURS) {
+        float2 packed = __ldg((const float2 *)from + four);
+        return {packed.x, packed.y, 0, 0};
+    }
+    if (rows.type != NF_FLOAT32) return four_of_any(from, rows.type, 4 * four, width);
+    const float *values = (const float *)from;
+    return {values[4 * four], values[min(4 * four + 1, width - 1)], values[min(4 * four + 2, width - 1)],
+            values[min(4 * four + 3, width - 1)]};
 }
 
 /* A factor's origin and scales in four columns. Beyond its width, both are zero. */
-typedef struct nf_centring {
+typedef struct __align__(16) nf_centring {
     float origin[4], scales[4];
-} nf_centring;
+}
+nf_centring;
 
 NF_DEVICE nf_centring centring_at(const nf_factor &factor, int64_t column, float scale) {
     nf_centring made;
@@ -95,7 +97,18 @@ NF_DEVICE nf_centring centring_at(const nf_factor &factor, int64_t column, float
     return made;
 }
 
+NF_DEVICE float2 unpacked(float pair) {
+    __half2 halves;
+    memcpy((void *)&halves, &pair, sizeof halves);
+    return __half22float2(halves);
+}
+
+template <int FOURS>
 NF_DEVICE float4 centred(float4 values, const nf_centring &c) {
+    if (FOURS == HALF_FOURS) {
+        float2 first = unpacked(values.x), second = unpacked(values.y);
+        values = {first.x, first.y, second.x, second.y};
+    }
     return {(values.x - c.origin[0]) * c.scales[0], (values.y - c.origin[1]) * c.scales[1],
             (values.z - c.origin[2]) * c.scales[2], (values.w - c.origin[3]) * c.scales[3]};
 }

@@ -13,9 +13,10 @@ typedef struct split_four {
     uint4 high, low;
 } split_four;
 
+/* The high part is rounded to the nearest, and the tensor cores truncate the low. */
 NF_DEVICE void split(float value, uint32_t &high, uint32_t &low) {
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(high) : "f"(value));
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(low) : "f"(value - __uint_as_float(high)));
+    high = (__float_as_uint(value) + 0x1000u) & 0xffffe000u;
+    low = __float_as_uint(value - __uint_as_float(high));
 }
 
 NF_DEVICE split_four split(float4 values) {
@@ -49,57 +50,68 @@ NF_DEVICE int column_in_slice(int half) {
     return half * 16 + threadIdx.x % 4 * 4;
 }
 
-/* Warp w fetches strip w of `right`, which then lies in shared memory just as each lane wants it. */
+/* Warp w fetches strip w of `right`, which then lies here just as each lane wants it. */
+typedef struct workspace {
+    uint4 highs[2][HALVES][THREADS], lows[2][HALVES][THREADS];
+    nf_centring left[NF_MATMUL_SPAN / 4], right[NF_MATMUL_SPAN / 4];
+} workspace;
+
 typedef struct fetched_slice {
     float4 left[HALVES][2 * BANDS], right[HALVES];
 } fetched_slice;
 
-template <bool IN_FOURS>
-NF_DEVICE void fetch(const nf_matmul_job &job, const nf_tile &tile, int64_t first, fetched_slice &to) {
+template <int LEFT, int RIGHT>
+NF_DEVICE void fetch(const nf_matmul_job &job, const nf_tile &tile, int first, fetched_slice &to) {
     static_assert(WIDTH == THREADS / 4, "four threads to a row of `right`");
 #pragma unroll
     for (int half = 0; half < HALVES; half++) {
-        int64_t column = first + column_in_slice(half);
+        int column = first + column_in_slice(half);
 #pragma unroll
         for (int eighth = 0; eighth < 2 * BANDS; eighth++)
-            to.left[half][eighth] =
-                load_four<IN_FOURS>(job.left.rows, tile.top + row_in_tile(eighth), column);
-        to.right[half] = load_four<IN_FOURS>(job.right.rows, tile.left + threadIdx.x / 4, column);
+            to.left[half][eighth] = load_four<LEFT>(job.left.rows, tile.top + row_in_tile(eighth), column);
+        to.right[half] = load_four<RIGHT>(job.right.rows, tile.left + threadIdx.x / 4, column);
     }
 }
 
-template <bool IN_FOURS>
+template <int LEFT, int RIGHT>
 static __global__ void __launch_bounds__(THREADS)
     multiply_over_columns(const __grid_constant__ nf_product p) {
-    __shared__ uint4 highs[2][HALVES][THREADS], lows[2][HALVES][THREADS];
+    extern __shared__ __align__(16) char shared[];
+    workspace &w = *(workspace *)shared;
     nf_tile tile = tile_of_block(p, HEIGHT, WIDTH);
     if (p.job.lower && tile.left >= tile.top + HEIGHT) return;
-    int lane = threadIdx.x % WARP, turn = 0;
+    int lane = threadIdx.x % WARP, first = (int)tile.first,
+        columns = (int)nf_round_up(tile.end - first, DEPTH);
     float sums[BANDS][STRIPS][4] = {};
     fetched_slice fetched;
-    fetch<IN_FOURS>(p.job, tile, tile.first, fetched);
-    for (int64_t first = tile.first; first < tile.end; first += DEPTH, turn ^= 1) {
+    fetch<LEFT, RIGHT>(p.job, tile, first, fetched);
+    for (int four = threadIdx.x; four < columns / 4; four += THREADS) {
+        w.left[four] = centring_at(p.job.left, tile.first + 4 * four, 1);
+        w.right[four] = centring_at(p.job.right, tile.first + 4 * four, 1);
+    }
+    __syncthreads();
+    for (int done = 0, turn = 0; done < columns; done += DEPTH, turn ^= 1) {
         split_four left[HALVES][2 * BANDS];
 #pragma unroll
         for (int half = 0; half < HALVES; half++) {
-            int64_t column = first + column_in_slice(half);
-            split_four right = split(centred(fetched.right[half], centring_at(p.job.right, column, 1)));
-            highs[turn][half][threadIdx.x] = right.high;
-            lows[turn][half][threadIdx.x] = right.low;
-            nf_centring centring = centring_at(p.job.left, column, 1);
+            int four = (done + column_in_slice(half)) / 4;
+            split_four right = split(centred<RIGHT>(fetched.right[half], w.right[four]));
+            nf_centring centring = w.left[four];
+            w.highs[turn][half][threadIdx.x] = right.high;
+            w.lows[turn][half][threadIdx.x] = right.low;
 #pragma unroll
             for (int eighth = 0; eighth < 2 * BANDS; eighth++)
-                left[half][eighth] = split(centred(fetched.left[half][eighth], centring));
+                left[half][eighth] = split(centred<LEFT>(fetched.left[half][eighth], centring));
         }
-        if (first + DEPTH < tile.end) fetch<IN_FOURS>(p.job, tile, first + DEPTH, fetched);
+        if (done + DEPTH < columns) fetch<LEFT, RIGHT>(p.job, tile, first + done + DEPTH, fetched);
         __syncthreads();
 #pragma unroll
         for (int strip = 0; strip < STRIPS; strip++) {
             float fresh[HALVES][BANDS][4] = {};
 #pragma unroll
             for (int half = 0; half < HALVES; half++) {
-                uint4 high = highs[turn][half][strip * WARP + lane],
-                      low = lows[turn][half][strip * WARP + lane];
+                uint4 high = w.highs[turn][half][strip * WARP + lane],
+                      low = w.lows[turn][half][strip * WARP + lane];
 #pragma unroll
                 for (int band = 0; band < BANDS; band++) {
                     const split_four &upper = left[half][2 * band], &lower = left[half][2 * band + 1];
@@ -124,8 +136,12 @@ static __global__ void __launch_bounds__(THREADS)
 }
 
 nf_status nf_launch_over_columns(nf_device *device, const nf_product *product) {
-    bool in_fours = is_in_fours(&product->job.left.rows) && is_in_fours(&product->job.right.rows);
-    auto kernel = in_fours ? multiply_over_columns<true> : multiply_over_columns<false>;
-    NF_LAUNCH(device, kernel, blocks_for(product, HEIGHT, WIDTH), THREADS, 0, *product);
+    int left = fours_of(&product->job.left.rows), right = fours_of(&product->job.right.rows);
+    auto kernel = left == ANY_FOURS || right != FLOAT_FOURS ? multiply_over_columns<ANY_FOURS, ANY_FOURS>
+                  : left == FLOAT_FOURS                     ? multiply_over_columns<FLOAT_FOURS, FLOAT_FOURS>
+                                                            : multiply_over_columns<HALF_FOURS, FLOAT_FOURS>;
+    NF_CUDA(device,
+            cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(workspace)));
+    NF_LAUNCH(device, kernel, blocks_for(product, HEIGHT, WIDTH), THREADS, sizeof(workspace), *product);
     return NF_OK;
 }

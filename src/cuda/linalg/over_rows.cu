@@ -29,11 +29,11 @@ NF_DEVICE int own_column(void) {
     return threadIdx.x % WARP * 4;
 }
 
-template <bool IN_FOURS>
-NF_DEVICE void fetch(const nf_rows &rows, int64_t first, int64_t column, float4 (&fetched)[ROUNDS]) {
+template <int FOURS>
+NF_DEVICE void fetch(const nf_rows &rows, int64_t first, int column, float4 (&fetched)[ROUNDS]) {
 #pragma unroll
     for (int round = 0; round < ROUNDS; round++)
-        fetched[round] = load_four<IN_FOURS>(rows, first + row_in_round(round), column + own_column());
+        fetched[round] = load_four<FOURS>(rows, first + row_in_round(round), column + own_column());
 }
 
 NF_DEVICE void split(float x, float y, uint32_t &high, uint32_t &low) {
@@ -43,10 +43,11 @@ NF_DEVICE void split(float x, float y, uint32_t &high, uint32_t &low) {
     memcpy(&low, &rest, sizeof low);
 }
 
+template <int FOURS>
 NF_DEVICE void stage(const float4 (&fetched)[ROUNDS], const nf_centring &centring, int rows, slice &to) {
 #pragma unroll
     for (int round = 0; round < ROUNDS; round++) {
-        float4 values = row_in_round(round) < rows ? centred(fetched[round], centring) : float4{};
+        float4 values = row_in_round(round) < rows ? centred<FOURS>(fetched[round], centring) : float4{};
         uint2 high, low;
         split(values.x, values.y, high.x, low.x);
         split(values.z, values.w, high.y, low.y);
@@ -113,8 +114,15 @@ NF_DEVICE void multiply_slices(const slice &left, const slice &right, float (&su
     }
 }
 
-/* Each slice is fetched into registers while the one before is multiplied. */
-template <bool IN_FOURS>
+/* Unlike __syncthreads, warps may reach it at different places. */
+NF_DEVICE void barrier(void) {
+    asm volatile("barrier.sync 0;" ::: "memory");
+}
+
+/* A slice is fetched into registers while an earlier one is multiplied. Half of the warps stage theirs before
+ * the barrier, and the others stage the one after it behind the barrier. So of the two warps that share a
+ * tensor core, one converts while the other multiplies. */
+template <int FOURS>
 static __global__ void __launch_bounds__(THREADS) multiply_over_rows(const __grid_constant__ nf_product p) {
     extern __shared__ __align__(16) char shared[];
     workspace &w = *(workspace *)shared;
@@ -123,20 +131,20 @@ static __global__ void __launch_bounds__(THREADS) multiply_over_rows(const __gri
     nf_centring left_centring = centring_at(p.job.left, tile.top + own_column(), RAISE),
                 right_centring = centring_at(p.job.right, tile.left + own_column(), RAISE);
     float sums[BANDS][STRIPS][4] = {};
-    for (int done = -DEPTH, rows = (int)(tile.end - tile.first), turn = 1; done < rows;
-         done += DEPTH, turn ^= 1) {
-        int next = done + DEPTH;
+    int rows = (int)(tile.end - tile.first), slices = (rows + DEPTH - 1) / DEPTH;
+    bool behind = threadIdx.x >= THREADS / 2;
+    for (int multiplied = -2; multiplied < slices; multiplied++) {
+        int staged = multiplied + 1 + behind, first = max(staged, 0) * DEPTH;
         float4 left[ROUNDS], right[ROUNDS];
-        if (next < rows) {
-            fetch<IN_FOURS>(p.job.left.rows, tile.first + next, tile.top, left);
-            fetch<IN_FOURS>(p.job.right.rows, tile.first + next, tile.left, right);
+        fetch<FOURS>(p.job.left.rows, tile.first + first, (int)tile.top, left);
+        fetch<FOURS>(p.job.right.rows, tile.first + first, (int)tile.left, right);
+        if (multiplied >= 0) multiply_slices(w.left[multiplied & 1], w.right[multiplied & 1], sums);
+        if (behind) barrier();
+        if (staged >= 0 && staged < slices) {
+            stage<FOURS>(left, left_centring, rows - first, w.left[staged & 1]);
+            stage<FOURS>(right, right_centring, rows - first, w.right[staged & 1]);
         }
-        if (done >= 0) multiply_slices(w.left[turn], w.right[turn], sums);
-        if (next < rows) {
-            stage(left, left_centring, rows - next, w.left[turn ^ 1]);
-            stage(right, right_centring, rows - next, w.right[turn ^ 1]);
-        }
-        __syncthreads();
+        if (!behind) barrier();
     }
     int lane = threadIdx.x % WARP;
 #pragma unroll
@@ -151,8 +159,10 @@ static __global__ void __launch_bounds__(THREADS) multiply_over_rows(const __gri
 }
 
 nf_status nf_launch_over_rows(nf_device *device, const nf_product *product) {
-    bool in_fours = is_in_fours(&product->job.left.rows) && is_in_fours(&product->job.right.rows);
-    auto kernel = in_fours ? multiply_over_rows<true> : multiply_over_rows<false>;
+    int left = fours_of(&product->job.left.rows), right = fours_of(&product->job.right.rows);
+    auto kernel = left != right || left == ANY_FOURS ? multiply_over_rows<ANY_FOURS>
+                  : left == FLOAT_FOURS              ? multiply_over_rows<FLOAT_FOURS>
+                                                     : multiply_over_rows<HALF_FOURS>;
     NF_CUDA(device,
             cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, sizeof(workspace)));
     NF_LAUNCH(device, kernel, blocks_for(product, TILE, TILE), THREADS, sizeof(workspace), *product);

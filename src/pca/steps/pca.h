@@ -9,6 +9,7 @@
     X(arrange_rows, 16384)                                                                                   \
     X(subtract_outer, 4096)                                                                                  \
     X(finish_gram, 16384)                                                                                    \
+    X(narrow_brackets, 4)                                                                                    \
     X(redraw_columns, 16384)                                                                                 \
     X(entry_deviations, 64)                                                                                  \
     X(densify_rows, 2048)                                                                                    \
@@ -69,6 +70,47 @@ NF_SCALAR void nf_finish_gram(const nf_finish_gram_args *a, int64_t i) {
         value = value * a->ratios[row] * a->ratios[column] +
                 (a->a[row] * a->b[column] + a->b[row] * a->a[column]);
     a->gram[i] = a->gram[column * a->side + row] = value;
+}
+
+/* A round of multisection for the leading values of a symmetric tridiagonal T, which lie within (-1, 1).
+ * Value j is at least low[j] steps of 2^-NF_BRACKET_BITS above -1. It has `probes` points above that,
+ * `spacing` steps apart, and next[j] is raised to the last that it is above. An index takes `lanes` probes
+ * side by side, since each waits for its divisions. */
+enum { NF_BRACKET_BITS = 59, NF_MOST_LANES = 4 };
+
+typedef struct nf_narrow_brackets_args {
+    int64_t *next;
+    const int64_t *low;
+    const double *diagonal, *above;
+    int64_t side, count, probes, spacing, lanes;
+} nf_narrow_brackets_args;
+
+NF_SCALAR double nf_bracket_value(int64_t steps) {
+    return ldexp((double)(steps - (INT64_C(1) << NF_BRACKET_BITS)), -NF_BRACKET_BITS);
+}
+
+/* The positive pivots of T - x count the values above x. A zero pivot makes the next one infinite, which
+ * counts rightly as long as no entry beside the diagonal is zero. */
+NF_SCALAR void nf_narrow_brackets(const nf_narrow_brackets_args *a, int64_t i) {
+    int64_t value[NF_MOST_LANES], steps[NF_MOST_LANES], greater[NF_MOST_LANES] = {0};
+    double x[NF_MOST_LANES], pivot[NF_MOST_LANES], square = 0;
+    for (int lane = 0; lane < NF_MOST_LANES; lane++) {
+        int64_t probe = nf_min(i * a->lanes + lane, a->count * a->probes - 1);
+        value[lane] = probe / a->probes;
+        steps[lane] = a->low[value[lane]] + (probe % a->probes + 1) * a->spacing;
+        x[lane] = nf_bracket_value(steps[lane]);
+        pivot[lane] = 1;
+    }
+    for (int64_t row = 0; row < a->side; row++) {
+        double diagonal = a->diagonal[row], above = a->above[row];
+        for (int lane = 0; lane < NF_MOST_LANES && lane < a->lanes; lane++) {
+            pivot[lane] = diagonal - x[lane] - square / pivot[lane];
+            greater[lane] += !signbit(pivot[lane]);
+        }
+        square = above * above + 1e-60;
+    }
+    for (int lane = 0; lane < NF_MOST_LANES && lane < a->lanes; lane++)
+        nf_atomic_max(&a->next[value[lane]], greater[lane] > value[lane] ? steps[lane] : a->low[value[lane]]);
 }
 
 /* Fills with random values each column that `chosen` marks, or all if it is NULL. */
