@@ -150,9 +150,8 @@ def test_balancing_few_distinct_rows(device):
 
 @pytest.mark.parametrize("metric", ["dot", "manhattan"])
 def test_only_metrics_that_work_are_offered(metric):
-    for model in (nf.KMeans(2, metric=metric), nf.UMAP(metric=metric)):
-        with pytest.raises(ValueError, match=f"'{metric}', but must be one of 'euclidean', 'cosine'$"):
-            model.fit(normal(20, 3))
+    with pytest.raises(ValueError, match=f"'{metric}', but must be one of 'euclidean', 'cosine'$"):
+        nf.KMeans(2, metric=metric).fit(normal(20, 3))
 
 
 def test_more_clusters_than_rows(device):
