@@ -384,6 +384,13 @@ NF_API NF_CHECKED nf_status nf_knn_graph(const nf_context *context, const nf_mat
                                          const nf_graph_options *options, const nf_matrix *distances,
                                          const nf_matrix *indices, nf_graph_report *report, nf_error *error);
 
+/* The distance from each dense or sparse row of `data` to the rows that its `indices` name, in their order.
+ * So a graph that was found in a projection can be measured on the rows themselves. Dense rows must fit the
+ * device. */
+NF_API NF_CHECKED nf_status nf_graph_distances(const nf_context *context, const nf_matrix *data,
+                                               const nf_matrix *indices, nf_metric metric,
+                                               const nf_matrix *distances, nf_error *error);
+
 /* ---- UMAP ---- */
 
 /* NF_UMAP_AUTO starts from the principal axes in proportion, and brings the repulsion in gradually. Where

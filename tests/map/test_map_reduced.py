@@ -6,10 +6,13 @@ import pickle
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from sklearn.decomposition import PCA
 
 import nearfield as nf
+from nearfield._binding.call import Call
 from nearfield._cli import main
+from nearfield._neighbors.graph import measured_on
 from reference import assert_same_bits, blobs, normal
 
 
@@ -40,6 +43,20 @@ def test_the_graph_is_of_the_components_and_duplicates_are_of_the_rows(plain_dev
     assert found.graph.indices[2, 0] == 3
     assert np.flatnonzero(found.duplicate_of >= 0).tolist() == [1]
     assert_same_bits([found.layout], [nf.Map(found.pca.transform(x), device=plain_device).layout])
+
+
+@pytest.mark.parametrize("form", [np.array, sparse.csr_matrix])
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan", "correlation"])
+def test_edges_are_measured_on_the_rows(metric, form, plain_device):
+    x, indices = counts()[0].toarray(), np.random.default_rng(0).integers(-1, 240, (240, 1200))
+    graph = nf.NeighborGraph(indices, np.zeros(indices.shape, np.float32), metric, 1, 1, 1)
+    call = Call(plain_device, None, None, False)
+    lengths = np.c_[cdist(x, x, metric.replace("manhattan", "cityblock")), np.full(240, np.inf)]
+    found = measured_on(call, form(x), graph).distances
+    np.testing.assert_allclose(found, np.take_along_axis(lengths, indices, 1), rtol=1e-5, atol=1e-6)
+    indices[239, 5] = 240
+    with pytest.raises(ValueError, match="indices has 240 in row 239"):
+        measured_on(call, form(x), graph)
 
 
 @pytest.mark.parametrize("pca", [None, 5])

@@ -207,6 +207,11 @@ static nf_status duplicates(client *c, nf_duplicates_options o) {
 DUPLICATES(groups, o.recall = 1)
 DUPLICATES(leaks, o.against = ROWS_FROM(INDEXED, INDEXED))
 
+static nf_status graph_distances(client *c) {
+    return CALL(nf_graph_distances, DATA, MATRIX(fixture.neighbors, NF_INT64, ROWS, K), NF_COSINE,
+                REALS(ROWS, K));
+}
+
 static nf_status graph_duplicates(client *c) {
     return CALL(nf_graph_duplicates, NEIGHBORS, NF_EUCLIDEAN, &(double){-1}, IDS(ROWS, 1));
 }
@@ -535,6 +540,7 @@ const job JOBS[] = {
     {"hdbscan, cut", by_tree, hdbscan_cut, NULL, ONE_DEVICE},
     {"duplicates", NULL, groups, NULL, DEVICES_AND_RANKS},
     {"duplicates, against", NULL, leaks, NULL, ONE_DEVICE},
+    {"distances, of a graph", NULL, graph_distances, NULL, ONE_DEVICE},
     {"duplicates, of a graph", NULL, graph_duplicates, NULL, ONE_DEVICE},
     {"outliers", NULL, outliers, NULL, ONE_DEVICE},
     {"map, spectral", NULL, spectral_map, NULL, ONE_DEVICE},

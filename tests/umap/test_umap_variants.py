@@ -229,6 +229,7 @@ def test_choices_between_algorithms_change_nothing():
         ({"disconnection_distance": 0}, None, "disconnection_distance is 0,"),
         ({"target_n_neighbors": 1}, None, "target_n_neighbors is 1,"),
         ({"target_metric": "euclidean"}, np.zeros(39), r"y has shape \(39,\)"),
+        ({"target_metric": "l2"}, np.ma.masked_less(np.arange(40), 1), "masked values"),
         ({"target_metric": "euclidean"}, ["a"] * 40, "y .*real numbers"),
         ({"target_metric": "euclidean"}, np.where(np.arange(40) == 7, np.nan, 0), "row 7 of the target"),
     ],

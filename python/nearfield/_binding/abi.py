@@ -420,6 +420,7 @@ ARGUMENTS = {
     "nf_hdbscan_predict": (_CONTEXT, _MATRIX, POINTER(HdbscanOptions), POINTER(Arrays), _MATRIX, _MATRIX),
     "nf_hdbscan_cut": (_CONTEXT, _MATRIX, c_double, c_int64, _MATRIX),
     "nf_duplicates": (_CONTEXT, _MATRIX, c_double, POINTER(DuplicatesOptions), _MATRIX, POINTER(c_double)),
+    "nf_graph_distances": (_CONTEXT, _MATRIX, _MATRIX, c_int, _MATRIX),
     "nf_graph_duplicates": (_CONTEXT, _MATRIX, _MATRIX, c_int, POINTER(c_double), _MATRIX),
     "nf_outliers": (_CONTEXT, _MATRIX, _MATRIX, _MATRIX),
     "nf_leiden": (_CONTEXT, c_void_p, POINTER(LeidenOptions), _MATRIX, POINTER(c_double)),

@@ -8,6 +8,7 @@ import numpy as np
 
 from nearfield._binding import abi, limits
 from nearfield._binding.arguments import FilePath, integer, real
+from nearfield._binding.arrays import Operand
 from nearfield._binding.call import Call
 from nearfield._binding.cuda_driver import may_use_gpu
 from nearfield._binding.frameworks import Array, framework_of, to_host
@@ -24,7 +25,7 @@ from nearfield._map.columns import RowColumns
 from nearfield._map.reduction import reduce_rows
 from nearfield._map.results import OUTLIER_THRESHOLD, Results
 from nearfield._map.topic_files import topics_report
-from nearfield._neighbors.graph import NeighborGraph, knn_graph
+from nearfield._neighbors.graph import NeighborGraph, knn_graph, measured_on
 from nearfield._report.outputs import import_writers
 from nearfield._umap import functional
 
@@ -64,6 +65,11 @@ def graph_report(graph: NeighborGraph, recall: float) -> dict[str, Any]:
     return {"k": graph.indices.shape[1], "recall_asked": float(recall), **found}
 
 
+def _where_rows_are(call: Call, rows: Operand) -> Call:
+    """For light work on rows that may not fit a GPU."""
+    return Call("cpu", None, call.threads or None, call.verbose) if rows.matrix.device == abi.HOST else call
+
+
 def compute(
     call: Call, where: dict[str, Any], vectors: Array, columns: RowColumns, color: str, settings: Settings
 ) -> Results:
@@ -91,13 +97,13 @@ def compute(
         groups = None if settings.n_clusters is None else kmeans(mapped, settings.n_clusters, **shared)
         k = min(n_neighbors, n_rows - 1)
         graph = knn_graph(mapped, k, recall=settings.recall, checkpoint=settings.checkpoint, **shared)
-        # Rows that differ only along the components left out are no duplicates.
-        unreduced = knn_graph(vectors, k, recall=settings.recall, **shared) if reduction else graph
         if writes:
             background.submit(import_writers)
         found = topics(mapped, graph=graph, **shared)
         finest = to_host(found.labels[-1])
         names = background.submit(name_topics, finest, found.parents, *columns.for_naming(color))
+        # Rows that differ only along the components left out are no duplicates.
+        unreduced = measured_on(_where_rows_are(call, given), vectors, graph) if reduction else graph
         first, distance = graph_duplicates(call, unreduced)
         scores = outliers(graph, **where)
         layout, fitted, model, _ = functional.fit(call, rows, umap, functional.GraphInputs(graph))

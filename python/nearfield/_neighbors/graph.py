@@ -1,7 +1,7 @@
 """The k-nearest-neighbour graph."""
 
 from ctypes import sizeof
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -89,6 +89,15 @@ def view_neighbors(call: Call, graph: Any) -> tuple[Operand, Operand]:
     return view_graph(
         call, "the graph", (graph.indices, graph.distances) if isinstance(graph, Neighbors) else graph
     )
+
+
+def measured_on(call: Call, data: Array, graph: NeighborGraph) -> NeighborGraph:
+    """The same edges with their lengths between these rows, and so no longer sorted."""
+    rows, (indices, _) = call.view_rows("data", data), view_graph(call, "the graph", graph)
+    distances = indices.result(indices.shape, "float32", indices.shape[1])
+    metric = metric_code(graph.metric, abi.NEIGHBOR_METRICS)
+    call.run("nf_graph_distances", rows.matrix, indices.matrix, metric, distances.matrix)
+    return replace(graph, distances=indices.finish(distances))
 
 
 def knn_graph(

@@ -43,6 +43,10 @@ def _labels(y: Any, rows: int, target_metric: str) -> np.ndarray:
     """A copy on the host, which outlives the fit so that `graph_` can be found again."""
     if target_metric == "categorical":
         return numbered("y", y, rows)
+    if is_sparse(y) or np.ma.is_masked(y):
+        raise ValueError(
+            "y is sparse or has masked values, but continuous targets must be dense and all known"
+        )
     targets = np.array(to_host(y))
     if targets.shape[:1] != (rows,):
         raise ValueError(f"y has shape {targets.shape}, but must have a target for each of {rows} rows")
