@@ -10,7 +10,7 @@ typedef struct fit {
     nf_call *call;
     nf_source source;
     nf_decomposition *found;
-    bool wide, precise;
+    bool wide;
     double *origin, *scales; /* [width] on the host */
     nf_factor factor;        /* with copies of those on the device */
     nf_sums_job sums;
@@ -33,7 +33,7 @@ static nf_status choose_scales(fit *self, const nf_pca_rows *rows) {
     NF_NEW(call->device, on_device, 3 * width + 1);
     double *scales = self->scales = self->origin + width, *units = scales + width;
     for (int64_t j = 0; j < width; j++) {
-        double middle = self->precise ? box.middle[j] : (float)box.middle[j];
+        double middle = self->found->precise ? box.middle[j] : (float)box.middle[j];
         self->origin[j] = box.middle[j] = shifted ? middle : 0;
         reach = fmax(reach, center ? nf_box_reach(&box, j) : fmax(fabs(box.low[j]), fabs(box.high[j])));
     }
@@ -48,7 +48,7 @@ static nf_status choose_scales(fit *self, const nf_pca_rows *rows) {
     self->factor = (nf_factor){.origin = on_device, .scales = on_device + width};
     self->sums = (nf_sums_job){.origin = on_device,
                                .units = on_device + 2 * width,
-                               .limbs = self->precise ? LIMBS : 1,
+                               .limbs = self->found->precise ? LIMBS : 1,
                                .limb_unit = units[width],
                                .centres = 1};
     return NF_OK;
@@ -59,7 +59,7 @@ static nf_status choose_scales(fit *self, const nf_pca_rows *rows) {
 static nf_status add_to_gram(const fit *self, nf_factor factor) {
     nf_matmul_job job =
         nf_precise_job(factor, self->wide ? NF_OVER_COLUMNS : NF_OVER_ROWS, factor, self->gram);
-    job.precise = self->precise;
+    job.precise = self->found->precise;
     job.lower = job.accumulate = true;
     return self->call->device->table->matmul(self->call->device, &job);
 }
@@ -212,7 +212,7 @@ static nf_status multiply_transposed(void *argument, const double *vectors, int6
     const fit *self = argument;
     nf_matmul_job job =
         nf_precise_job(self->factor, NF_OVER_ROWS, nf_doubles(vectors, self->side, count), product);
-    job.precise = self->precise;
+    job.precise = self->found->precise;
     return each_slab(self, slab_axes, &job);
 }
 
@@ -230,7 +230,7 @@ static nf_status decompose_wide(fit *self) {
 nf_status nf_decompose_dense(nf_call *call, const nf_pca_rows *rows, nf_decomposition *found) {
     fit self = {call, rows->dense, found, rows->width > rows->count,
                 .side = nf_min(rows->count, rows->width)};
-    self.precise = rows->type == NF_FLOAT64 || nf_is_small(rows) || (self.wide && !found->center);
+    found->precise |= nf_is_small(rows) || (self.wide && !found->center);
     double *offsets;
     NF_NEW(call->host, offsets, rows->width);
     NF_NEW_FILLED(call->device, self.gram, self.side * self.side, 0);

@@ -3,6 +3,9 @@
 
 #include "ops/arrays.h"
 
+/* Products in float32 serve while the least eigenvalue kept is above this share of the greatest. */
+static const double FLOAT32_RANGE = 1e-5;
+
 void nf_pca_shapes(nf_type type, int64_t count, int64_t width, nf_named_matrix shapes[NF_PCA_ARRAYS]) {
     const nf_matrix column = {NULL, type, NF_HOST, count, 1, 0};
     shapes[NF_COMPONENTS] = (nf_named_matrix){"components", {NULL, type, NF_HOST, count, width, 0}};
@@ -45,7 +48,7 @@ static double scatter_along(const fitted *self, int64_t axis) {
 static int64_t count_for_variance(const fitted *self, double share) {
     double explained = 0;
     int64_t count = 0;
-    while (count < self->found.axes.count && explained <= share * self->found.scatter)
+    while (count < self->found.axes.count && (count == 0 || explained <= share * self->found.scatter))
         explained += scatter_along(self, count++);
     return count;
 }
@@ -89,19 +92,30 @@ static nf_status make_model(nf_call *call, const fitted *self, int64_t count, nf
 
 /* ---- The fit ---- */
 
+/* The products of sparse rows also hold their mean. */
+static bool exceeds_float32(const fitted *self, int64_t kept) {
+    const nf_decomposition *found = &self->found;
+    double of_mean = 0;
+    for (int64_t j = 0; self->rows->is_sparse && j < self->rows->width; j++)
+        of_mean += (double)self->rows->count * pow(found->mean[j] / found->unit, 2);
+    return found->axes.values[kept - 1] < FLOAT32_RANGE * fmax(found->axes.values[0], of_mean);
+}
+
+/* Makes no model if the fit was not precise, and proves to need it. */
 static nf_status decompose(nf_call *call, const nf_pca_rows *rows, const nf_pca_options *options,
-                           nf_arrays **model) {
+                           bool precise, nf_arrays **model) {
     nf_device *device = call->device;
-    int64_t mark = nf_mark(device), count = options->n_components;
-    fitted self = {rows, .found = {options->center != 0, .axes = {.count = count, rows->width}}};
+    int64_t mark = nf_mark(device), host_mark = nf_mark(call->host), count = options->n_components;
+    fitted self = {rows, .found = {options->center != 0, precise, .axes = {.count = count, rows->width}}};
     nf_decomposition *found = &self.found;
     NF_NEW(device, found->axes.vectors, count * rows->width);
     NF_NEW(call->host, found->axes.values, count);
     NF_NEW(call->host, found->mean, rows->width);
     NF_TRY((rows->is_sparse ? nf_decompose_sparse : nf_decompose_dense)(call, rows, found));
     NF_BRING(call, device, call->host, found->axes.vectors, count * rows->width, &self.axes);
-    NF_TRY(make_model(call, &self,
-                      options->variance > 0 ? count_for_variance(&self, options->variance) : count, model));
+    int64_t kept = options->variance > 0 ? count_for_variance(&self, options->variance) : count;
+    if (found->precise || !exceeds_float32(&self, kept)) NF_TRY(make_model(call, &self, kept, model));
+    nf_release(call->host, host_mark);
     nf_release(device, mark);
     return NF_OK;
 }
@@ -128,7 +142,11 @@ static nf_status fit(nf_call *call, const nf_matrix *data, const nf_pca_options 
     NF_TRY(nf_stage(call, "components"));
     if (!rows.is_sparse && rows.count * nf_fetched_bytes(call, &rows.dense) <= nf_spare(call->device) / 4)
         NF_TRY(nf_fetch(call, &rows.dense));
-    NF_TRY(decompose(call, &rows, &options, model));
+    NF_TRY(decompose(call, &rows, &options, rows.type == NF_FLOAT64, model));
+    if (!*model) {
+        NF_TRY(nf_stage(call, "components in float64"));
+        NF_TRY(decompose(call, &rows, &options, true, model));
+    }
     return scores ? nf_project(call, &rows, *model, options.whiten, scores) : NF_OK;
 }
 

@@ -42,6 +42,7 @@ NF_CHECKED nf_status nf_open_pca_rows(nf_call *call, const char *name, const nf_
 /* What a fit finds. The caller provides the arrays. */
 typedef struct nf_decomposition {
     bool center;
+    bool precise;       /* products are in float64. A fit may also choose that, and then sets it */
     nf_eigenpairs axes; /* of X' X / unit^2, where X is the rows, less their mean if `center` */
     double *mean;       /* [width] on the host, whether or not it is subtracted */
     double unit;        /* a power of two */

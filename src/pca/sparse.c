@@ -6,10 +6,6 @@
 #include "pca/steps/pca.h"
 #include "sparse/precise.h"
 
-/* Products in float32 serve while the least eigenvalue is above this share of the greatest, and of the
- * mean's. */
-static const double FLOAT32_RANGE = 1e-4;
-
 /* M, or its transpose. */
 typedef struct centred {
     nf_sparse_rows rows;
@@ -20,7 +16,6 @@ typedef struct fit {
     nf_device *device;
     nf_decomposition *found;
     centred tall, flat;
-    nf_type type; /* of the products */
 } fit;
 
 /* ---- The mean and the scatter ---- */
@@ -107,7 +102,7 @@ static nf_status apply(void *argument, const double *block, int64_t width, doubl
     nf_device *device = self->device;
     int64_t mark = nf_mark(device), side = self->tall.rows.width;
     bool aligned = width * (int64_t)sizeof(float) % NF_DENSE_ALIGNMENT == 0;
-    nf_type type = aligned ? self->type : NF_FLOAT64;
+    nf_type type = aligned && !self->found->precise ? NF_FLOAT32 : NF_FLOAT64;
     char *rounded, *between;
     NF_NEW(device, rounded, side * width * nf_type_size(type));
     NF_NEW(device, between, self->tall.rows.count * width * nf_type_size(type));
@@ -124,19 +119,7 @@ static nf_status multiply_tall(void *argument, const double *vectors, int64_t co
     return multiply(self, &self->tall, NF_FLOAT64, vectors, count, product, NF_FLOAT64);
 }
 
-/* ---- The two solvers ---- */
-
-static nf_status solve_by_lanczos(fit *self, const nf_pca_rows *data, const nf_eigenpairs *pairs) {
-    nf_operator gram = {apply, self, data->type == NF_FLOAT64 ? 1e-10 : 1e-6};
-    double of_mean = 0;
-    NF_TRY(nf_lanczos(self->device, &gram, pairs));
-    for (int64_t j = 0; j < data->width; j++)
-        of_mean += (double)data->count * pow(self->found->mean[j] / self->found->unit, 2);
-    double least = pairs->values[pairs->count - 1];
-    if (self->type == NF_FLOAT64 || least >= FLOAT32_RANGE * fmax(pairs->values[0], of_mean)) return NF_OK;
-    self->type = NF_FLOAT64;
-    return nf_lanczos(self->device, &gram, pairs);
-}
+/* ---- Solving ---- */
 
 /* Where the components are many for the side, M' M is summed from a tile of M at a time. */
 static nf_status solve_by_gram(const fit *self, const nf_eigenpairs *pairs) {
@@ -167,13 +150,15 @@ static nf_status solve_by_gram(const fit *self, const nf_eigenpairs *pairs) {
 }
 
 nf_status nf_decompose_sparse(nf_call *call, const nf_pca_rows *rows, nf_decomposition *found) {
-    fit self = {call->device, found, .type = rows->type};
+    fit self = {call->device, .found = found};
     NF_TRY(set_up(&self, rows));
     bool wide = rows->width > rows->count;
     nf_eigenpairs pairs = found->axes;
     pairs.side = self.tall.rows.width;
     if (wide) NF_NEW(call->device, pairs.vectors, pairs.count * pairs.side);
-    NF_TRY(nf_lanczos_pays(pairs.side, pairs.count) ? solve_by_lanczos(&self, rows, &pairs)
-                                                    : solve_by_gram(&self, &pairs));
+    bool iterative = nf_lanczos_pays(pairs.side, pairs.count);
+    nf_operator gram = {apply, &self, rows->type == NF_FLOAT64 ? 1e-10 : 1e-6};
+    found->precise |= !iterative;
+    NF_TRY(iterative ? nf_lanczos(call->device, &gram, &pairs) : solve_by_gram(&self, &pairs));
     return wide ? nf_axes_from_scores(call->device, &pairs, multiply_tall, &self, &found->axes) : NF_OK;
 }

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse
+import sklearn
 from scipy.spatial.distance import cdist
 
 import nearfield as nf
@@ -101,6 +102,7 @@ def test_bad_settings(settings):
         nf.KMeans(3, device="cpu", **settings).partial_fit(normal(20, 2))
 
 
+@pytest.mark.skipif(not sklearn.__version__.startswith("1.9."), reason="the known failures are those of 1.9")
 def test_scikit_learns_own_tests():
     runner = Path(__file__).with_name("scikit_learns_tests.py")
     done = subprocess.run([sys.executable, runner], capture_output=True, text=True)

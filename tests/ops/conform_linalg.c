@@ -9,6 +9,7 @@ typedef struct product_case {
     nf_type type, out_type;
     int64_t gap; /* values between rows */
     bool centred, lower, accumulate, subtract;
+    bool mixed; /* the right factor is float32, whatever the left is */
     nf_inner inner;
     bool precise;
 } product_case;
@@ -71,7 +72,9 @@ static nf_status check_product(trial *t, const void *argument) {
     NF_TRY(draw_factor(t, c, c->height, &job.left, &left));
     job.right = job.left;
     right = left;
-    if (!c->lower) NF_TRY(draw_factor(t, c, c->width, &job.right, &right));
+    product_case other = *c;
+    if (c->mixed) other.type = NF_FLOAT32;
+    if (!c->lower) NF_TRY(draw_factor(t, &other, c->width, &job.right, &right));
     NF_TRY(multiply(t, job, values, 0, &found));
     NF_TRY(multiply(t, job, values, ENOUGH_SPARE / 4, &again));
     EXPECT(memcmp(found, again, (size_t)(values * nf_type_size(c->out_type))) == 0,
@@ -140,6 +143,7 @@ void conform_linalg(void) {
         {24, 24, 6200, NF_FLOAT32, NF_FLOAT64, .centred = true, .lower = true},
         {131, 7, 2049, NF_FLOAT32, NF_FLOAT32, 3, .centred = true, .accumulate = true, .subtract = true},
         {132, 132, 72, NF_FLOAT16, NF_FLOAT64, .lower = true},
+        {300, 50, 44, NF_FLOAT16, NF_FLOAT32, .centred = true, .mixed = true},
         {5, 70, 33, NF_FLOAT16, NF_FLOAT64, .gap = 1},
         {33, 9, 4100, NF_BFLOAT16, .out_type = NF_FLOAT32},
         {66, 66, 130, NF_FLOAT64, NF_FLOAT64, 2, .centred = true, .lower = true, .subtract = true},

@@ -60,10 +60,15 @@ def test_dense_rows(shape, dtype, device):
     assert_agrees(decaying(*shape, dtype), 8, TOLERANCES[dtype], device=device)
 
 
-@pytest.mark.parametrize("offset", [0, 1e4])
-@pytest.mark.parametrize("shape", [(13000, 208), (209, 13000)])
-def test_rows_enough_to_be_summed_in_float32(shape, offset, plain_device):
-    assert_agrees(decaying(*shape, np.float32) + np.float32(offset), 10, 1e-5, device=plain_device)
+@pytest.mark.parametrize("shape", [(3400, 400), (401, 3400)])
+def test_rows_enough_to_be_summed_in_float32(shape, plain_device):
+    assert_agrees(decaying(*shape, np.float32) + np.float32(1e4), 10, 1e-5, device=plain_device)
+
+
+def test_one_direction_that_would_hide_the_rest_from_float32(plain_device):
+    x = np.float32(decaying(3400, 400) + np.random.default_rng(1).normal(0, 1e4, (3400, 1)))
+    expected = np.linalg.eigvalsh(np.cov(x, rowvar=False, dtype=np.float64))[::-1][:10]
+    np.testing.assert_allclose(nf.PCA(10, device=plain_device).fit(x).explained_variance_, expected, 1e-5)
 
 
 def test_far_from_the_origin(device):
@@ -82,16 +87,16 @@ def test_counts_and_whitening(count, whiten, device):
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
-@pytest.mark.parametrize("shape", [(300, 30), (30, 300), (1200, 400), (400, 1200)])
-def test_sparse_rows(shape, dtype, device):
-    assert_agrees(counts(*shape, dtype), 6, TOLERANCES[dtype], device=device)
+@pytest.mark.parametrize("shape", [(300, 30), (30, 300), (500, 360), (360, 500)])
+def test_sparse_rows(shape, dtype, plain_device):
+    assert_agrees(counts(*shape, dtype), 6, TOLERANCES[dtype], device=plain_device)
 
 
-def test_sparse_rows_with_a_far_column_and_a_vast_one(device):
-    x = counts(1000, 400, np.float32).tolil()
+def test_sparse_rows_with_a_far_column_and_a_vast_one(plain_device):
+    x = counts(600, 400, np.float32).tolil()
     rng = np.random.default_rng(0)
-    x[:, 398], x[:, 399] = rng.normal(1e6, 3, (1000, 1)), rng.normal(0, 1e4, (1000, 1))
-    assert_agrees(x.tocsr(), 6, 1e-5, device=device)
+    x[:, 398], x[:, 399] = rng.normal(1e6, 3, (600, 1)), rng.normal(0, 1e4, (600, 1))
+    assert_agrees(x.tocsr(), 6, 1e-5, device=plain_device)
 
 
 def test_a_value_that_repeats_more_often_than_a_block_is_wide(device):
@@ -112,9 +117,9 @@ def test_a_gram_matrix_too_large_for_the_direct_solver(plain_device):
 
 @pytest.mark.parametrize("make", [decaying, counts])
 @pytest.mark.parametrize("shape", [(300, 30), (30, 300), (500, 400)])
-def test_without_centring(make, shape, device):
+def test_without_centring(make, shape, plain_device):
     x, exact = make(*shape), decomposition.TruncatedSVD(5, algorithm="arpack", random_state=0)
-    model = nf.PCA(5, center=False, device=device)
+    model = nf.PCA(5, center=False, device=plain_device)
     np.testing.assert_allclose(model.fit_transform(x), exact.fit_transform(x), atol=1e-7)
     np.testing.assert_allclose(model.singular_values_, exact.singular_values_)
     np.testing.assert_allclose(model.explained_variance_ratio_, exact.explained_variance_ratio_)

@@ -34,7 +34,7 @@ class PCA(SavedTransformer):
         False leaves the mean in, as scikit-learn's TruncatedSVD does. Sparse rows stay sparse either way.
     whiten : bool
         Scales each column of scores to a variance of 1.
-    copy, svd_solver, random_state
+    copy, svd_solver, tol, iterated_power, n_oversamples, power_iteration_normalizer, random_state
         Accepted from scikit-learn. The input is never changed, and the result is always the exact one.
     device, memory_limit, n_jobs, verbose
         As for every computation in nearfield.
@@ -62,6 +62,10 @@ class PCA(SavedTransformer):
         whiten: bool = False,
         copy: bool = True,
         svd_solver: str = "auto",
+        tol: float = 0.0,
+        iterated_power: int | str = "auto",
+        n_oversamples: int = 10,
+        power_iteration_normalizer: str = "auto",
         random_state: RandomState = 0,
         device: Devices = "auto",
         memory_limit: int | str | None = None,
@@ -73,6 +77,10 @@ class PCA(SavedTransformer):
         self.whiten = whiten
         self.copy = copy
         self.svd_solver = svd_solver
+        self.tol = tol
+        self.iterated_power = iterated_power
+        self.n_oversamples = n_oversamples
+        self.power_iteration_normalizer = power_iteration_normalizer
         self.random_state = random_state
         self.device = device
         self.memory_limit = memory_limit
