@@ -39,17 +39,19 @@ NF_CHECKED nf_status nf_solve_directly(nf_device *device, double *matrix, const 
 /* ---- orthonormal.c ---- */
 
 /* Makes the columns of `block` ([basis.rows.count][width]) orthonormal, each against the columns of `basis`,
- * which may have none, and against those before it. One that they span gives way to a random one. */
-NF_CHECKED nf_status nf_orthonormalise(nf_device *device, nf_factor basis, double *block, int64_t width,
-                                       uint64_t seed);
+ * which may have none, and against those before it. One that they span gives way to a random one. `spare`
+ * is scratch of the block's size. */
+NF_CHECKED nf_status nf_orthonormalise(nf_device *device, nf_factor basis, double *block, double *spare,
+                                       int64_t width, uint64_t seed);
 
 /* ---- lanczos.c ---- */
 
 /* A positive semi-definite matrix A. `apply` sets image = A block, where both are [side][width]. */
 typedef struct nf_operator {
-    nf_status (*apply)(void *argument, const double *block, int64_t width, double *image);
+    nf_status (*apply)(void *argument, const double *block, int64_t width, double *image, char *scratch);
     void *argument;
-    double tolerance; /* for |A v - value v| / value */
+    int64_t scratch_bytes; /* for each column of a block */
+    double tolerance;      /* for |A v - value v| / value */
 } nf_operator;
 
 /* Whether nf_lanczos may be used, and has a basis so much smaller than the side that it pays. */

@@ -19,6 +19,7 @@ typedef struct lanczos {
     double *basis;      /* [side][capacity], of which `size` columns are in use */
     double *next;       /* [side][block]: the columns to come */
     double *image;      /* [side][block] */
+    char *scratch;      /* the operator's */
     double *small;      /* [capacity][capacity] */
     double *projected;  /* on the host: H, [capacity][capacity] */
     double *leftover;   /* on the host: the Gram matrix of what the last image has outside the basis */
@@ -30,7 +31,7 @@ static int64_t capacity_for(int64_t count, int64_t block) {
     return count + block + nf_max(nf_div_up(count, block), block == BLOCK ? LEAST_NEW_BLOCKS : 2) * block;
 }
 
-/* A block of the count, which repeated values may call for, needs a basis of four times that. */
+/* This also leaves room for the five blocks of `count` columns that repeated values may call for. */
 bool nf_lanczos_pays(int64_t side, int64_t count) {
     return 3 * capacity_for(count, BLOCK) <= side;
 }
@@ -52,7 +53,7 @@ static nf_status append(lanczos *self, const double *columns, int64_t count) {
 static nf_status extend(lanczos *self, int64_t first) {
     nf_device *device = self->device;
     int64_t block = self->block, old_size = self->size;
-    NF_TRY(self->matrix->apply(self->matrix->argument, self->next, block, self->image));
+    NF_TRY(self->matrix->apply(self->matrix->argument, self->next, block, self->image, self->scratch));
     NF_TRY(append(self, self->next, block));
     int64_t near = self->size - first;
     nf_factor image = nf_doubles(self->image, self->side, block),
@@ -71,7 +72,8 @@ static nf_status extend(lanczos *self, int64_t first) {
     double *spare = self->next;
     self->next = self->image;
     self->image = spare;
-    return nf_orthonormalise(device, columns_of(self, 0, self->size), self->next, block, ++self->draws);
+    return nf_orthonormalise(device, columns_of(self, 0, self->size), self->next, self->image, block,
+                             ++self->draws);
 }
 
 /* Only the lower triangle of H has been filled in. */
@@ -121,6 +123,7 @@ static nf_status set_up(lanczos *self) {
     NF_NEW(device, self->basis, self->side * capacity);
     NF_NEW(device, self->next, values);
     NF_NEW(device, self->image, values);
+    NF_NEW(device, self->scratch, self->matrix->scratch_bytes * self->block);
     NF_NEW(device, self->small, capacity * capacity);
     NF_NEW(device, self->ritz.vectors, self->kept * capacity);
     NF_NEW(host, self->ritz.values, self->kept);
@@ -129,7 +132,7 @@ static nf_status set_up(lanczos *self) {
     NF_NEW_FILLED(host, self->projected, capacity * capacity, 0);
     self->ritz.count = self->kept;
     NF_EACH(device, redraw_columns, values, .block = self->next, .width = self->block);
-    return nf_orthonormalise(device, columns_of(self, 0, 0), self->next, self->block, 0);
+    return nf_orthonormalise(device, columns_of(self, 0, 0), self->next, self->image, self->block, 0);
 }
 
 static nf_status solve_in_blocks(nf_device *device, const nf_operator *matrix, int64_t block,
@@ -183,7 +186,9 @@ typedef struct stored_matrix {
     nf_factor rows;
 } stored_matrix;
 
-static nf_status apply_stored(void *argument, const double *block, int64_t width, double *image) {
+static nf_status apply_stored(void *argument, const double *block, int64_t width, double *image,
+                              char *scratch) { // NOLINT(readability-non-const-parameter)
+    (void)scratch;
     const stored_matrix *self = argument;
     return nf_multiply(self->device, self->rows, NF_OVER_ROWS,
                        nf_doubles(block, self->rows.rows.count, width), image);
@@ -193,5 +198,5 @@ nf_status nf_solve_gram(nf_device *device, double *matrix, const nf_eigenpairs *
     if (pairs->side <= DIRECT_SIDE || !nf_lanczos_pays(pairs->side / 2, pairs->count))
         return nf_solve_directly(device, matrix, pairs);
     stored_matrix self = {device, nf_doubles(matrix, pairs->side, pairs->side)};
-    return nf_lanczos(device, &(nf_operator){apply_stored, &self, 1e-10}, pairs);
+    return nf_lanczos(device, &(nf_operator){apply_stored, &self, .tolerance = 1e-10}, pairs);
 }

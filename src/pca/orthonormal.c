@@ -67,13 +67,13 @@ static nf_status project_out(nf_device *device, nf_factor basis, double *block, 
     return NF_OK;
 }
 
-nf_status nf_orthonormalise(nf_device *device, nf_factor basis, double *block, int64_t width, uint64_t seed) {
+nf_status nf_orthonormalise(nf_device *device, nf_factor basis, double *block, double *spare, int64_t width,
+                            uint64_t seed) {
     nf_device *host = device->call->host;
     int64_t mark = nf_mark(device), host_mark = nf_mark(host), rows = basis.rows.count;
     small_problem p = {.width = width};
-    double *from = block, *to, *small;
+    double *from = block, *to = spare, *small;
     uint8_t *lost;
-    NF_NEW(device, to, rows * width);
     NF_NEW(device, small, width * width);
     NF_NEW(device, lost, width);
     NF_NEW(host, p.gram, width * width);

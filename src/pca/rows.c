@@ -38,7 +38,7 @@ nf_status nf_axes_from_scores(nf_device *device, const nf_eigenpairs *scores, nf
     NF_EACH(device, arrange_rows, scores->side * count, .to = vectors, .type = NF_FLOAT64,
             .from = nf_doubles(scores->vectors, count, scores->side).rows, .transposed = true);
     NF_TRY(multiply(argument, vectors, count, product));
-    NF_TRY(nf_orthonormalise(device, nf_doubles(NULL, axes->side, 0), product, count, 0));
+    NF_TRY(nf_orthonormalise(device, nf_doubles(NULL, axes->side, 0), product, axes->vectors, count, 0));
     NF_EACH(device, arrange_rows, axes->side * count, .to = axes->vectors, .type = NF_FLOAT64,
             .from = nf_doubles(product, axes->side, count).rows, .transposed = true);
     nf_release(device, mark);

@@ -72,18 +72,17 @@ static nf_status set_up(fit *self, const nf_pca_rows *data) {
 
 /* ---- Products ---- */
 
-/* out = M block / unit. `block` is of `type`, in which the product is summed. */
+/* out = M block / unit. `block` is of `type`, and so is `product`, which may be `out`. Any other `out` is
+ * float64. */
 static nf_status multiply(const fit *self, const centred *m, nf_type type, const void *block, int64_t width,
-                          void *out, nf_type out_type) {
+                          void *product, void *out) {
     nf_device *device = self->device;
     int64_t mark = nf_mark(device), rows = m->rows.count;
     nf_factor dense = {.rows = nf_dense_rows(block, type, m->rows.width, width)};
     double *along;
-    char *product = out;
     NF_NEW_FILLED(device, along, width, 0);
-    if (type != out_type) NF_NEW(device, product, rows * width * nf_type_size(type));
     if (type == NF_FLOAT64)
-        NF_TRY(nf_multiply_precisely(device, &m->rows, block, width, (double *)product));
+        NF_TRY(nf_multiply_precisely(device, &m->rows, block, width, product));
     else
         NF_DO(device, spmm,
               &(nf_spmm_job){nf_as_sparse(&m->rows), dense.rows, width, .out = product, .out_type = type,
@@ -91,32 +90,30 @@ static nf_status multiply(const fit *self, const centred *m, nf_type type, const
     if (self->found->center)
         NF_TRY(nf_multiply(device, dense, NF_OVER_ROWS, nf_doubles(m->b, m->rows.width, 1), along));
     NF_EACH(device, subtract_outer, nf_div_up(rows * width, NF_STRETCH), .to = out, .from = product,
-            .to_type = out_type, .from_type = type, .rows = rows, .width = width, .left = m->a,
-            .right = along, .scale = 1 / self->found->unit);
+            .to_type = product == out ? type : NF_FLOAT64, .from_type = type, .rows = rows, .width = width,
+            .left = m->a, .right = along, .scale = 1 / self->found->unit);
     nf_release(device, mark);
     return NF_OK;
 }
 
-static nf_status apply(void *argument, const double *block, int64_t width, double *image) {
+/* The scratch has room for a block of the tall side in float64, or for one of each side in float32. */
+static nf_status apply(void *argument, const double *block, int64_t width, double *image, char *scratch) {
     const fit *self = argument;
-    nf_device *device = self->device;
-    int64_t mark = nf_mark(device), side = self->tall.rows.width;
-    bool aligned = width * (int64_t)sizeof(float) % NF_DENSE_ALIGNMENT == 0;
-    nf_type type = aligned && !self->found->precise ? NF_FLOAT32 : NF_FLOAT64;
-    char *rounded, *between;
-    NF_NEW(device, rounded, side * width * nf_type_size(type));
-    NF_NEW(device, between, self->tall.rows.count * width * nf_type_size(type));
-    NF_EACH(device, convert, side * width, .to = rounded, .type = type,
-            .from = nf_doubles(block, side, width).rows);
-    NF_TRY(multiply(self, &self->tall, type, rounded, width, between, type));
-    NF_TRY(multiply(self, &self->flat, type, between, width, image, NF_FLOAT64));
-    nf_release(device, mark);
-    return NF_OK;
+    int64_t side = self->tall.rows.width;
+    if (self->found->precise || width * (int64_t)sizeof(float) % NF_DENSE_ALIGNMENT) {
+        NF_TRY(multiply(self, &self->tall, NF_FLOAT64, block, width, scratch, scratch));
+        return multiply(self, &self->flat, NF_FLOAT64, scratch, width, image, image);
+    }
+    float *rounded = (float *)scratch, *between = rounded + side * width;
+    NF_EACH(self->device, convert, side * width, .to = rounded, .type = NF_FLOAT32,
+            .from = nf_doubles(block, 1, side * width).rows);
+    NF_TRY(multiply(self, &self->tall, NF_FLOAT32, rounded, width, between, between));
+    return multiply(self, &self->flat, NF_FLOAT32, between, width, rounded, image);
 }
 
 static nf_status multiply_tall(void *argument, const double *vectors, int64_t count, double *product) {
     const fit *self = argument;
-    return multiply(self, &self->tall, NF_FLOAT64, vectors, count, product, NF_FLOAT64);
+    return multiply(self, &self->tall, NF_FLOAT64, vectors, count, product, product);
 }
 
 /* ---- Solving ---- */
@@ -157,7 +154,8 @@ nf_status nf_decompose_sparse(nf_call *call, const nf_pca_rows *rows, nf_decompo
     pairs.side = self.tall.rows.width;
     if (wide) NF_NEW(call->device, pairs.vectors, pairs.count * pairs.side);
     bool iterative = nf_lanczos_pays(pairs.side, pairs.count);
-    nf_operator gram = {apply, &self, rows->type == NF_FLOAT64 ? 1e-10 : 1e-6};
+    nf_operator gram = {apply, &self, self.tall.rows.count * (int64_t)sizeof(double),
+                        rows->type == NF_FLOAT64 ? 1e-10 : 1e-6};
     found->precise |= !iterative;
     NF_TRY(iterative ? nf_lanczos(call->device, &gram, &pairs) : solve_by_gram(&self, &pairs));
     return wide ? nf_axes_from_scores(call->device, &pairs, multiply_tall, &self, &found->axes) : NF_OK;

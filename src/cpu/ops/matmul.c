@@ -44,31 +44,41 @@ static block_scratch carve(const product *p, nf_scratch *scratch) {
     return s;
 }
 
-static void read_row(const product *p, const nf_factor *factor, int64_t row, range columns, double *values) {
+/* Returns the values where they lie, if they need no change, or else in `room`. */
+static const double *read_row(const product *p, const nf_factor *factor, int64_t row, range columns,
+                              double *room) {
     const nf_rows *rows = &factor->rows;
-    const char *from = (const char *)nf_row(rows, row) + columns.first * nf_type_size(rows->type);
-    p->isa->dense->widen(from, rows->type, columns.count, 1, values,
-                         from + nf_min(ROWS_AHEAD, rows->count - 1 - row) * rows->pitch);
-    p->isa->linalg->centre(values, factor->origin ? factor->origin + columns.first : NULL,
-                           factor->scales ? factor->scales + columns.first : NULL, columns.count);
+    int64_t size = nf_type_size(rows->type);
+    const char *from = (const char *)rows->data + row * rows->pitch + columns.first * size;
+    const char *later = from + nf_min(ROWS_AHEAD, rows->count - 1 - row) * rows->pitch;
+    bool centred = factor->origin || factor->scales;
+    if (rows->type == NF_FLOAT64 && !centred) {
+        for (int64_t byte = 0; byte < columns.count * size; byte += NF_CACHE_LINE)
+            __builtin_prefetch(later + byte);
+        return (const double *)from;
+    }
+    p->isa->dense->widen(from, rows->type, columns.count, 1, room, later);
+    if (centred)
+        p->isa->linalg->centre(room, factor->origin ? factor->origin + columns.first : NULL,
+                               factor->scales ? factor->scales + columns.first : NULL, columns.count);
+    return room;
 }
 
 static void pack(const product *p, const nf_factor *factor, range outer, range inner, double *values,
                  char *panels) {
     int64_t panel = p->kernels->panel, pitch = inner.count * panel;
     if (p->job->inner == NF_OVER_ROWS) {
-        for (int64_t k = 0; k < inner.count; k++) {
-            read_row(p, factor, inner.first + k, outer, values);
-            p->kernels->pack_across(values, outer.count, pitch, panels + k * panel * p->size);
-        }
+        for (int64_t k = 0; k < inner.count; k++)
+            p->kernels->pack_across(read_row(p, factor, inner.first + k, outer, values), outer.count, pitch,
+                                    panels + k * panel * p->size);
         return;
     }
     if (outer.count % panel)
         memset(panels + outer.count / panel * pitch * p->size, 0, (size_t)(pitch * p->size));
-    for (int64_t i = 0; i < outer.count; i++) {
-        read_row(p, factor, outer.first + i, inner, values);
-        p->kernels->pack_down(values, inner.count, panels + (i / panel * pitch + i % panel) * p->size);
-    }
+    for (int64_t first = 0; first < outer.count; first += panel, panels += pitch * p->size)
+        for (int64_t i = 0; i < nf_min(panel, outer.count - first); i++)
+            p->kernels->pack_down(read_row(p, factor, outer.first + first + i, inner, values), inner.count,
+                                  panels + i * p->size);
 }
 
 static void multiply_panels(const product *p, range rows, range columns, int64_t depth, const char *right,
@@ -77,10 +87,10 @@ static void multiply_panels(const product *p, range rows, range columns, int64_t
     for (int64_t i = 0; i < rows.count; i += panel) {
         int64_t end =
             p->job->lower ? nf_min(columns.count, rows.first + i + panel - columns.first) : columns.count;
-        for (int64_t j = 0; j < end; j += NF_TILE_HEIGHT)
-            p->kernels->multiply(right + ((j - j % panel) * depth + j % panel) * p->size,
-                                 s->left + i * depth * p->size, depth,
-                                 s->sums + (i * p->block_width + j * panel) * p->size);
+        for (int64_t first = 0; first < end; first += panel)
+            for (int64_t j = 0; j < nf_min(panel, end - first); j += NF_TILE_HEIGHT)
+                p->kernels->multiply(right + (first * depth + j) * p->size, s->left + i * depth * p->size,
+                                     depth, s->sums + (i * p->block_width + (first + j) * panel) * p->size);
     }
 }
 

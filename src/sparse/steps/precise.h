@@ -12,7 +12,7 @@ NF_SPARSE_PRECISE_STEPS(NF_DECLARE_STEP)
 
 /* An index takes a strip of columns. A row of more than NF_PIECE entries is long, and is cut at the multiples
  * of that among all the entries. So between two cuts lie pieces of at most two long rows. */
-enum { NF_STRIP = 8, NF_PIECE = 256, NF_STRIP_AHEAD = 12 };
+enum { NF_STRIP = 16, NF_PIECE = 256, NF_STRIP_AHEAD = 16 };
 
 typedef struct nf_precise_product {
     nf_sparse_rows rows;
@@ -31,7 +31,9 @@ NF_SCALAR void nf_sum_strip(const nf_precise_product *a, int64_t first, int64_t 
     for (int64_t entry = first; entry < end; entry++) {
         const double *from = a->dense + a->rows.columns[entry] * a->width + column;
         int64_t later = nf_min(entry + NF_STRIP_AHEAD, a->rows.entries - 1);
-        NF_PREFETCH(a->dense + a->rows.columns[later] * a->width + column);
+        const double *wanted = a->dense + a->rows.columns[later] * a->width + column;
+        NF_PREFETCH(wanted);
+        NF_PREFETCH(wanted + count / 2);
         double value = nf_entry_value(&a->rows, entry);
         for (int v = 0; v < NF_STRIP; v++)
             if (v < count) sums[v] += value * from[v];
