@@ -11,15 +11,24 @@
 enum { WARP = 32 };
 static const unsigned ALL_LANES = 0xffffffffu;
 
-/* The GPU, as far as launches depend on it. */
+/* The GPU, as far as launches depend on it. The internal option `shared_kb` lowers its shared memory. */
 typedef struct nf_gpu {
-    int major, minor; /* compute capability */
+    int architecture; /* that its kernels were compiled for, as 75 for sm_75: its own, or an earlier one */
+    bool hopper;      /* it can run the kernels of sm90/ */
     int multiprocessors;
-    int shared_bytes; /* the most that one block may have */
+    int shared_bytes;                /* the most that one block may have */
+    int multiprocessor_shared_bytes; /* each block there also costs its excess over shared_bytes */
     int l2_bytes;
 } nf_gpu;
 
 const nf_gpu *nf_gpu_of(const nf_device *device);
+bool nf_hopper_loads(void);
+
+/* How many blocks with so much shared memory fit in a multiprocessor's. */
+static inline int nf_blocks_sharing(const nf_gpu *gpu, int64_t bytes) {
+    int64_t reserved = gpu->multiprocessor_shared_bytes - gpu->shared_bytes;
+    return (int)(gpu->multiprocessor_shared_bytes / nf_round_up(nf_max(bytes + reserved, 1), 256));
+}
 
 /* The stream that every operation is launched on. */
 cudaStream_t nf_stream_of(const nf_device *device);
@@ -31,12 +40,15 @@ NF_CHECKED nf_status nf_cuda_check(nf_device *device, cudaError_t error, const c
 
 #define NF_CUDA(device, expression) NF_TRY(nf_cuda_check(device, expression, #expression))
 
+/* Also fails a launch that only the option `shared_kb` forbids, as a card with that much would. */
+NF_CHECKED nf_status nf_check_launch(nf_device *device, int64_t shared_bytes, const char *kernel);
+
 /* Launches `kernel` on the device's stream, unless there are no blocks. Bracket a template's name. */
 #define NF_LAUNCH(device, kernel, blocks, threads, shared_bytes, ...)                                        \
     do {                                                                                                     \
         if ((blocks) > 0)                                                                                    \
             kernel<<<(unsigned)(blocks), threads, shared_bytes, nf_stream_of(device)>>>(__VA_ARGS__);        \
-        NF_TRY(nf_cuda_check(device, cudaGetLastError(), #kernel));                                          \
+        NF_TRY(nf_check_launch(device, shared_bytes, #kernel));                                              \
     } while (0)
 
 NF_DEVICE int64_t global_thread(void) {

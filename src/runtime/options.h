@@ -7,11 +7,13 @@
 
 typedef struct nf_internal_options {
     /* The back end */
-    const char *isa;        /* CPU kernels by name; overrides the environment's NEARFIELD_ISA */
-    int64_t portable;       /* the sm_80 kernels, even on Hopper */
-    int64_t tile_variant;   /* this variant of the GPU's shortlist kernel, counted from 1 */
-    int64_t no_peer_access; /* logical devices act like cards that cannot reach each other's memory */
-    int64_t coarse;         /* a GPU shortlists in int8 wherever it can (1), or never (-1) */
+    const char *isa;      /* CPU kernels by name; overrides the environment's NEARFIELD_ISA */
+    int64_t portable;     /* the portable kernels, even on Hopper */
+    int64_t tile_variant; /* this variant of the GPU's shortlist kernel, counted from 1 */
+    int64_t shared_kb;    /* a GPU's multiprocessors have no more shared memory: 64 on a T4, 100 on an L4 */
+    int64_t no_memory_pools; /* a GPU acts like one that lacks them */
+    int64_t no_peer_access;  /* logical devices act like cards that cannot reach each other's memory */
+    int64_t coarse;          /* a GPU shortlists in int8 wherever it can (1), or never (-1) */
 
     /* Flash-KMeans */
     int64_t direct; /* no shortlist: direct differences for every pair */

@@ -9,6 +9,7 @@ enum { SKIPPED = 77, SHOWN_FAILURES = 4, GUARD_BYTES = 256, GUARD = 0xff /* NaN,
 
 static const char USAGE[] =
     "usage: %s BACK_END [FILTER] [--quick] [--differing] [--verbose] [--variant=N] [--cases=N,N,...]\n"
+    "          [--shared-kb=N] [--no-pools]\n"
     "  BACK_END     cpu, scalar, avx2, avx512, neon or cuda; add -direct or -portable to force those "
     "kernels\n"
     "  FILTER       runs only the cases whose names contain it\n"
@@ -16,7 +17,9 @@ static const char USAGE[] =
     "  --differing  leaves out the cases that run the same code as under any other CPU back end\n"
     "  --verbose    names each case before it runs\n"
     "  --variant=N  forces a variant of the GPU's tile kernel\n"
-    "  --cases=...  runs only these, counted from 1 in the order of --verbose\n";
+    "  --cases=...  runs only these, counted from 1 in the order of --verbose\n"
+    "  --shared-kb=N  holds a GPU's multiprocessors to so much shared memory: 64 on a T4, 100 on an L4\n"
+    "  --no-pools   allocates as on a GPU without memory pools\n";
 
 static struct {
     char kind[16];
@@ -78,6 +81,10 @@ static bool read_arguments(int argc, char **argv) {
             run.verbose = true;
         else if (strncmp(argv[i], "--variant=", 10) == 0)
             run.internal.tile_variant = strtol(argv[i] + 10, NULL, 10);
+        else if (strncmp(argv[i], "--shared-kb=", 12) == 0)
+            run.internal.shared_kb = strtol(argv[i] + 12, NULL, 10);
+        else if (strcmp(argv[i], "--no-pools") == 0)
+            run.internal.no_memory_pools = 1;
         else if (strncmp(argv[i], "--cases=", 8) == 0)
             run.chosen = argv[i] + 7;
         else if (argv[i][0] == '-' || run.filter)

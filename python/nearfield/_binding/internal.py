@@ -12,6 +12,8 @@ class Options(ctypes.Structure):
         ("isa", ctypes.c_char_p),
         ("portable", ctypes.c_int64),
         ("tile_variant", ctypes.c_int64),
+        ("shared_kb", ctypes.c_int64),
+        ("no_memory_pools", ctypes.c_int64),
         ("no_peer_access", ctypes.c_int64),
         ("coarse", ctypes.c_int64),
         ("direct", ctypes.c_int64),

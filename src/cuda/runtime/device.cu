@@ -36,8 +36,13 @@ nf_status nf_cuda_check(nf_device *device, cudaError_t error, const char *what) 
                    cudaGetErrorString(error), what);
 }
 
+nf_status nf_check_launch(nf_device *device, int64_t shared_bytes, const char *kernel) {
+    bool fits = shared_bytes <= nf_gpu_of(device)->shared_bytes;
+    return nf_cuda_check(device, fits ? cudaGetLastError() : cudaErrorLaunchOutOfResources, kernel);
+}
+
 const nf_gpu *nf_gpu_of(const nf_device *device) {
-    return &known.gpus[device->number];
+    return &nf_state_of(device)->gpu;
 }
 
 cudaMemPool_t nf_memory_pool_of(const nf_device *device) {
@@ -57,6 +62,16 @@ void *nf_driver_function(const char *name) {
 
 /* ---- Opening and closing ---- */
 
+static __global__ void probe(void) {
+}
+
+static nf_gpu within_forced_limit(nf_gpu gpu, int64_t kilobytes) {
+    if (kilobytes == 0 || kilobytes << 10 >= gpu.multiprocessor_shared_bytes) return gpu;
+    gpu.multiprocessor_shared_bytes = (int)kilobytes << 10;
+    gpu.shared_bytes = (int)(kilobytes - (kilobytes > 64)) << 10; /* from sm_80 on, 1 KB is the driver's */
+    return gpu;
+}
+
 static nf_status read_properties(nf_device *device) {
     int number = device->number;
     if (known.pools[number]) return NF_OK;
@@ -66,14 +81,25 @@ static nf_status read_properties(nf_device *device) {
         return NF_FAIL(device->call, NF_DEVICE_ERROR,
                        "cuda:%d (%s) has compute capability %d.%d, but 8.0 is needed", number, gpu.name,
                        gpu.major, gpu.minor);
-    known.gpus[number] = {gpu.major, gpu.minor, gpu.multiProcessorCount, (int)gpu.sharedMemPerBlockOptin,
-                          gpu.l2CacheSize};
     if (!known.get_context) {
         known.get_context = (decltype(&cuCtxGetCurrent))nf_driver_function("cuCtxGetCurrent");
         known.set_context = (decltype(&cuCtxSetCurrent))nf_driver_function("cuCtxSetCurrent");
     }
     if (!known.get_context || !known.set_context)
         return nf_cuda_check(device, cudaErrorInsufficientDriver, "cuCtxGetCurrent");
+    CUcontext callers;
+    cudaFuncAttributes kernel = {};
+    known.get_context(&callers);
+    NF_CUDA(device, cudaSetDevice(number));
+    cudaError_t loaded = cudaFuncGetAttributes(&kernel, probe);
+    known.gpus[number] = {kernel.ptxVersion,
+                          kernel.ptxVersion == 90 && nf_hopper_loads(),
+                          gpu.multiProcessorCount,
+                          (int)gpu.sharedMemPerBlockOptin,
+                          (int)gpu.sharedMemPerMultiprocessor,
+                          gpu.l2CacheSize};
+    known.set_context(callers);
+    NF_TRY(nf_cuda_check(device, loaded, "loading the kernels"));
     cudaMemPoolProps properties = {};
     properties.allocType = cudaMemAllocationTypePinned;
     properties.location = {cudaMemLocationTypeDevice, number};
@@ -156,6 +182,8 @@ nf_status nf_cuda_open(nf_device *device) {
     NF_TRY(find_gpu(device));
     static_assert(sizeof(nf_cuda_state) <= sizeof device->state_room, "the state must fit its room");
     device->state = memset(device->state_room, 0, sizeof device->state_room);
+    nf_state_of(device)->gpu =
+        within_forced_limit(known.gpus[device->number], device->call->internal.shared_kb);
     known.get_context((CUcontext *)&nf_state_of(device)->callers_context);
     nf_status status = make_current(device);
     if (status != NF_OK) nf_cuda_close(device);

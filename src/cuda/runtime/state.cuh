@@ -17,6 +17,7 @@ typedef struct nf_uploads {
 } nf_uploads;
 
 typedef struct nf_cuda_state {
+    nf_gpu gpu;
     void *callers_context;
     cudaStream_t own_stream; /* of a rank that another GPU leads; any other call uses the caller's */
     nf_uploads uploads;

@@ -266,7 +266,7 @@ bool nf_hopper_can_run(const nf_gpu *gpu, nf_variant variant, int slices) {
                : variant == NF_RESIDENT      ? 4
                : variant == NF_WIDE_RESIDENT ? 6
                                              : INT32_MAX;
-    return gpu->major == 9 && gpu->shared_bytes >= (int)sizeof(even_rings) && slices <= most;
+    return gpu->hopper && gpu->shared_bytes >= (int)sizeof(even_rings) && slices <= most;
 }
 
 /* Every stride-th row of a side's codes, in boxes of one slice. */

@@ -270,7 +270,7 @@ static tiles_kernel *kernel_for(bool ones, bool split) {
 int64_t nf_cuda_tile_stretches(nf_device *device) {
     const nf_gpu *gpu = nf_gpu_of(device);
     bool runs =
-        gpu->major == 9 && gpu->shared_bytes >= (int)sizeof(workspace) && !device->call->internal.portable;
+        gpu->hopper && gpu->shared_bytes >= (int)sizeof(workspace) && !device->call->internal.portable;
     return runs ? nf_min(gpu->multiprocessors, NF_MAX_STRETCHES) : 0;
 }
 
