@@ -8,7 +8,6 @@ option(NF_CUDA "Build the CUDA plug-in if nvcc is found" ON)
 option(NF_TESTS "Build the C tests" OFF)
 option(NF_WERROR "Treat warnings as errors" OFF)
 set(NF_SANITIZE "" CACHE STRING "Sanitizers for the C code, such as address,undefined")
-set(NF_CUDA_ARCHITECTURES "80;90a-real" CACHE STRING "GPUs to compile the portable kernels for")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)

@@ -2,16 +2,7 @@
 set(CMAKE_CUDA_ARCHITECTURES 80)
 enable_language(CUDA)
 
-# CMake before 3.26 cannot name sm_90a, so the targets are spelled out. ccache mistakes the short form,
-# -gencode, for a debugging option, and then shares no object between folders.
-set(targets "")
-foreach(architecture ${NF_CUDA_ARCHITECTURES})
-  string(REGEX MATCH "^[0-9]+a?" number ${architecture})
-  list(APPEND targets --generate-code=arch=compute_${number},code=sm_${number})
-  if(NOT architecture MATCHES "-real$")
-    list(APPEND targets --generate-code=arch=compute_${number},code=compute_${number})
-  endif()
-endforeach()
+include(architectures.cmake)
 
 file(GLOB_RECURSE portable CONFIGURE_DEPENDS *.cu)
 file(GLOB hopper CONFIGURE_DEPENDS sm90/*.cu)

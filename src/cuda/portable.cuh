@@ -11,6 +11,9 @@
 #define NF_TURING 0
 #endif
 
+/* What a block may have on every card, which is all of a multiprocessor's on sm_75. */
+enum { LEAST_SHARED_BYTES = 64 << 10 };
+
 /* ---- Reductions of 32-bit integers. Every lane of the warp takes part, and gets the result. ---- */
 
 #if NF_TURING

@@ -4,6 +4,7 @@
  * truncates its sums, which over many rows would shrink every variance. So it sums only one slice of rows at
  * a time, and ordinary additions take it from there. */
 #include "cuda/linalg/matmul.cuh"
+#include "cuda/portable.cuh"
 
 /* Each of 2 x 4 warps has BANDS x STRIPS fragments of 16 x 8. */
 enum { THREADS = 256, TILE = 128, DEPTH = 32, BANDS = 4, STRIPS = 4, ROUNDS = DEPTH / (THREADS / WARP) };
@@ -13,12 +14,17 @@ static constexpr float RAISE = 0x1p14f;
 
 enum { HIGH, LOW };
 
-/* The padding keeps the rows of an ldmatrix in different banks. */
-typedef __half slice[2][DEPTH][TILE + 8];
+typedef __half slice[2][DEPTH][TILE];
 
 typedef struct workspace {
     slice left[2], right[2];
 } workspace;
+static_assert(sizeof(workspace) <= LEAST_SHARED_BYTES, "it must fit every card");
+
+/* Where a column lies in a row of a slice. This keeps the eight rows of an ldmatrix in different banks. */
+NF_DEVICE int swizzled(int row, int column) {
+    return column ^ row % 8 * 8;
+}
 
 /* A thread brings four columns of every eighth row. */
 NF_DEVICE int row_in_round(int round) {
@@ -51,8 +57,9 @@ NF_DEVICE void stage(const float4 (&fetched)[ROUNDS], const nf_centring &centrin
         uint2 high, low;
         split(values.x, values.y, high.x, low.x);
         split(values.z, values.w, high.y, low.y);
-        *(uint2 *)&to[HIGH][row_in_round(round)][own_column()] = high;
-        *(uint2 *)&to[LOW][row_in_round(round)][own_column()] = low;
+        int column = swizzled(row_in_round(0), own_column());
+        *(uint2 *)&to[HIGH][row_in_round(round)][column] = high;
+        *(uint2 *)&to[LOW][row_in_round(round)][column] = low;
     }
 }
 
@@ -62,13 +69,6 @@ NF_DEVICE void load_transposed(uint32_t (&matrices)[4], const __half *row) {
                  : "=r"(matrices[0]), "=r"(matrices[1]), "=r"(matrices[2]), "=r"(matrices[3])
                  : "r"(shared_address(row))
                  : "memory");
-}
-
-NF_DEVICE void multiply_16x8(float (&sums)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
-        "{%0, %1, %2, %3};"
-        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
 NF_DEVICE int band_start(int band) {
@@ -86,7 +86,7 @@ NF_DEVICE void multiply_slices(const slice &left, const slice &right, float (&su
     for (int part = 0; part < 2; part++)
 #pragma unroll
         for (int strip = 0; strip < STRIPS; strip++)
-            load_transposed(b[part][strip], &right[part][lane][strip_start(strip)]);
+            load_transposed(b[part][strip], &right[part][lane][swizzled(lane, strip_start(strip))]);
 #pragma unroll
     for (int band = 0; band < BANDS; band++) {
         uint32_t a[2][2][4]; /* [part][16 rows of the slice] */
@@ -94,9 +94,8 @@ NF_DEVICE void multiply_slices(const slice &left, const slice &right, float (&su
         for (int part = 0; part < 2; part++)
 #pragma unroll
             for (int k = 0; k < 2; k++)
-                load_transposed(
-                    a[part][k],
-                    &left[part][k * 16 + lane / 16 * 8 + lane % 8][band_start(band) + lane / 8 % 2 * 8]);
+                load_transposed(a[part][k], &left[part][k * 16 + lane / 16 * 8 + lane % 8]
+                                                 [swizzled(lane, band_start(band) + lane / 8 % 2 * 8)]);
         float fresh[STRIPS][4] = {};
 #pragma unroll
         for (int term = 0; term < 3; term++) /* low * high, high * low, and the greatest last */
@@ -104,8 +103,8 @@ NF_DEVICE void multiply_slices(const slice &left, const slice &right, float (&su
             for (int k = 0; k < 2; k++)
 #pragma unroll
                 for (int strip = 0; strip < STRIPS; strip++)
-                    multiply_16x8(fresh[strip], a[term == 0][k], b[term == 1][strip][2 * k],
-                                  b[term == 1][strip][2 * k + 1]);
+                    mma_f16(fresh[strip], a[term == 0][k], b[term == 1][strip][2 * k],
+                            b[term == 1][strip][2 * k + 1]);
 #pragma unroll
         for (int strip = 0; strip < STRIPS; strip++)
 #pragma unroll

@@ -77,9 +77,9 @@ static nf_status read_properties(nf_device *device) {
     if (known.pools[number]) return NF_OK;
     cudaDeviceProp gpu;
     NF_CUDA(device, cudaGetDeviceProperties(&gpu, number));
-    if (gpu.major < 8)
+    if (10 * gpu.major + gpu.minor < 75)
         return NF_FAIL(device->call, NF_DEVICE_ERROR,
-                       "cuda:%d (%s) has compute capability %d.%d, but 8.0 is needed", number, gpu.name,
+                       "cuda:%d (%s) has compute capability %d.%d, but 7.5 is needed", number, gpu.name,
                        gpu.major, gpu.minor);
     if (!known.get_context) {
         known.get_context = (decltype(&cuCtxGetCurrent))nf_driver_function("cuCtxGetCurrent");

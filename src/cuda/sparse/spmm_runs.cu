@@ -9,6 +9,7 @@
  * slices, and within a slice by rows. The line is cut into equal stretches, which go in turn to one
  * persistent block on each multiprocessor. So a stretch is what shares an L1 cache, and a round of them
  * L2. */
+#include "cuda/portable.cuh"
 #include "cuda/sparse/heuristics.cuh"
 #include "cuda/sparse/operand.cuh"
 
@@ -158,7 +159,7 @@ NF_DEVICE void multiply_run(const launch &l, nf_run run, int slice) {
         hold<ONES>(place / NF_QUAD < quads ? next : entry{-1, 0});
         e += WARP;
         next = read_entry<ONES>(job.matrix, e, (place + WARP) / NF_QUAD < quads);
-        uint32_t ends = __reduce_or_sync(ALL_LANES, last_quad < WARP / NF_QUAD ? 1u << last_quad : 0);
+        uint32_t ends = warp_or(last_quad < WARP / NF_QUAD ? 1u << last_quad : 0);
         last_quad -= WARP / NF_QUAD;
 #pragma unroll 1
         for (int first = 0; first < LANES && quads > 0;

@@ -3,6 +3,7 @@
  * A warp takes RUNS runs, and each lane one quad of their entries at a time. A segmented scan adds up the
  * quads of each row, and lane i collects the total of row i. Before those blocks comes one for each long row
  * that is to be summed whole. */
+#include "cuda/portable.cuh"
 #include "cuda/sparse/operand.cuh"
 
 enum { THREADS = 256, WARPS = THREADS / WARP, RUNS = WARP / NF_RUN_ROWS, IN_FLIGHT = 4 };
@@ -72,7 +73,7 @@ static __global__ void __launch_bounds__(THREADS) multiply_vector(const __grid_c
         float sum = next;
         quad += WARP;
         next = lane + WARP < left ? sum_quad(job, quad) : 0;
-        uint32_t ends = __reduce_or_sync(ALL_LANES, (uint32_t)last < WARP ? 1u << last : 0);
+        uint32_t ends = warp_or((uint32_t)last < WARP ? 1u << last : 0);
         int start = WARP - __clz(ends & ((1u << lane) - 1)); /* of this quad's row */
 #pragma unroll
         for (int apart = 1; apart < WARP; apart *= 2) {

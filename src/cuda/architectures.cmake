@@ -1,0 +1,57 @@
+# Turns NF_CUDA_ARCHITECTURES into nvcc's options, in `targets`. As in CMake's own lists, 80 means machine code and
+# PTX, 80-real the first and 80-virtual the second. `native` adds this machine's cards, and `all` every family.
+set(NF_CUDA_ARCHITECTURES "80;90-real;native" CACHE STRING "GPUs to compile for, such as 86, native or all")
+string(REPLACE "," ";" wanted "${NF_CUDA_ARCHITECTURES}")
+
+# Machine code also runs on the later cards of its family, as 86 does on 89. What this nvcc lacks is left to the PTX.
+set(offered "")
+if(all IN_LIST wanted)
+  set(offered 75 80 86 90 100 120)
+  list(APPEND wanted 80-virtual)
+elseif(native IN_LIST wanted)
+  execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+    OUTPUT_VARIABLE cards ERROR_QUIET TIMEOUT 30)
+  string(REGEX MATCHALL "[0-9]+\\.[0-9]\n" offered "${cards}")
+  string(REGEX REPLACE "[.\n]" "" offered "${offered}")
+endif()
+list(REMOVE_ITEM wanted all native)
+execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE known)
+foreach(number ${offered})
+  if(number GREATER_EQUAL 75 AND known MATCHES "sm_${number}\n")
+    list(APPEND wanted ${number}-real)
+  endif()
+endforeach()
+if(NOT wanted)
+  message(FATAL_ERROR "NF_CUDA_ARCHITECTURES is \"${NF_CUDA_ARCHITECTURES}\", but no card was found that nvcc knows")
+endif()
+
+# The source has forms for 75, 80 and 90 only. Other cards' machine code is made from the PTX of 80, which saves most
+# of its compile time.
+set(forms "")
+foreach(architecture ${wanted})
+  if(NOT architecture MATCHES "^([0-9]+)a?(-real|-virtual)?$" OR CMAKE_MATCH_1 LESS 75)
+    message(FATAL_ERROR "NF_CUDA_ARCHITECTURES has \"${architecture}\", but takes native, all, and numbers from 75 on")
+  endif()
+  set(form 80)
+  if(CMAKE_MATCH_1 EQUAL 75 OR CMAKE_MATCH_1 EQUAL 90)
+    set(form ${CMAKE_MATCH_1})
+  endif()
+  list(APPEND forms ${form})
+  if(NOT "${CMAKE_MATCH_2}" STREQUAL -virtual)
+    list(APPEND codes_${form} sm_${CMAKE_MATCH_1})
+  endif()
+  if(NOT "${CMAKE_MATCH_2}" STREQUAL -real)
+    list(APPEND codes_${form} compute_${form})
+  endif()
+endforeach()
+
+# ccache mistakes the short form, -gencode, for a debugging option, and then shares no object between folders.
+set(targets "")
+list(REMOVE_DUPLICATES forms)
+foreach(form ${forms})
+  list(REMOVE_DUPLICATES codes_${form})
+  list(TRANSFORM codes_${form} PREPEND --generate-code=arch=compute_${form},code= OUTPUT_VARIABLE options)
+  list(APPEND targets ${options})
+endforeach()
+string(REGEX REPLACE "[^;]*,code=" "" codes "${targets}")
+message(STATUS "GPU code: ${codes}")
