@@ -136,7 +136,7 @@ def test_torch_tensors_are_read_in_place(plain_device):
     assert_same_values(nf.knn(tensor, tensor, 5, device=plain_device), expected, tensor.detach())
     assert_same_bits(nf.knn(Bare(tensor.detach()), x, 5, device=plain_device), expected)
     with pytest.raises(ValueError, match="sparse"):
-        nf.knn(tensor.detach().float().to_sparse(), tensor, 1)
+        nf.duplicates(tensor.detach().float().to_sparse(), 0.1)
 
 
 @every_job
