@@ -47,7 +47,9 @@ nf_status nf_scan_extremes(nf_call *call, const nf_source *source, const nf_sour
     statistics_pass self = {
         device, {.first = first, .low = found, .high = found + width, .bad_row = found + 2 * width}};
     self.job.hashes = hashes;
-    NF_TRY(nf_stream(call, part, 0, statistics_chunk, &self));
+    /* Extremes may be cut anywhere, and a whole block of very wide rows might not fit. */
+    int64_t granule = nf_clamp((1 << 18) / width, 1, NF_BLOCK_ROWS);
+    NF_TRY(nf_stream_in_multiples(call, part, granule, 0, statistics_chunk, &self));
     double *bulk = source->home == device ? (double *)(found + 2 * width + 1) : box->middle;
     NF_EACH(source->home, column_bulk, width, .middle = bulk, .spread = bulk + width,
             .grain = bulk + 2 * width, .rows = source->rows);

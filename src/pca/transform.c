@@ -155,7 +155,7 @@ static nf_status check_results(const mapping *self, const nf_pca_rows *rows) {
 
 static nf_status map_dense(mapping *self, const nf_pca_rows *rows) {
     int64_t bytes = self->result->columns * nf_type_size(self->result->type);
-    NF_TRY(nf_stream(self->call, &rows->dense, bytes, map_chunk, self));
+    NF_TRY(nf_stream_in_multiples(self->call, &rows->dense, 1, bytes, map_chunk, self));
     return check_results(self, rows);
 }
 
