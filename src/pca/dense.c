@@ -11,6 +11,7 @@ typedef struct fit {
     nf_source source;
     nf_decomposition *found;
     bool wide;
+    bool fused; /* the rows must be uploaded, so one pass makes both the sums and the covariance */
     double *origin, *scales; /* [width] on the host */
     nf_factor factor;        /* with copies of those on the device */
     nf_sums_job sums;
@@ -75,9 +76,10 @@ static nf_status sum_chunk(void *argument, const nf_rows *chunk, int64_t first) 
     job.labels = labels;
     job.rows = &(nf_points){.rows = *chunk};
     NF_DO(device, centre_sums, &job);
-    nf_advance(self->call, (self->wide ? 0.1 : 0.8) * (double)chunk->count / (double)self->source.rows.count);
-    return self->wide ? NF_OK
-                      : add_to_gram(self, (nf_factor){*chunk, self->factor.origin, self->factor.scales});
+    nf_advance(self->call,
+               (self->fused ? 0.8 : 0.1) * (double)chunk->count / (double)self->source.rows.count);
+    return self->fused ? add_to_gram(self, (nf_factor){*chunk, self->factor.origin, self->factor.scales})
+                       : NF_OK;
 }
 
 /* `offsets` gets the mean less the origin. */
@@ -86,7 +88,7 @@ static nf_status sum_rows(fit *self, double *offsets) {
     int64_t width = self->source.rows.width, length = LIMBS * (width + 1), *sums;
     NF_NEW_FILLED(call->device, self->sums.sums, length, 0);
     NF_NEW(call->host, sums, length);
-    NF_TRY(nf_stream_in_multiples(call, &self->source, self->wide ? 1 : NF_MATMUL_SPAN, 2 * sizeof(int32_t),
+    NF_TRY(nf_stream_in_multiples(call, &self->source, self->fused ? NF_MATMUL_SPAN : 1, 2 * sizeof(int32_t),
                                   sum_chunk, self));
     NF_COPY(call->device, sums, self->sums.sums, length);
     const double *units = self->scales + width;
@@ -103,18 +105,16 @@ static nf_status sum_rows(fit *self, double *offsets) {
 /* On the host: the three vectors of finish_gram, end to end, and then room for the diagonal. */
 typedef struct correction {
     double *ratios, *a, *b, *diagonal;
+    double *gathered; /* the diagonal before the correction, on the device */
 } correction;
 
 static nf_status begin_correction(const fit *self, correction *c) {
     int64_t side = self->side;
     NF_NEW(self->call->host, c->ratios, 4 * side);
-    *c = (correction){c->ratios, c->ratios + side, c->ratios + 2 * side, c->ratios + 3 * side};
+    *c = (correction){c->ratios, c->ratios + side, c->ratios + 2 * side, c->ratios + 3 * side, NULL};
     nf_rows diagonal = {self->gram, NF_FLOAT64, side, 1, (side + 1) * (int64_t)sizeof(double), NULL};
-    double *gathered;
-    NF_NEW(self->call->device, gathered, side);
-    NF_TRY(nf_gather_rows(self->call->device, gathered, &diagonal));
-    NF_COPY(self->call->device, c->diagonal, gathered, side);
-    return NF_OK;
+    NF_NEW(self->call->device, c->gathered, side);
+    return nf_gather_rows(self->call->device, c->gathered, &diagonal);
 }
 
 static nf_status correct(const fit *self, const correction *c) {
@@ -129,20 +129,27 @@ static nf_status correct(const fit *self, const correction *c) {
 }
 
 /* About the origin, the matrix has n d d' too much, where d is the offset of the mean m. Without centring it
- * also lacks n m m'. */
-static nf_status centre_covariance(const fit *self, const double *offsets) {
+ * also lacks n m m'. Nothing is read back before the solver starts, so a GPU's launches queue up meanwhile.
+ */
+static nf_status decompose_tall(const fit *self, const double *offsets) {
     nf_decomposition *found = self->found;
     double rows = (double)self->source.rows.count;
     correction c;
+    if (!self->fused)
+        NF_TRY(add_to_gram(self, (nf_factor){self->source.rows, self->factor.origin, self->factor.scales}));
     NF_TRY(begin_correction(self, &c));
     for (int64_t j = 0; j < self->side; j++) {
         double offset = offsets[j] / found->unit, mean = found->center ? 0 : found->mean[j] / found->unit;
         c.ratios[j] = 1 / (self->scales[j] * found->unit);
         c.a[j] = rows / 2 * (mean + offset);
         c.b[j] = mean - offset;
-        found->scatter += c.diagonal[j] * c.ratios[j] * c.ratios[j] - rows * offset * offset;
     }
-    return correct(self, &c);
+    NF_TRY(correct(self, &c));
+    NF_TRY(nf_solve_gram(self->call->device, self->gram, &found->axes));
+    NF_COPY(self->call->device, c.diagonal, c.gathered, self->side);
+    for (int64_t j = 0; j < self->side; j++)
+        found->scatter += c.diagonal[j] * c.ratios[j] * c.ratios[j] - rows * pow(offsets[j] / found->unit, 2);
+    return NF_OK;
 }
 
 /* Taking the mean from each row and each column of X X' centres X, whatever the origin. */
@@ -161,6 +168,7 @@ static nf_status centre_twice(const fit *self) {
     NF_TRY(nf_multiply(device, nf_doubles(self->gram, side, side), NF_OVER_ROWS, nf_doubles(ones, side, 1),
                        sums));
     NF_COPY(device, c.a, sums, side);
+    NF_COPY(device, c.diagonal, c.gathered, side);
     for (int64_t i = 0; i < side; i++) {
         total += c.a[i] / (double)side;
         self->found->scatter += c.diagonal[i] - c.a[i] / (double)side;
@@ -230,13 +238,12 @@ static nf_status decompose_wide(fit *self) {
 nf_status nf_decompose_dense(nf_call *call, const nf_pca_rows *rows, nf_decomposition *found) {
     fit self = {call, rows->dense, found, rows->width > rows->count,
                 .side = nf_min(rows->count, rows->width)};
+    self.fused = !self.wide && nf_fetched_bytes(call, &self.source);
     found->precise |= nf_is_small(rows) || (self.wide && !found->center);
     double *offsets;
     NF_NEW(call->host, offsets, rows->width);
     NF_NEW_FILLED(call->device, self.gram, self.side * self.side, 0);
     NF_TRY(choose_scales(&self, rows));
     NF_TRY(sum_rows(&self, offsets));
-    if (self.wide) return decompose_wide(&self);
-    NF_TRY(centre_covariance(&self, offsets));
-    return nf_solve_gram(call->device, self.gram, &found->axes);
+    return self.wide ? decompose_wide(&self) : decompose_tall(&self, offsets);
 }
