@@ -6,7 +6,7 @@ static __global__ void probe(void) {
 
 bool nf_hopper_loads(void) {
     cudaFuncAttributes attributes;
-    bool loads = cudaFuncGetAttributes(&attributes, probe) == cudaSuccess && attributes.ptxVersion == 90;
+    bool loads = cudaFuncGetAttributes(&attributes, probe) == cudaSuccess;
     (void)cudaGetLastError();
     return loads;
 }
