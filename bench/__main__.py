@@ -138,9 +138,9 @@ def main() -> int:
     os.environ.setdefault("TRITON_CACHE_DIR", str(inputs.CACHE / "triton"))
 
     usual = GPU_TABLES if shutil.which("nvidia-smi") else CPU_TABLES
-    requests = arguments.tables or [name for name in usual if name != ALONE]
-    if len(requests) > 1 and any(request.partition(":")[0] == ALONE for request in requests):
-        parser.error(f"{ALONE} measures the memory of a fresh process, so run it by itself")
+    requests = arguments.tables or [name for name in usual if name not in ALONE]
+    if len(requests) > 1 and (alone := ALONE & {request.partition(":")[0] for request in requests}):
+        parser.error(f"{min(alone)} measures the memory of a fresh process, so run it by itself")
     on_gpu = any(request.partition(":")[0] in GPU_TABLES for request in requests)
     on_gpu |= any(request == "devices" or request.startswith("devices:gpu") for request in requests)
     wants_sift = any(r in WITH_SIFT or "sift" in r for r in requests) and not arguments.list

@@ -199,7 +199,7 @@ def _huge() -> tuple[np.ndarray, np.ndarray]:
 
 
 @contextmanager
-def _card_memory() -> Iterator[list[int]]:
+def card_memory() -> Iterator[list[int]]:
     """Samples of how far the card's used memory has risen, from NVML."""
     rises, done = [0], threading.Event()
     if settings.device == "cpu":
@@ -240,7 +240,7 @@ def _out_of_core(row: Row) -> Line:
     stages = Reporter()  # also writes to standard error, so that a run cut short leaves its stages
     making, x = clock(row.data)
     stages.write(f"making the input: {making:.1f} s")
-    with _card_memory() as rises:
+    with card_memory() as rises:
         seconds, result = clock(partial(row.ours, x, stages))
     peak = result[2]
     cells, record = race(row, 1, Timing(seconds, 1, result, result))

@@ -25,6 +25,7 @@ GPU_TABLES = {
     "command": "command",
     "search": "gpu_search",
     "search-parts": "gpu_search_parts",
+    "search-huge": "gpu_search_huge",
     "text": "gpu_text",
     "planner": "gpu_planner",
     "topics": "topics",
@@ -54,7 +55,8 @@ CPU_TABLES = {
 }
 NAMED_TABLES = {"ranks": "ranks", "devices": "devices"}  # these want 8 cores, and run only when named
 TABLES = GPU_TABLES | CPU_TABLES | NAMED_TABLES
-ALONE = "huge"  # its memory is watched from outside, where what earlier calls left cached would hide some
+# Their memory is watched from outside, where what earlier calls left cached would hide some.
+ALONE = {"huge", "search-huge"}
 WITH_SIFT = {"kmeans", "tiles", "exact", "graph", "umap", "search", "search-parts", "sweep", "ablation"}
 WITH_GRAPHS = {"sparse", "sparse-widths", "sparse-parts", "gcn"}
 

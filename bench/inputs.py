@@ -68,6 +68,13 @@ def wordnet_on_host() -> tuple[np.ndarray, np.ndarray]:
     return _split(kept("wordnet.npy", lambda file: np.save(file, _encoded(texts.wordnet()[0]))), 5000)
 
 
+# With unseen queries. Rows of `wordnet` have unit length, so every metric ranks them alike.
+ON_HOST: dict[str, Callable[[], tuple[np.ndarray, np.ndarray]]] = {
+    "fashion": lambda: (fashion_on_host(), fashion_test_on_host()),
+    "wordnet": wordnet_on_host,
+}
+
+
 @functools.cache
 def text() -> tuple[Any, Any]:
     """The rows and unseen queries, on the device."""

@@ -12,7 +12,7 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from bench.harness import OURS
 from bench.search import K, Point, frontier
 
-TITLES = {"sift": "sift, 1M × 128", "wide": "manifold, 1M × 768"}
+TITLES = {"text": "text, 604K × 384", "wide": "manifold, 1M × 768", "sift": "sift, 1M × 128"}
 RECALL_TICKS = (0.8, 0.9, 0.95, 0.99, 0.999)
 
 
@@ -23,7 +23,7 @@ def main() -> None:
     arguments = parser.parse_args()
     report = json.loads(arguments.json.read_text())
 
-    figure = Figure(figsize=(9, 3.8), layout="constrained")
+    figure = Figure(figsize=(12, 3.8), layout="constrained")
     for axes, (name, title) in zip(figure.subplots(1, len(TITLES)), TITLES.items(), strict=True):
         rows = [row for key, row in report["rows"].items() if key.startswith(f"search:{name}-")]
         curves = {who: points for row in rows for who, points in row.get("points", {}).items() if points}

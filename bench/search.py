@@ -1,21 +1,26 @@
-"""What the CPU's and the GPU's search tables share: recall, and comparison at equal recall."""
+"""What the CPU's and the GPU's search tables share: recall, comparison at equal recall, and some jobs."""
 
 from __future__ import annotations
 
 import math
+import os
+import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bench.harness import Entry, Figures, Line, Row, compare, one_line, settings, timed
+from bench import inputs
+from bench.harness import OURS, Entry, Figures, Line, Row, clock, compare, one_line, settings, timed
 from bench.judges import QUERIES
 
 K = 10
 RECALLS = (0.9, 0.95, 0.99)
 SHORTFALL = 0.01  # how far under the recall asked a search may come
+SINGLES = 200  # queries that are timed one at a time
+ADDED = 20_000  # and rows
 
 
 def on_host(array: Any) -> np.ndarray:
@@ -24,13 +29,18 @@ def on_host(array: Any) -> np.ndarray:
 
 @dataclass(eq=False)
 class Problem:
-    make_rows: Callable[[], Any]  # on demand, as most of the processes that compile a peer need none
+    make_rows: Callable[[], Any]
     queries: Any
     device: str | None = None  # where torch finds the true neighbours; None leaves that to NumPy
+    metric: str = "euclidean"  # of our index; it must rank the rows as Euclidean distance does
 
     @cached_property
     def x(self) -> Any:
         return self.make_rows()
+
+    @cached_property
+    def few(self) -> Problem:
+        return Problem(lambda: self.x, self.queries[:SINGLES], self.device, self.metric)
 
     @cached_property
     def _truth(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -122,3 +132,45 @@ def race_at_recall(row: Row, rival: Rival | None, unit: float) -> Line:
     theirs, points = rival.entry(reached, count)
     cells, record = compare(row, ours, {rival.name: theirs}, unit)
     return cells, record | {"points": {rival.name: [asdict(each) for each in points]}}
+
+
+# ---- The jobs that both tables have ----
+
+
+@dataclass(frozen=True)
+class Job(Row):
+    measure: Callable[[Row], Line] = field(kw_only=True)
+
+
+def floor(recall: float) -> dict[str, float]:
+    return {"recall": round(recall - SHORTFALL, 4)}
+
+
+def split_for_adding(problem: Problem) -> tuple[Any, Any]:
+    """The rows that an index starts with, and those that it is then given one at a time."""
+    first = len(problem.x) - min(inputs.scaled(ADDED), len(problem.x) // 3)
+    return problem.x[:first], problem.x[first:]
+
+
+def add_one_by_one(problem: Problem, build: Callable[[Any], Any]) -> Entry:
+    """The mean time of an `add`, and the default search's recall after them all."""
+    first, later = split_for_adding(problem)
+    index, rows = build(first), list(later)
+    seconds, _ = clock(lambda: [index.add(row) for row in rows])
+    return Entry(seconds / len(rows), len(rows), judge(problem, index.search(problem.queries, K).indices))
+
+
+def saved_bytes(problem: Problem, save: Callable[[str], object]) -> float:
+    """For each row."""
+    with tempfile.TemporaryDirectory() as folder:
+        save(path := f"{folder}/index")
+        return os.path.getsize(path) / len(problem.x)
+
+
+def compare_bytes(problem: Problem, index: Any, peers: dict[str, float]) -> Line:
+    ours, rows = saved_bytes(problem, index.save), problem.x.shape[1] * problem.x.itemsize
+    cells = {
+        OURS: f"{ours:,.0f} bytes, or {ours - rows:,.0f} without the rows; bits={index.bits}",
+        "Peers": "; ".join(f"{name} {size:,.0f}" for name, size in peers.items()),
+    }
+    return cells, {"bytes": {OURS: ours, **peers}, "row_bytes": rows, "bits": index.bits}

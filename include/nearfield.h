@@ -635,11 +635,13 @@ NF_API NF_CHECKED nf_status nf_topics(const nf_context *context, const nf_matrix
 
 /* ---- Search ----
  *
- * An index holds its own copy of the rows. Any device searches it, whichever built it; it is copied to a
- * device at its first use there, and does not count against `memory_limit`. Searches may run at once; a
- * change waits for them. A callback must not use the index that its call is working on. */
+ * An index holds its own copy of the rows. Any device searches it, whichever built it. A GPU gets its codes
+ * and graph at their first use there, and its rows too if they leave room to work; all count against
+ * `memory_limit`. Searches may run at once, and beside one change at a time. A callback must not use the
+ * index that its call is working on. */
 
 typedef struct nf_index nf_index;
+typedef struct nf_filter nf_filter;
 
 typedef struct nf_index_options {
     size_t size;
@@ -652,10 +654,11 @@ typedef struct nf_index_options {
     nf_metric metric;
     /* A UTF-8 name for each column, or NULL. The index keeps a copy, for callers to match queries by. */
     const char *const *column_names;
+    int64_t bits; /* of a value's code: 1, 2, 4 or 8; 0 takes those at which searches cost least */
 } nf_index_options;
 
 #define NF_INDEX_OPTIONS_INIT                                                                                \
-    { sizeof(nf_index_options), 32, 1, NULL, NULL, NULL, 0, NF_EUCLIDEAN, NULL }
+    { sizeof(nf_index_options), 32, 1, NULL, NULL, NULL, 0, NF_EUCLIDEAN, NULL, 0 }
 
 typedef struct nf_search_options {
     size_t size;
@@ -665,10 +668,23 @@ typedef struct nf_search_options {
     const nf_matrix *allow;
     /* Unless NULL, receives the recall reached, from an exact search for up to 400 of the queries. */
     double *measured_recall;
+    /* Instead of `allow`: one prepared filter, or one for each query. A NULL filter allows all. */
+    nf_filter *const *filters;
+    int64_t filter_count;
 } nf_search_options;
 
 #define NF_SEARCH_OPTIONS_INIT                                                                               \
-    { sizeof(nf_search_options), 0.95, 0, NULL, NULL }
+    { sizeof(nf_search_options), 0.95, 0, NULL, NULL, NULL, 0 }
+
+typedef struct nf_insert_options {
+    size_t size;
+    const nf_matrix *ids;   /* as for nf_index_add */
+    int64_t replace;        /* non-zero: an id that is in the index gets the new row, and is not refused */
+    const nf_matrix *added; /* unless NULL, receives the rows' ids: rows x 1, int64 */
+} nf_insert_options;
+
+#define NF_INSERT_OPTIONS_INIT                                                                               \
+    { sizeof(nf_insert_options), NULL, 0, NULL }
 
 typedef struct nf_index_info {
     size_t size;
@@ -676,12 +692,14 @@ typedef struct nf_index_info {
     nf_metric metric;
     nf_type type;
     const char *const *column_names; /* NULL if it has none; they last until the index is freed */
+    int64_t bits;                    /* that the codes have now */
 } nf_index_info;
 
 #define NF_INDEX_INFO_INIT                                                                                   \
-    { sizeof(nf_index_info), 0, 0, 0, 0, NF_EUCLIDEAN, NF_FLOAT32, NULL }
+    { sizeof(nf_index_info), 0, 0, 0, 0, NF_EUCLIDEAN, NF_FLOAT32, NULL, 0 }
 
-/* The caller frees `*index`, which is NULL after a failure. `options` may be NULL. */
+/* `data` may have no rows. The caller frees `*index`, which is NULL after a failure. `options` may be NULL.
+ */
 NF_API NF_CHECKED nf_status nf_index_build(const nf_context *context, const nf_matrix *data,
                                            const nf_index_options *options, nf_index **index,
                                            nf_error *error);
@@ -697,9 +715,36 @@ NF_API NF_CHECKED nf_status nf_index_search(const nf_context *context, nf_index 
 NF_API NF_CHECKED nf_status nf_index_add(const nf_context *context, nf_index *index, const nf_matrix *data,
                                          const nf_matrix *ids, nf_error *error);
 
+/* The same, with `options`, which may be NULL. */
+NF_API NF_CHECKED nf_status nf_index_insert(const nf_context *context, nf_index *index, const nf_matrix *data,
+                                            const nf_insert_options *options, nf_error *error);
+
 /* `ids` is one column. An id that is not in the index is refused, and nothing is then removed. */
 NF_API NF_CHECKED nf_status nf_index_remove(const nf_context *context, nf_index *index, const nf_matrix *ids,
                                             nf_error *error);
+
+/* The ids, ascending, as the one column "ids". The caller frees `*ids`, which is NULL after a failure. */
+NF_API NF_CHECKED nf_status nf_index_ids(const nf_context *context, nf_index *index, nf_arrays **ids,
+                                         nf_error *error);
+
+/* `found` is one column of uint8, which gets 1 for each id that is in the index, and otherwise 0. */
+NF_API NF_CHECKED nf_status nf_index_contains(const nf_context *context, nf_index *index,
+                                              const nf_matrix *ids, const nf_matrix *found, nf_error *error);
+
+/* `rows` is of the index's type, and gets the row of each id. An id that is not in the index is refused. */
+NF_API NF_CHECKED nf_status nf_index_get(const nf_context *context, nf_index *index, const nf_matrix *ids,
+                                         const nf_matrix *rows, nf_error *error);
+
+/* A filter that passes the ids in `allow`, or all if that is NULL, but for those in `deny`, which may be
+ * NULL. Each is one column of int64, and may name ids that the index lacks. The filter serves this index
+ * alone, through all its changes, and threads may share it. The caller frees `*filter`, before or after the
+ * index. It is NULL after a failure. */
+NF_API NF_CHECKED nf_status nf_index_filter(const nf_context *context, nf_index *index,
+                                            const nf_matrix *allow, const nf_matrix *deny, nf_filter **filter,
+                                            nf_error *error);
+
+/* `filter` may be NULL. */
+NF_API void nf_filter_free(nf_filter *filter);
 
 /* Removed rows are left out of the file, and the edges that led to them are repaired there. The index itself
  * stays as it is, and may be searched meanwhile. */

@@ -16,12 +16,10 @@
 #include "graph/steps/supervision.h"
 #include "graph/steps/symmetrise.h"
 #include "graph/steps/union_find.h"
-#include "index/steps/compact.h"
-#include "index/steps/diagnosis.h"
+#include "index/steps/change.h"
 #include "index/steps/link.h"
 #include "index/steps/reach.h"
 #include "index/steps/search.h"
-#include "index/steps/store.h"
 #include "index/steps/tune.h"
 #include "kmeans/steps/balanced.h"
 #include "kmeans/steps/importance.h"
@@ -75,8 +73,8 @@
     NF_COMPONENT_STEPS(X) NF_UNION_FIND_STEPS(X) \
     NF_INIT_STEPS(X) NF_LAYOUT_STEPS(X) NF_DENSMAP_STEPS(X) NF_UMAP_TRANSFORM_STEPS(X) \
     NF_LEIDEN_STEPS(X) NF_COMMUNITY_STEPS(X) NF_TOPIC_STEPS(X) \
-    NF_COMPACT_STEPS(X) NF_DIAGNOSIS_STEPS(X) NF_LINK_STEPS(X) NF_REACH_STEPS(X) \
-    NF_SEARCH_STEPS(X) NF_STORE_STEPS(X) NF_TUNE_STEPS(X) \
+    NF_CHANGE_STEPS(X) NF_LINK_STEPS(X) NF_REACH_STEPS(X) \
+    NF_SEARCH_STEPS(X) NF_TUNE_STEPS(X) \
     NF_PROPAGATE_STEPS(X)
 // clang-format on
 
@@ -84,8 +82,9 @@
 #define NF_HOST_STEPS(X)                                                                                     \
     NF_NEIGHBOR_LIST_HOST_STEPS(X)                                                                           \
     NF_CELL_HOST_STEPS(X)                                                                                    \
-    NF_SPACE_DESCENT_HOST_STEPS(X) NF_TIES_HOST_STEPS(X) NF_REFINE_HOST_STEPS(X) NF_SEARCH_HOST_STEPS(X)     \
-        NF_STORE_HOST_STEPS(X) NF_TOPIC_HOST_STEPS(X)
+    NF_SPACE_DESCENT_HOST_STEPS(X)                                                                           \
+    NF_TIES_HOST_STEPS(X) NF_REFINE_HOST_STEPS(X) NF_SEARCH_HOST_STEPS(X) NF_CHANGE_HOST_STEPS(X)            \
+        NF_TOPIC_HOST_STEPS(X)
 
 #define NF_STEPS(X) NF_DEVICE_STEPS(X) NF_HOST_STEPS(X)
 

@@ -57,8 +57,8 @@ endfunction()
 # ---- The device table's operations ----
 
 file(GLOB operations CONFIGURE_DEPENDS ops/conform_*.c)
-nf_add_test(conformance ops/conformance.c ops/samples.c ops/beam_search_reference.c ${operations}
-  ON avx2 neon cuda cuda-portable cuda-direct)
+nf_add_test(conformance ops/conformance.c ops/samples.c ops/sample_codes.c ops/beam_search_reference.c
+  index/invariants.c ${operations} ON avx2 neon cuda cuda-portable cuda-direct)
 # The large cases take minutes under a sanitizer, and the vector back ends still take them through the shared code.
 if(NF_SANITIZE)
   set(quick --quick)
@@ -80,7 +80,8 @@ nf_add_test(container io/container.c ON cpu cuda)
 nf_add_test(models io/models.c ON cpu cuda)
 file(GLOB sparse CONFIGURE_DEPENDS sparse/*.c)
 nf_add_test(sparse ${sparse} ON cpu cuda)
-nf_add_test(index_store index/index_store.c ON cpu cuda)
+file(GLOB index CONFIGURE_DEPENDS index/index_*.c)
+nf_add_test(index_store ${index} index/invariants.c ON cpu mock cuda LINK test_faults)
 
 # Each of these runs on several devices and processes.
 file(GLOB groups CONFIGURE_DEPENDS */group*.c)

@@ -28,7 +28,7 @@ def load(path: FilePath, *, mmap: bool = False) -> "KMeans | PCA | UMAP | Index 
         return load_map(Path(os.fsdecode(name)), mmap)
     match claimed_kind(path):
         case b"index":
-            return open_index(path, mmap=mmap)
+            return open_index(path, mmap=mmap)[0]
         case b"kmeans":
             from nearfield._kmeans.estimator import KMeans
 

@@ -82,10 +82,11 @@ enum { LEAST_ORDERED = 256, CACHE_BYTES = 1 << 20 };
 /* Ordering pays where the codes overflow the cache, and the batch is large enough to meet nodes again and
  * again. */
 bool nf_query_order_pays(const nf_device *device, const nf_beam_search_job *job) {
-    if (!job->reranked || job->count * (int64_t)sizeof(uint64_t) > nf_spare(device) / 2) return false;
-    int64_t nodes = job->nodes->rows.count;
-    return nodes * job->code_bytes > CACHE_BYTES && job->count >= LEAST_ORDERED &&
-           job->count * job->effort * job->degree > 4 * nodes;
+    const nf_scorer *scorer = &job->scorer;
+    int64_t count = scorer->queries.count;
+    return scorer->nodes * nf_record_bytes(&scorer->book) > CACHE_BYTES && count >= LEAST_ORDERED &&
+           count * job->effort * job->degree > 4 * scorer->nodes &&
+           count * (int64_t)sizeof(uint64_t) <= nf_spare(device) / 4;
 }
 
 /* A narrower operand would not fill one of AVX-512's vectors. */

@@ -51,7 +51,7 @@ static inline bool nf_screening_pays(int64_t passed, int64_t screened, int64_t c
     return 3 * passed <= screened + 12 * columns;
 }
 
-/* Whether a beam search should take its queries in the order of cpu/ops/query_order.h. */
+/* Whether a beam search should take its queries in the order of their centres. */
 bool nf_query_order_pays(const nf_device *device, const nf_beam_search_job *job);
 
 const nf_spmm_kernels *nf_spmm_kernels_for(const nf_device *device, int64_t width);

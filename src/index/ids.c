@@ -1,153 +1,269 @@
-/* The user's ids: checking them, and giving them to nodes or taking them away. */
-#include "index/store.h"
+/* The table of ids. They mostly come in ascending order, and are then found by a search that needs no further
+ * memory. Those that come out of order are hashed. */
+#include "index/ids.h"
 
-#include "index/steps/store.h"
-#include "ops/buckets.h"
-#include "ops/steps/basic.h"
+nf_status nf_read_ids(nf_call *call, const char *name, const nf_matrix *given, nf_id_list *list) {
+    nf_device *copier;
+    nf_rows rows;
+    NF_REQUIRE(call, given, "%s is NULL", name);
+    NF_REQUIRE(call, given->rows <= NF_MAX_ROWS, "%s has %lld rows, but the limit is %lld", name,
+               (long long)given->rows, (long long)NF_MAX_ROWS);
+    NF_TRY(nf_check_any_result(call, name, given, NF_INT64, given->rows, 1));
+    NF_TRY(nf_view(call, name, given, &rows));
+    list->count = rows.count;
+    NF_NEW(call->host, list->ids, rows.count);
+    if (!rows.count) return NF_OK;
+    NF_TRY(nf_device_reaching(call, given->device, &copier));
+    if (given->device == NF_HOST) copier = call->host;
+    return copier->table->copy(copier, list->ids, sizeof *list->ids, &rows);
+}
 
-static nf_status sort_ids(nf_call *call, const nf_matrix *given, nf_id_list *ids) {
-    nf_device *device = call->device;
-    int64_t count = ids->count = given->rows;
-    NF_TRY(nf_check_result(call, "ids", given, NF_INT64, count, 1));
-    NF_NEW(device, ids->sorted, count);
-    NF_NEW(device, ids->rows, count);
+nf_status nf_sort_ids(nf_call *call, const nf_id_list *list, nf_id_list *sorted, int32_t **order) {
+    nf_device *host = call->host;
+    const int64_t *ids = list->ids;
+    int64_t count = list->count, descents = 0;
+    for (int64_t i = 1; i < count; i++)
+        descents += ids[i] < ids[i - 1];
+    *sorted = *list;
+    *order = NULL;
+    if (!descents) return NF_OK;
 
-    int64_t mark = nf_mark(device);
-    nf_source source;
+    /* (Half of an id, its row), by the low half and then by the high one. */
     uint64_t *keys;
-    NF_TRY(nf_open_source(call, "ids", given, &source));
-    NF_TRY(nf_fetch(call, &source));
-    NF_NEW(device, keys, count);
-    for (int half = 0; half < 2; half++) {
-        NF_EACH(device, id_keys, count, .keys = keys, .ids = source.rows, .high = half);
-        NF_DO(device, sort, keys, count, 32, 64);
+    NF_NEW(host, keys, count);
+    NF_NEW(host, *order, count);
+    for (int64_t i = 0; i < count; i++)
+        keys[i] = nf_pair((uint32_t)ids[i], (uint32_t)i);
+    NF_DO(host, sort, keys, count, 32, 64);
+    for (int64_t i = 0; i < count; i++)
+        keys[i] =
+            nf_pair((uint32_t)((uint64_t)ids[(uint32_t)keys[i]] >> 32) ^ 0x80000000u, (uint32_t)keys[i]);
+    NF_DO(host, sort, keys, count, 32, 64);
+    sorted->ids = (int64_t *)keys;
+    for (int64_t i = 0; i < count; i++) {
+        (*order)[i] = (int32_t)(uint32_t)keys[i];
+        sorted->ids[i] = ids[(*order)[i]];
     }
-    NF_EACH(device, key_payloads, count, .payloads = ids->rows, .keys = keys);
-    source.rows.picks = ids->rows;
-    NF_TRY(nf_gather_rows(device, ids->sorted, &source.rows));
-    nf_release(device, mark);
     return NF_OK;
 }
 
-/* Refuses the id at place `*fault` of the list, unless that is past its end. */
-static nf_status refuse(nf_call *call, const nf_id_list *ids, const int64_t *fault, const char *reason) {
-    int64_t place, id;
-    int32_t row;
-    NF_COPY(call->device, &place, fault, 1);
-    if (place >= ids->count) return NF_OK;
-    NF_COPY(call->device, &id, ids->sorted + place, 1);
-    NF_COPY(call->device, &row, ids->rows + place, 1);
-    return NF_FAIL(call, NF_INVALID, "ids has %lld in row %d, %s", (long long)id, row, reason);
+/* ---- Looking up ---- */
+
+/* The place in `hashed` that holds the id's latest slot, or else is free. */
+static int64_t hash_place(const nf_id_table *table, int64_t id) {
+    const nf_id_slot *slots = nf_host_items(table->slots);
+    const int32_t *hashed = nf_host_items(table->hashed);
+    int64_t mask = table->hashed_size - 1, place = (int64_t)(nf_random(0, (uint64_t)id) & (uint64_t)mask);
+    while (hashed[place] >= 0 && slots[hashed[place]].id != id)
+        place = (place + 1) & mask;
+    return place;
 }
 
-static nf_status number_on(nf_call *call, int64_t *greatest, int64_t count, nf_id_list *ids) {
-    nf_device *device = call->device;
-    NF_REQUIRE(call, *greatest <= INT64_MAX - count,
-               "the index has had the id %lld, after which there are too few: give ids",
-               (long long)*greatest);
-    ids->count = count;
-    NF_NEW(device, ids->sorted, count);
-    NF_NEW(device, ids->rows, count);
-    NF_EACH(device, number_ids, count, .ids = ids->sorted, .first = *greatest + 1);
-    NF_EACH(device, iota, count, .values = ids->rows);
-    *greatest += count;
+static int32_t find_sorted(const nf_id_slot *slots, int64_t count, int64_t id) {
+    if (!count || id < slots[0].id || id > slots[count - 1].id) return -1;
+    /* Ids are distinct, so this bounds the place from both ends; where they are consecutive, exactly. */
+    int64_t low = nf_max(count - 1 - (slots[count - 1].id - id), 0);
+    for (count = nf_min(count - 1, id - slots[0].id) + 1 - low; count > 1; count -= count / 2)
+        if (slots[low + count / 2].id <= id) low += count / 2;
+    return slots[low].id == id ? (int32_t)low : -1;
+}
+
+int32_t nf_find_slot(const nf_contents *index, int64_t id) {
+    const nf_id_table *table = &index->ids;
+    const nf_id_slot *slots = nf_slots_of(index);
+    int32_t slot = -1;
+    if (table->count > table->sorted)
+        slot = ((const int32_t *)nf_host_items(table->hashed))[hash_place(table, id)];
+    if (slot < 0) slot = find_sorted(slots, table->sorted, id);
+    return slot >= 0 && slots[slot].next != NF_REMOVED ? slot : -1;
+}
+
+nf_status nf_require_slot(nf_call *call, const nf_contents *index, int64_t id, int64_t row, int32_t *slot) {
+    *slot = nf_find_slot(index, id);
+    NF_REQUIRE(call, *slot >= 0, "ids has %lld in row %lld, which is not in the index", (long long)id,
+               (long long)row);
     return NF_OK;
 }
 
-nf_status nf_admit_ids(nf_call *call, nf_index *index, const nf_matrix *given, int64_t count,
-                       nf_id_list *ids) {
-    nf_device *device = call->device;
-    nf_contents *contents = &index->store->contents;
-    if (!given) return number_on(call, &contents->greatest_id, count, ids);
-    int64_t *fault, greatest;
-    NF_TRY(nf_check_result(call, "ids", given, NF_INT64, count, 1));
-    NF_TRY(sort_ids(call, given, ids));
-    NF_NEW_FILLED(device, fault, 1, 0x7f);
-    NF_EACH(device, check_ids, count, .fault = fault, .sorted = ids->sorted);
-    NF_TRY(refuse(call, ids, fault, "but ids must be distinct and not negative"));
+nf_status nf_gather_live_ids(nf_call *call, const nf_contents *index, nf_id_list *list, nf_place **places) {
+    const nf_id_slot *slots = nf_slots_of(index);
+    nf_id_list live = {0};
+    int32_t *order;
+    NF_NEW(call->host, live.ids, nf_index_rows(index));
+    for (int64_t slot = 0; slot < index->ids.count; slot++)
+        if (slots[slot].next != NF_REMOVED) live.ids[live.count++] = slots[slot].id;
+    NF_TRY(nf_sort_ids(call, &live, list, &order));
+    if (!places) return NF_OK;
+    NF_NEW(call->host, *places, list->count);
+    for (int64_t i = 0, slot = 0; i < list->count; i++, slot++) {
+        while (!order && slots[slot].next == NF_REMOVED)
+            slot++;
+        const nf_id_slot *own = &slots[order ? nf_find_slot(index, list->ids[i]) : slot];
+        (*places)[i] = (nf_place){own->shard, own->node};
+    }
+    return NF_OK;
+}
+
+/* ---- Making room ---- */
+
+static nf_status new_table(nf_call *call, nf_storage *store, int64_t item_bytes, nf_array **array) {
+    void *unused;
+    return nf_new_array(call->host, store, nf_roomy(item_bytes, 0), array, (void *)&unused);
+}
+
+nf_status nf_clear_ids(nf_call *call, nf_contents *index) {
+    nf_id_table *table = &index->ids;
+    *table = (nf_id_table){.greatest = table->greatest, .epoch = table->epoch + 1};
+    NF_TRY(new_table(call, index->store, sizeof(nf_id_slot), &table->slots));
+    NF_TRY(new_table(call, index->store, sizeof(int32_t), &table->removals));
+    for (nf_shard *shard = index->shards; shard < index->shards + index->shard_count; shard++) {
+        int64_t nodes = shard->nodes;
+        NF_TRY(new_table(call, index->store, sizeof(nf_node_ids), &shard->ids));
+        NF_TRY(new_table(call, index->store, sizeof(uint32_t), &shard->live));
+        NF_TRY(nf_prepare_edits(call, &shard->ids, 0, nodes, false));
+        NF_TRY(nf_prepare_edits(call, &shard->live, 0, nf_div_up(nodes, 32), false));
+        shard->nodes = shard->tombstones = shard->ordered = 0;
+        nf_add_nodes(shard, nodes);
+    }
+    return NF_OK;
+}
+
+static bool ascends_to(const nf_id_table *table, int64_t id) {
+    const nf_id_slot *slots = nf_host_items(table->slots);
+    return table->sorted == table->count && (!table->count || id > slots[table->count - 1].id);
+}
+
+static void hash_slot(const nf_id_table *table, int64_t slot) {
+    const nf_id_slot *slots = nf_host_items(table->slots);
+    *(int32_t *)nf_edit(table->hashed, hash_place(table, slots[slot].id)) = (int32_t)slot;
+}
+
+/* The table is at most half full. */
+static nf_status prepare_hashes(nf_call *call, nf_contents *index, int64_t added, bool apart) {
+    nf_id_table *table = &index->ids;
+    int64_t size = table->hashed_size, needed = 2 * (table->count - table->sorted + added);
+    int32_t *hashed;
+    if (needed <= size) return nf_prepare_edits(call, &table->hashed, size, size, apart);
+    size = table->hashed_size = (int64_t)1 << nf_bits_for(needed + needed / 2);
+    NF_TRY(nf_new_array(call->host, index->store, (nf_extent){sizeof *hashed, size, size}, &table->hashed,
+                        (void *)&hashed));
+    NF_DO(call->host, fill, hashed, 0xff, size * (int64_t)sizeof *hashed);
+    for (int64_t slot = table->sorted; slot < table->count; slot++)
+        hash_slot(table, slot);
+    return NF_OK;
+}
+
+nf_status nf_prepare_ids(nf_call *call, nf_contents *index, const nf_id_list *added, const int64_t *fresh,
+                         int64_t removed, bool apart) {
+    nf_id_table *table = &index->ids;
+    NF_TRY(nf_prepare_edits(call, &table->slots, table->count, table->count + added->count, apart));
+    NF_TRY(nf_prepare_edits(call, &table->removals, table->removed, table->removed + removed, apart));
+    if (added->count && !ascends_to(table, added->ids[0]))
+        NF_TRY(prepare_hashes(call, index, added->count, apart));
     for (int64_t s = 0; s < index->shard_count; s++) {
-        nf_shard *shard = &contents->shards[s];
-        NF_TRY(nf_held_on(device, index, (void *)&shard->ids));
-        NF_EACH(device, seek_ids, shard->id_count, .ids = shard->ids, .sorted = ids->sorted, .count = count,
-                .fault = fault);
+        nf_shard *shard = &index->shards[s];
+        int64_t needed = shard->nodes + (fresh ? fresh[s] : 0);
+        NF_TRY(nf_prepare_edits(call, &shard->ids, shard->nodes, needed, apart));
+        NF_TRY(
+            nf_prepare_edits(call, &shard->live, nf_div_up(shard->nodes, 32), nf_div_up(needed, 32), apart));
     }
-    NF_TRY(refuse(call, ids, fault, "which is already in the index"));
-    NF_COPY(device, &greatest, ids->sorted + count - 1, 1);
-    contents->greatest_id = nf_max(contents->greatest_id, greatest);
     return NF_OK;
 }
 
-nf_status nf_mark_live(nf_device *device, nf_index *index, nf_shard *shard) {
-    int64_t nodes = shard->rows.count, words = nf_div_up(nodes, 32), mark = nf_mark(device), *tombstones;
-    NF_HOLD(device, index, shard->live, words);
-    NF_NEW_FILLED(device, tombstones, 1, 0);
-    NF_EACH(device, live_bits, words, .live = shard->live, .tombstones = tombstones,
-            .starts = shard->id_starts, .nodes = nodes);
-    NF_COPY(device, &shard->tombstones, tombstones, 1);
-    nf_release(device, mark);
-    if (shard->tombstones) return NF_OK;
-    nf_free_held(device, index, shard->live);
-    shard->live = NULL;
-    return NF_OK;
-}
+/* ---- Editing ---- */
 
-nf_status nf_attach_ids(nf_call *call, nf_index *index, const nf_id_list *ids, const int32_t *nodes,
-                        int64_t old_nodes, nf_shard *shard) {
-    nf_device *device = call->device;
-    int64_t mark = nf_mark(device), count = shard->rows.count, added, *bucketed;
-    nf_buckets buckets;
-    NF_TRY(nf_bucket_rows(device, nodes, ids->count, 1, 1, count, &buckets));
-    NF_COPY(device, &added, buckets.starts + count, 1);
-    nf_rows picked = {ids->sorted, NF_INT64, added, 1, sizeof(int64_t), buckets.members};
-    NF_NEW(device, bucketed, added);
-    NF_TRY(nf_gather_rows(device, bucketed, &picked));
-
-    nf_node_ids old = {shard->id_starts, shard->ids, old_nodes}, fresh = {buckets.starts, bucketed, count};
-    NF_HOLD(device, index, shard->id_starts, count + 1);
-    NF_HOLD(device, index, shard->ids, shard->id_count + added);
-    NF_EACH(device, merge_starts, count + 1, .starts = shard->id_starts, .own = old, .other = fresh);
-    NF_EACH(device, merge_ids, shard->id_count, .merged = shard->ids, .own = old, .other = fresh);
-    NF_EACH(device, merge_ids, added, .merged = shard->ids, .own = fresh, .other = old);
-    shard->id_count += added;
-    nf_release(device, mark);
-    return shard->tombstones ? nf_mark_live(device, index, shard) : NF_OK;
-}
-
-static nf_status detach_from(nf_device *device, nf_index *index, nf_seek_ids_args seek, nf_shard *shard) {
-    int64_t count = shard->id_count, nodes = shard->rows.count, kept, *places;
-    NF_TRY(nf_held_on(device, index, (void *)&shard->ids));
-    NF_TRY(nf_held_on(device, index, (void *)&shard->id_starts));
-    NF_NEW(device, places, count + 1);
-    seek.ids = shard->ids;
-    seek.unlisted = places;
-    NF_DO(device, each, nf_step_seek_ids, count, &seek);
-    NF_DO(device, scan, places, count);
-    NF_COPY(device, &kept, places + count, 1);
-    if (kept == count) return NF_OK;
-
-    const int64_t *ids = shard->ids, *starts = shard->id_starts;
-    NF_HOLD(device, index, shard->ids, kept);
-    NF_HOLD(device, index, shard->id_starts, nodes + 1);
-    NF_EACH(device, keep_ids, count, .to = shard->ids, .from = ids, .places = places);
-    NF_EACH(device, shrink_starts, nodes + 1, .to = shard->id_starts, .from = starts, .places = places);
-    shard->id_count = kept;
-    index->store->contents.changes += count - kept;
-    return nf_mark_live(device, index, shard);
-}
-
-nf_status nf_detach_ids(nf_call *call, nf_index *index, const nf_matrix *given) {
-    nf_device *device = call->device;
-    nf_id_list ids;
-    int64_t *seen, *fault;
-    NF_TRY(sort_ids(call, given, &ids));
-    NF_NEW_FILLED(device, seen, ids.count, 0);
-    NF_NEW_FILLED(device, fault, 1, 0x7f);
-    for (int64_t s = 0, mark = nf_mark(device); s < index->shard_count; s++) {
-        nf_shard *shard = &index->store->contents.shards[s];
-        nf_seek_ids_args seek = {.sorted = ids.sorted, .count = ids.count, .seen = seen};
-        if (shard->id_count) NF_TRY(detach_from(device, index, seek, shard));
-        nf_release(device, mark);
+void nf_add_nodes(nf_shard *shard, int64_t count) {
+    for (int64_t node = shard->nodes; node < shard->nodes + count; node++) {
+        *(nf_node_ids *)nf_edit(shard->ids, node) = (nf_node_ids){-1, -1, 0};
+        if (node % 32 == 0) *(uint32_t *)nf_edit(shard->live, node / 32) = 0;
     }
-    NF_EACH(device, first_missing, ids.count, .fault = fault, .sorted = ids.sorted, .seen = seen);
-    return refuse(call, &ids, fault, "which is not in the index");
+    shard->nodes += count;
+    shard->tombstones += count;
+}
+
+static void toggle_tombstone(nf_shard *shard, int32_t node, bool live) {
+    *(uint32_t *)nf_edit(shard->live, node / 32) ^= UINT32_C(1) << node % 32;
+    shard->tombstones += live ? -1 : 1;
+}
+
+static nf_id_slot *edit_slot(const nf_id_table *table, int32_t slot) {
+    return nf_edit(table->slots, slot);
+}
+
+/* Puts a slot into its node's ring. It walks back from the greatest id, or on from `hint`: a slot that
+ * this change has put there, or -1. */
+static void join_ring(const nf_id_table *table, nf_node_ids *node, int32_t slot, int32_t hint) {
+    const nf_id_slot *slots = nf_host_items(table->slots);
+    nf_id_slot *own = edit_slot(table, slot);
+    int32_t before = slots[node->slot].previous;
+    if (own->id < node->least) {
+        node->least = own->id;
+        node->slot = slot;
+    } else if (hint >= 0 && slots[before].id > own->id) {
+        for (before = hint; slots[slots[before].next].id < own->id;)
+            before = slots[before].next;
+    } else {
+        while (slots[before].id > own->id)
+            before = slots[before].previous;
+    }
+    own->previous = before;
+    own->next = slots[before].next;
+    edit_slot(table, own->next)->previous = slot;
+    edit_slot(table, before)->next = slot;
+}
+
+void nf_attach_ids(nf_contents *index, const nf_id_list *added, const nf_place *places) {
+    enum { HINTS = 1024 };
+    nf_id_table *table = &index->ids;
+    int32_t hints[HINTS]; /* by node: the slot that last joined a ring */
+    memset(hints, 0xff, sizeof hints);
+    for (int64_t i = 0; i < added->count; i++) {
+        nf_place place = places[i];
+        nf_shard *shard = &index->shards[place.shard];
+        nf_node_ids *node = nf_edit(shard->ids, place.node);
+        int64_t id = added->ids[i];
+        bool ascends = ascends_to(table, id);
+        int32_t slot = (int32_t)table->count++;
+        *edit_slot(table, slot) = (nf_id_slot){id, place.shard, place.node, slot, slot};
+        table->greatest = nf_max(table->greatest, id);
+        table->sorted += ascends;
+        if (!ascends) hash_slot(table, slot);
+        if (node->count++) {
+            int32_t *hint = &hints[nf_random((uint64_t)place.shard, (uint64_t)place.node) % HINTS];
+            const nf_id_slot *last = &nf_slots_of(index)[nf_max(*hint, 0)];
+            if (id < node->least) shard->ordered = -1;
+            join_ring(table, node, slot, last->shard == place.shard && last->node == place.node ? *hint : -1);
+            *hint = slot;
+        } else {
+            *node = (nf_node_ids){id, slot, 1};
+            shard->ordered = ascends && place.node == shard->ordered ? shard->ordered + 1 : -1;
+            toggle_tombstone(shard, place.node, true);
+        }
+    }
+}
+
+void nf_detach_id(nf_contents *index, int32_t slot) {
+    nf_id_table *table = &index->ids;
+    nf_id_slot *own = edit_slot(table, slot);
+    if (own->next == NF_REMOVED) return;
+    nf_shard *shard = &index->shards[own->shard];
+    nf_node_ids *node = nf_edit(shard->ids, own->node);
+    edit_slot(table, own->next)->previous = own->previous;
+    edit_slot(table, own->previous)->next = own->next;
+    if (--node->count == 0) {
+        *node = (nf_node_ids){-1, -1, 0};
+        toggle_tombstone(shard, own->node, false);
+    } else if (node->slot == slot) {
+        *node = (nf_node_ids){nf_slots_of(index)[own->next].id, own->next, node->count};
+        shard->ordered = -1;
+    }
+    own->next = own->previous = NF_REMOVED;
+    *(int32_t *)nf_edit(table->removals, table->removed++) = slot;
+}
+
+nf_status nf_set_ids(nf_call *call, nf_contents *index, const nf_id_list *list, const nf_place *places) {
+    NF_TRY(nf_clear_ids(call, index));
+    NF_TRY(nf_prepare_ids(call, index, list, NULL, 0, false));
+    nf_attach_ids(index, list, places);
+    return NF_OK;
 }

@@ -2,56 +2,40 @@
 #include "index/link.h"
 #include "index/steps/link.h"
 #include "ops/prune.h"
-#include "ops/steps/basic.h"
 
-nf_status nf_link_lists(const nf_linking *self, const int32_t *lists, int64_t first,
-                        const uint64_t *extra_edges, int64_t extra_count) {
-    nf_device *device = self->call->device;
-    int64_t nodes = self->nodes.rows.count, degree = self->degree, mark = nf_mark(device);
-    int64_t reversed = (nodes - first) * (degree / 2), key_count = extra_count + reversed, *starts;
-    nf_prune_job job = {lists, nodes, nf_candidates_for(degree), first, .degree = degree};
+nf_status nf_link_lists(const nf_linking *self, const int32_t *lists, const uint64_t *extra_edges,
+                        int64_t extra_count) {
+    nf_device *home = self->home;
+    int64_t nodes = self->nodes.rows.count, degree = self->degree, mark = nf_mark(home);
+    int64_t reversed = nodes * (degree / 2), key_count = extra_count + reversed;
+    nf_prune_job job = {lists, nodes, nf_candidates_for(degree), .degree = degree, .spared = self->spared};
     uint64_t *keys;
-    NF_NEW(device, job.edges, nodes * degree);
-    NF_COPY(device, job.edges, self->edges, first * degree);
-    NF_DO(device, prune, &job);
+    NF_NEW(home, job.edges, nodes * degree);
+    NF_DO(home, prune, &job);
 
-    NF_NEW(device, keys, key_count);
-    NF_NEW(device, starts, nodes + 1);
-    NF_COPY(device, keys, extra_edges, extra_count);
-    NF_EACH(device, reverse_keys, reversed, .keys = keys + extra_count, .edges = job.edges, .degree = degree,
-            .first = first, .count = nodes - first);
+    NF_NEW(home, keys, key_count);
+    NF_COPY(home, keys, extra_edges, extra_count);
+    NF_EACH(home, reverse_keys, reversed, .keys = keys + extra_count, .edges = job.edges, .degree = degree,
+            .count = nodes);
     /* One value more than the nodes need, so that -1 sorts last. */
-    NF_DO(device, sort, keys, key_count, 32, 32 + nf_bits_for(nodes + 1));
-    NF_EACH(device, label_starts, nodes + 1, .starts = starts, .sorted = keys, .count = key_count);
-    NF_EACH(device, blend_edges, nodes, .edges = self->edges, .forward = job.edges, .keys = keys,
-            .starts = starts, .degree = degree, .kept = degree / 2);
-    nf_release(device, mark);
+    NF_DO(home, sort, keys, key_count, 32, 32 + nf_bits_for(nodes + 1));
+    NF_EACH(home, blend_edges, nodes, .edges = self->edges, .forward = job.edges, .keys = keys,
+            .key_count = key_count, .degree = degree);
+    nf_release(home, mark);
     return NF_OK;
 }
 
-nf_status nf_link_exactly(const nf_linking *self, int64_t first, const uint64_t *extra_edges,
-                          int64_t extra_count) {
+nf_status nf_link_exactly(const nf_linking *self, const uint64_t *extra_edges, int64_t extra_count) {
     nf_call *call = self->call;
-    nf_device *device = call->device;
-    int64_t nodes = self->nodes.rows.count, k = nf_candidates_for(self->degree), start = nf_mark(device);
-    int32_t *lists;
-    NF_NEW(device, lists, nodes * k);
-    /* The edges of the earlier nodes stand in for their lists. */
-    NF_EACH(device, resize_lists, first * k, .lists = lists, .from = self->edges, .k = k,
-            .from_k = self->degree);
-
-    int64_t mark = nf_mark(device);
-    nf_source later = nf_source_slice(&self->nodes, first, nodes - first);
+    nf_device *home = self->home;
+    int64_t nodes = self->nodes.rows.count, k = nf_candidates_for(self->degree);
     nf_corpus corpus;
     nf_neighbor *found;
-    NF_NEW(device, found, (nodes - first) * (k + 1));
+    int32_t *lists;
+    NF_NEW(home, lists, nodes * k);
+    NF_NEW(home, found, nodes * (k + 1));
     NF_TRY(nf_open_corpus(call, &self->nodes, &self->scaling, &corpus));
-    NF_TRY(nf_search_exactly(call, &corpus, first ? &later : NULL, k + 1, 0, found));
-    NF_EACH(device, list_others, nodes - first, .lists = lists + first * k, .found = found, .k = k,
-            .first = first);
-    nf_release(device, mark);
-
-    NF_TRY(nf_link_lists(self, lists, first, extra_edges, extra_count));
-    nf_release(device, start);
-    return NF_OK;
+    NF_TRY(nf_search_into(call, &corpus, NULL, k + 1, 0, home, found));
+    NF_EACH(home, list_others, nodes, .lists = lists, .found = found, .k = k);
+    return nf_link_lists(self, lists, extra_edges, extra_count);
 }

@@ -1,153 +1,291 @@
-/* The origin and scale of the byte codes. Each column has a window, as wide as its values unless a few rows
- * lie far beyond the rest. The origin is the windows' centre, and the widest of them fills the byte. */
-#include "index/store.h"
+/* The origin, scale and centres of the codes, and coding an index's nodes. */
+#include "index/index.h"
 
-#include "index/steps/store.h"
+#include "kmeans/kmeans.h"
 #include "ops/steps/basic.h"
 
-#include <stdlib.h>
+enum { NODES_PER_CENTRE = 64, SAMPLE_PER_CENTRE = 32, ORIGIN_SAMPLE = 512 };
 
-enum { SAMPLE_ROWS = 2048, SAMPLE_VALUES = 1 << 20, LEAST_SAMPLE_ROWS = 32, CODE_REACH = 127 };
+/* Rows are coded this many values at a time, at most. */
+enum { CODED_VALUES = 1 << 20, CODED_VALUES_ON_GPU = 1 << 25 };
 
-/* A row's peak is the farthest that any of its values lies from the middle. Windows reach this many times as
- * far as the sample's highest peak, but give up at most two bits for the highest hundredth of the rows. Under
- * dot the longest rows are the answers, so they get four. */
-static const double BEYOND_SAMPLE = 1.5, BEYOND_BULK = 4, BEYOND_BULK_FOR_DOT = 16;
+/* The origin is the mean of the rows within this many times the median distance from a rough middle. */
+static const double BULK_REACH = 4;
 
-/* Codes are made afresh once a window sticks out of their range by this share, or fills less than a third. */
-static const double OVERHANG = 0.125, SLACK = 3;
+/* The root mean square of a centre's values, which leaves them room for 4.5 times that. */
+static const double CENTRE_DEVIATION = 14;
 
-typedef struct value_ranges {
-    double *middle; /* [width] on the host */
-    double reach;   /* of the windows, from the middle */
-    bool whole;     /* every value seen is a whole number */
-} value_ranges;
-
-/* `count` nodes as float64, from each shard in proportion. */
-static nf_status draw_sample(nf_call *call, nf_index *index, double *values, int64_t count) {
-    nf_device *device = call->device;
+/* `count` nodes, from each shard in proportion, dense and on the host. */
+static nf_status draw_sample(nf_call *call, const nf_contents *index, int64_t count, nf_source *sample) {
     int64_t nodes = nf_index_nodes(index), passed = 0, drawn = 0;
+    char *rows;
+    *sample = (nf_source){"data", nf_dense_rows(NULL, index->type, count, index->width), call->host};
+    NF_NEW(call->host, rows, count * sample->rows.pitch);
+    sample->rows.data = rows;
     for (int64_t s = 0; s < index->shard_count; s++) {
-        nf_source shard = {"data", index->store->contents.shards[s].rows, device}, sample;
-        passed += shard.rows.count;
+        const nf_shard *shard = &index->shards[s];
+        nf_source all, picked;
+        passed += shard->nodes;
         int64_t draws = passed * count / nodes - drawn;
         if (!draws) continue;
-        NF_TRY(nf_sample(call, &shard, draws, nf_random(index->seed, (uint64_t)s), &sample));
-        NF_EACH(device, convert, draws * index->width, .to = values + drawn * index->width,
-                .type = NF_FLOAT64, .from = sample.rows);
+        NF_TRY(nf_rows_of(call, index, shard, 0, shard->nodes, &all));
+        NF_TRY(nf_sample(call, &all, draws, nf_random(index->seed, (uint64_t)s), &picked));
+        NF_TRY(nf_move_rows(call, call->host, rows + drawn * sample->rows.pitch, &picked));
         drawn += draws;
     }
-    if (nf_normalises(index->metric))
-        NF_EACH(device, normalise_sample, count, .values = values, .width = index->width);
     return NF_OK;
 }
 
-static int ascending(const void *a, const void *b) {
-    double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
+/* ---- The origin and the scale ---- */
+
+static double distance_between(const double *row, const double *middle, int64_t width) {
+    double squares = 0;
+    for (int64_t j = 0; j < width; j++)
+        squares += (row[j] - middle[j]) * (row[j] - middle[j]);
+    return sqrt(squares);
 }
 
-static nf_status sample_ranges(nf_call *call, nf_index *index, value_ranges *found) {
-    nf_device *device = call->device;
-    int64_t width = index->width, *fractional, any;
-    int64_t count =
-        nf_min(nf_clamp(SAMPLE_VALUES / width, LEAST_SAMPLE_ROWS, SAMPLE_ROWS), nf_index_nodes(index));
-    double *values, *bulk, *peaks, *sorted;
-    NF_HOLD(device, index, values, count * width); /* so that memory_limit cannot change the codes */
-    NF_NEW_FILLED(device, bulk, 3 * width, 0);
-    NF_NEW(device, peaks, count);
-    NF_NEW_FILLED(device, fractional, 1, 0);
-    NF_NEW(call->host, found->middle, width);
-    NF_NEW(call->host, sorted, count);
-    NF_TRY(draw_sample(call, index, values, count));
+/* Under dot the origin stays zero. The scale brings the median distance from it near to 1. */
+static nf_status fit_origin(nf_call *call, nf_contents *index, double *origin) {
+    nf_device *host = call->host;
+    int64_t width = index->width, count = nf_min(nf_index_nodes(index), ORIGIN_SAMPLE), kept = 0;
+    nf_source sample;
+    double *values, *middle, *distances;
+    uint64_t *keys;
+    NF_TRY(draw_sample(call, index, count, &sample));
+    NF_NEW(host, values, count * width);
+    NF_NEW_FILLED(host, middle, 3 * width, 0);
+    NF_NEW(host, distances, count);
+    NF_NEW(host, keys, count);
+    NF_EACH(host, convert, count * width, .to = values, .type = NF_FLOAT64, .from = sample.rows);
+    for (double *row = values; nf_normalises(index->metric) && row < values + count * width; row += width) {
+        double length = distance_between(row, origin, width);
+        for (int64_t j = 0; length > 0 && j < width; j++)
+            row[j] /= length;
+    }
     if (!nf_is_product(index->metric))
-        NF_EACH(device, column_bulk, width, .middle = bulk, .spread = bulk + width, .grain = bulk + 2 * width,
-                .rows = nf_dense_rows(values, NF_FLOAT64, count, width));
-    NF_EACH(device, sample_peaks, count, .peaks = peaks, .fractional = fractional, .values = values,
-            .middle = bulk, .width = width);
-    NF_COPY(device, found->middle, bulk, width);
-    NF_COPY(device, sorted, peaks, count);
-    NF_COPY(device, &any, fractional, 1);
-    nf_free_held(device, index, values);
+        NF_EACH(host, column_bulk, width, middle, middle + width, middle + 2 * width,
+                nf_dense_rows(values, NF_FLOAT64, count, width));
+    for (int64_t i = 0; i < count; i++)
+        keys[i] = (uint64_t)nf_double_key(distances[i] = distance_between(values + i * width, middle, width));
+    NF_DO(host, sort, keys, count, 0, 64);
+    double usual = nf_key_double((int64_t)keys[count / 2]);
+    if (usual > 0x1p-500 && usual < 0x1p500) index->quantiser.scale = ldexp(1, -ilogb(usual));
+    if (nf_is_product(index->metric)) return NF_OK;
 
-    qsort(sorted, (size_t)count, sizeof *sorted, ascending);
-    double usual = sorted[count - 1 - (count + 80) / 100];
-    found->reach = nf_is_product(index->metric)
-                       ? BEYOND_BULK_FOR_DOT * usual
-                       : fmin(BEYOND_SAMPLE * sorted[count - 1], BEYOND_BULK * usual);
-    if (!(found->reach > 0)) found->reach = INFINITY;
-    found->whole = !any && !nf_normalises(index->metric);
+    for (int64_t i = 0; i < count; i++) {
+        kept += distances[i] <= BULK_REACH * usual;
+        for (int64_t j = 0; distances[i] <= BULK_REACH * usual && j < width; j++)
+            origin[j] += values[i * width + j] - middle[j];
+    }
+    for (int64_t j = 0; j < width; j++)
+        origin[j] = middle[j] + origin[j] / (double)kept;
     return NF_OK;
 }
 
-typedef struct window {
-    double low, high;
-} window;
+/* ---- Coding ---- */
 
-static window window_of(const nf_index *index, const value_ranges *rows, int64_t column) {
-    double low = index->box.low[column], high = index->box.high[column], middle = rows->middle[column];
-    if (nf_normalises(index->metric)) {
-        low = low < 0 ? -1 : 0;
-        high = high > 0 ? 1 : 0;
-    }
-    bool exact = rows->whole && high - low <= 2 * CODE_REACH + 1 && nf_is_shift_invariant(index->metric);
-    if (exact) return (window){low, high};
-    return (window){fmax(low, middle - rows->reach), fmin(high, middle + rows->reach)};
+nf_status nf_encoder_on(nf_device *device, const nf_contents *index, bool for_queries, nf_encode_job *job) {
+    const nf_quantiser *quantiser = &index->quantiser;
+    bool products = nf_is_product(index->metric);
+    /* Under dot, a query's length changes no ranking, and is divided out. */
+    *job = (nf_encode_job){.scale = products && for_queries ? 1 : quantiser->scale,
+                           .seed = index->seed,
+                           .book = quantiser->book,
+                           .for_products = products};
+    NF_TRY(nf_array_on(device, quantiser->origin, (void *)&job->origin));
+    return nf_array_on(device, quantiser->centres, (void *)&job->book.centres);
 }
 
-/* Whole numbers get a whole origin and scale if they fit. Of 256 of them, the greatest is a step short. */
-static double choose_quantiser(const nf_index *index, const value_ranges *rows, double *origin) {
-    double reach = 0;
-    for (int64_t j = 0; j < index->width; j++) {
-        window seen = window_of(index, rows, j);
-        origin[j] = nf_is_product(index->metric) ? 0 : seen.low + (seen.high - seen.low) / 2;
-        if (rows->whole) origin[j] = floor(origin[j]);
-        reach = fmax(reach, fmax(seen.high - origin[j], origin[j] - seen.low));
-    }
-    double scale = CODE_REACH / reach;
-    if (!isfinite(scale)) return 1;
-    return rows->whole && reach <= CODE_REACH + 1 ? fmax(floor(scale), 1) : scale;
+/* Rows that are being coded into an array, as records or as queries. */
+typedef struct coding {
+    nf_call *call;
+    const nf_contents *index;
+    nf_array **array;
+    int64_t first;
+    bool as_records;
+} coding;
+
+static int64_t coding_bytes(const nf_codebook *book) {
+    return book->dims + 4 * book->centre_count + nf_record_bytes(book) + 32;
 }
 
-static bool still_fits(const nf_index *index, const value_ranges *rows, double best_scale) {
-    double reach = (1 + OVERHANG) * CODE_REACH / index->scale;
-    for (int64_t j = 0; j < index->width; j++) {
-        window seen = window_of(index, rows, j);
-        if (seen.low < index->origin[j] - reach || seen.high > index->origin[j] + reach) return false;
-    }
-    return best_scale <= SLACK * index->scale;
+static nf_status code_part(const coding *self, const nf_rows *rows, int64_t first) {
+    nf_device *device = self->call->device;
+    int64_t count = rows->count;
+    nf_encode_job job;
+    NF_TRY(nf_encoder_on(device, self->index, false, &job));
+    job.rows = *rows;
+    job.queries.count = count;
+    NF_NEW(device, job.queries.codes, count * job.book.dims);
+    NF_NEW(device, job.queries.fits, count);
+    NF_NEW(device, job.queries.products, count * job.book.centre_count);
+    if (nf_normalises(self->index->metric)) NF_NEW(device, job.inverse_norms, count);
+    if (self->as_records) NF_NEW(device, job.records, count * nf_record_bytes(&job.book));
+    NF_DO(device, encode, &job);
+    nf_source coded = {"the index",
+                       self->as_records
+                           ? nf_dense_rows(job.records, NF_UINT8, count, nf_record_bytes(&job.book))
+                           : nf_dense_rows(job.queries.codes, NF_INT8, count, job.book.dims),
+                       device};
+    return nf_append(self->call, self->index->store, self->array, first, &coded);
 }
 
-nf_status nf_fit_quantiser(nf_call *call, nf_index *index, bool *changed) {
-    int64_t mark = nf_mark(call->device);
-    value_ranges rows;
+static nf_status code_chunk(void *argument, const nf_rows *chunk, int64_t first) {
+    const coding *self = argument;
+    nf_device *device = self->call->device;
+    int64_t step =
+        (device->number == NF_HOST ? CODED_VALUES : CODED_VALUES_ON_GPU) / self->index->quantiser.book.dims;
+    for (int64_t done = 0, mark = nf_mark(device); done < chunk->count; done += step) {
+        nf_rows part = nf_slice(chunk, done, nf_min(step, chunk->count - done));
+        NF_TRY(code_part(self, &part, self->first + first + done));
+        nf_release(device, mark);
+        NF_TRY(nf_poll(self->call));
+    }
+    return NF_OK;
+}
+
+/* An empty array for so many items, on the device if it takes at most `share` of what is spare there. */
+static nf_status reserve(nf_call *call, nf_storage *store, int64_t item_bytes, int64_t count, double share,
+                         nf_array **array) {
+    nf_extent extent = nf_roomy(item_bytes, count);
+    bool fits = (double)(extent.capacity * item_bytes) <= share * (double)nf_spare(call->device);
+    void *unused;
+    extent.count = 0;
+    return nf_new_array(fits ? call->device : call->host, store, extent, array, (void *)&unused);
+}
+
+nf_status nf_encode_nodes(nf_call *call, const nf_contents *index, nf_shard *shard, int64_t first,
+                          int64_t end) {
+    nf_source rows;
+    if (first == end) return NF_OK;
+    NF_TRY(nf_rows_of(call, index, shard, first, end - first, &rows));
+    return nf_stream(call, &rows, coding_bytes(&index->quantiser.book), code_chunk,
+                     &(coding){call, index, &shard->records, first, true});
+}
+
+nf_status nf_copy_ghost_records(nf_call *call, const nf_contents *index, nf_shard *shard) {
+    nf_device *home = nf_home_beside(call, shard->records, 0);
+    int64_t bytes = nf_record_bytes(&index->quantiser.book);
+    nf_rows picked = nf_dense_rows(NULL, NF_UINT8, shard->ghosts, bytes);
+    uint8_t *records;
+    NF_TRY(nf_array_on(home, shard->records, (void *)&picked.data));
+    NF_TRY(nf_array_on(home, shard->ghost_nodes, (void *)&picked.picks));
+    NF_TRY(nf_new_array(home, index->store, (nf_extent){bytes, picked.count, picked.count},
+                        &shard->ghost_records, (void *)&records));
+    NF_TRY(nf_gather_rows(home, records, &picked));
+    return nf_choose_portals(call, index, shard);
+}
+
+/* A cell's portals are its first ghosts, or for lack of them any. */
+nf_status nf_choose_portals(nf_call *call, const nf_contents *index, nf_shard *shard) {
+    const nf_codebook *book = &index->quantiser.book;
+    int64_t count = book->centre_count * NF_PORTALS, filled[NF_MAX_CENTRES] = {0};
+    const uint8_t *records;
+    int32_t *portals;
+    shard->portals = NULL;
+    if (shard->ghosts <= NF_GHOST_ENTRIES) return NF_OK;
+    NF_TRY(nf_array_on(call->host, shard->ghost_records, (void *)&records));
+    NF_TRY(nf_new_array(call->host, index->store, (nf_extent){sizeof *portals, count, count}, &shard->portals,
+                        (void *)&portals));
+    for (int64_t i = 0; i < count; i++)
+        portals[i] = (int32_t)(i % shard->ghosts);
+    for (int32_t ghost = 0; ghost < shard->ghosts; ghost++) {
+        int64_t cell = nf_terms_at(book, records, ghost)->centre;
+        if (filled[cell] < NF_PORTALS)
+            portals[cell * NF_PORTALS + filled[cell]++] = ghost;
+        else if (ghost < shard->islands)
+            shard->portals = NULL;
+    }
+    return NF_OK;
+}
+
+nf_status nf_encode_index(nf_call *call, nf_contents *index, int64_t bits) {
+    index->quantiser.book.bits = bits;
+    for (nf_shard *shard = index->shards; shard < index->shards + index->shard_count; shard++) {
+        NF_TRY(reserve(call, index->store, nf_record_bytes(&index->quantiser.book), shard->nodes, 0.75,
+                       &shard->records));
+        NF_TRY(nf_encode_nodes(call, index, shard, 0, shard->nodes));
+        NF_TRY(nf_copy_ghost_records(call, index, shard));
+    }
+    return NF_OK;
+}
+
+/* ---- The centres ---- */
+
+static nf_status new_centres(nf_call *call, nf_contents *index, int64_t count, uint8_t **centres) {
+    nf_quantiser *quantiser = &index->quantiser;
+    quantiser->book.centre_count = count;
+    NF_TRY(nf_new_array(call->host, index->store, (nf_extent){quantiser->book.dims, count, count},
+                        &quantiser->centres, (void *)centres));
+    memset(*centres, NF_CENTRE_ZERO, (size_t)(count * quantiser->book.dims));
+    return NF_OK;
+}
+
+/* Codes a sample of the nodes as queries, which is to say their directions from the origin. */
+static nf_status code_sample(nf_call *call, const nf_contents *index, int64_t count, nf_array **codes) {
+    int64_t nodes = nf_index_nodes(index), passed = 0;
+    coding job = {call, index, codes, 0, false};
+    NF_TRY(reserve(call, index->store, index->quantiser.book.dims, count, 0.125, codes));
+    for (int64_t s = 0; s < index->shard_count; s++) {
+        const nf_shard *shard = &index->shards[s];
+        nf_source all, picked;
+        passed += shard->nodes;
+        int64_t draws = passed * count / nodes - job.first;
+        if (!draws) continue;
+        NF_TRY(nf_rows_of(call, index, shard, 0, shard->nodes, &all));
+        NF_TRY(nf_sample(call, &all, draws, nf_random(~index->seed, (uint64_t)s), &picked));
+        NF_TRY(nf_stream(call, &picked, coding_bytes(&index->quantiser.book), code_chunk, &job));
+        job.first += draws;
+    }
+    return NF_OK;
+}
+
+/* By spherical k-means. */
+static nf_status fit_centres(nf_call *call, nf_contents *index, int64_t count) {
+    int64_t dims = index->quantiser.book.dims, sampled = count * SAMPLE_PER_CENTRE;
+    nf_bounding_box box;
+    nf_dataset set = {{"data", nf_dense_rows(NULL, NF_INT8, sampled, dims), NULL}, &box, .problems = 1};
+    nf_centres fitted;
+    nf_array *codes;
+    float *values;
+    uint8_t *centres;
+    NF_TRY(code_sample(call, index, sampled, &codes));
+    set.source.home = nf_home_beside(call, codes, 0);
+    NF_TRY(nf_array_on(set.source.home, codes, (void *)&set.source.rows.data));
+    NF_TRY(nf_gather_statistics(call, &set.source, NULL, &box));
+    NF_TRY(nf_choose_scaling(call, &box, NF_COSINE, &set.scaling));
+    NF_TRY(nf_new_centres(call, &set, count, NF_FLOAT32, &fitted));
+    NF_TRY(nf_fit_balanced(call, &set, SAMPLE_PER_CENTRE, index->seed, &fitted));
+    NF_BRING(call, call->device, call->host, fitted.points.rows.data, count * dims, &values);
+    NF_TRY(nf_drop_array(call, &codes));
+    NF_TRY(new_centres(call, index, count, &centres));
+    for (int64_t c = 0; c < count; c++, values += dims) {
+        double squares = 0;
+        for (int64_t j = 0; j < dims; j++)
+            squares += (double)values[j] * values[j];
+        double gain = squares > 0 ? CENTRE_DEVIATION * sqrt((double)dims / squares) : 0;
+        for (int64_t j = 0; j < dims; j++)
+            centres[c * dims + j] =
+                (uint8_t)nf_clamp(NF_CENTRE_ZERO + llrint(values[j] * gain), 1, 2 * NF_CENTRE_ZERO - 1);
+    }
+    return NF_OK;
+}
+
+nf_status nf_fit_quantiser(nf_call *call, nf_contents *index) {
+    nf_quantiser *quantiser = &index->quantiser;
+    int64_t mark = nf_mark(call->device), host_mark = nf_mark(call->host), nodes = nf_index_nodes(index);
+    int64_t count = nf_min(nodes / NODES_PER_CENTRE, NF_MAX_CENTRES);
     double *origin;
-    NF_TRY(sample_ranges(call, index, &rows));
+    uint8_t *none;
+    *quantiser = (nf_quantiser){{nf_round_up(index->width, NF_ROTATION_BLOCK), .bits = 8}, .scale = 1};
+    NF_TRY(nf_new_array(call->host, index->store, (nf_extent){index->width * (int64_t)sizeof *origin, 1, 1},
+                        &quantiser->origin, (void *)&origin));
+    memset(origin, 0, (size_t)index->width * sizeof *origin);
+    if (nodes) NF_TRY(fit_origin(call, index, origin));
+    NF_TRY(new_centres(call, index, 1, &none));
+    if (count > 1) NF_TRY(fit_centres(call, index, count));
     nf_release(call->device, mark);
-    NF_HOLD(call->host, index, origin, index->width);
-    double scale = choose_quantiser(index, &rows, origin);
-    *changed = !index->origin || !still_fits(index, &rows, scale);
-    if (*changed) {
-        index->origin = origin;
-        index->scale = scale;
-    }
+    nf_release(call->host, host_mark);
     return NF_OK;
-}
-
-nf_status nf_encode_shard(nf_call *call, nf_index *index, int64_t coded, nf_shard *shard) {
-    nf_device *device = call->device;
-    int64_t nodes = shard->rows.count, bytes = nf_code_bytes(index->width);
-    nf_shard old = *shard;
-    nf_encode_job job = {nf_slice(&shard->rows, coded, nodes - coded), index->metric, index->origin,
-                         .scale = index->scale};
-    NF_TRY(nf_held_on(device, index, (void *)&job.origin));
-    NF_HOLD(device, index, shard->codes, nodes * bytes);
-    NF_COPY(device, shard->codes, old.codes, coded * bytes);
-    job.codes = shard->codes + coded * bytes;
-    if (nf_normalises(index->metric)) {
-        NF_HOLD(device, index, shard->inverse_norms, nodes);
-        NF_COPY(device, shard->inverse_norms, old.inverse_norms, coded);
-        job.inverse_norms = shard->inverse_norms + coded;
-    }
-    return nodes > coded ? device->table->encode(device, &job) : NF_OK;
 }

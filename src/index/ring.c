@@ -5,15 +5,9 @@
  * ring goes round several times, each time with a further piece of every chunk. */
 #include "comm/group.h"
 #include "index/search.h"
-#include "index/steps/diagnosis.h"
-#include "index/steps/search.h"
-#include "neighbors/exact.h"
 
 /* A device gets at least this many of one shard's queries, so that none treats them as a batch of a few. */
 enum { LEAST_SPLIT = 1024 };
-
-/* Bounds the time between two polls on a GPU. */
-static const int64_t EFFORT_AT_A_TIME = INT64_C(1) << 24;
 
 typedef struct ring {
     const nf_request *request;
@@ -25,10 +19,6 @@ typedef struct ring {
 
 static int64_t cut(const nf_request *request, int64_t part, int64_t parts) {
     return request->queries.rows.count * part / parts;
-}
-
-static int64_t queries_at_a_time(const nf_call *call, const nf_request *request, int64_t bytes) {
-    return nf_min(nf_rows_at_a_time(call, bytes), EFFORT_AT_A_TIME / nf_max(request->setting.effort, 64));
 }
 
 static nf_answers answers_from(nf_answers answers, int64_t entry) {
@@ -57,7 +47,7 @@ static nf_status advance(nf_call *call, const nf_request *request, int64_t queri
 
 static nf_status search_part(nf_call *call, const nf_shard_view *view) {
     const nf_request *request = view->request;
-    int64_t step = queries_at_a_time(call, request, nf_batch_bytes(request) + 12 * request->setting.k);
+    int64_t step = nf_queries_at_a_time(call, request, nf_batch_bytes(request) + 12 * request->setting.k);
     int64_t end = cut(request, call->rank + 1, call->ranks), mark = nf_mark(call->device);
     for (int64_t first = cut(request, call->rank, call->ranks); first < end; first += step) {
         nf_batch batch;
@@ -90,7 +80,7 @@ static nf_status search_stage(nf_call *call, const ring *self, const nf_shard_vi
     if (!alone) NF_TRY(copy_answers(device, part, batch->answers, batch->count * k));
     if (!linked || stage == self->shards - 1) return NF_OK;
     NF_EACH(device, follow_links, batch->count, .entries = entries, .lists = batch->lists,
-            .links = view->shard.links, .k = self->request->listed);
+            .links = view->links, .k = self->request->listed);
     if (!alone) NF_COPY(device, passed, entries, batch->count);
     return NF_OK;
 }
@@ -138,27 +128,22 @@ static nf_status open_ring(nf_call *call, int64_t devices, ring *self) {
     nf_device *post = devices == 1 ? call->device : call->host;
     self->step =
         nf_min(nf_div_up(request->queries.rows.count, shards),
-               queries_at_a_time(call, request, shards * (nf_batch_bytes(request) + 12 * shards * k)));
+               nf_queries_at_a_time(call, request, shards * (nf_batch_bytes(request) + 12 * shards * k)));
     NF_NEW(post, self->entries, shards * self->step);
     return new_answers(post, shards * shards * self->step * k, &self->parts);
 }
 
 /* ---- A device's share of a request ---- */
 
-static nf_status sort_filter(nf_device *device, const nf_rows *allow, uint64_t **sorted) {
-    NF_NEW(device, *sorted, allow->count);
-    if (allow->count == 0) return NF_OK;
-    NF_DO(device, copy, *sorted, sizeof **sorted, allow);
-    return device->table->sort(device, *sorted, allow->count, 0, 64);
-}
-
 static nf_status add_tally(nf_device *device, const nf_tally *own, nf_tally *total) {
     nf_tally tally;
     NF_COPY(device, &tally, own, 1);
-    for (int i = 0; i < 2; i++) {
+    for (int i = 0; i < 3; i++) {
         nf_atomic_add(&total->ghosts[i], tally.ghosts[i]);
         nf_atomic_add(&total->nodes[i], tally.nodes[i]);
     }
+    for (int rank = 0; rank < NF_MAX_CENTRES; rank++)
+        nf_atomic_add(&total->cell_ranks[rank], tally.cell_ranks[rank]);
     return NF_OK;
 }
 
@@ -167,12 +152,11 @@ static nf_status search_on_rank(nf_call *call, void *argument) {
     const nf_request *request = self->request;
     nf_device *device = call->device;
     nf_shard_view views[NF_MAX_SHARDS];
-    uint64_t *allow = NULL;
     nf_tally *tally = NULL;
-    if (request->allow) NF_TRY(sort_filter(device, request->allow, &allow));
+    NF_TRY(nf_place_index(call, request->index));
     if (request->tally) NF_NEW_FILLED(device, tally, 1, 0);
     for (int64_t shard = call->rank % self->shards; shard < self->shards; shard += call->ranks) {
-        NF_TRY(nf_open_shard_view(call, request, shard, allow, &views[shard]));
+        NF_TRY(nf_open_shard_view(call, request, shard, &views[shard]));
         views[shard].tally = tally;
         if (self->shards == 1) NF_TRY(search_part(call, &views[shard]));
     }

@@ -2,36 +2,30 @@
 #ifndef NF_INDEX_SEARCH_H
 #define NF_INDEX_SEARCH_H
 
-#include "index/index.h"
-#include "index/steps/diagnosis.h"
+#include "index/filter.h"
 #include "index/steps/search.h"
 
-/* Nodes of one shard that the tuner uses as queries, and what stands in for the arrays that lead to them. */
-typedef struct nf_hold_out {
-    int64_t shard;
-    uint32_t *mask; /* a bit for each node */
-    int32_t *edges, *ghost_nodes;
-    int32_t *links; /* of the shard before */
-} nf_hold_out;
-
-/* Code distances computed and nodes expanded. */
+/* As in nf_beam_search_job, and the nodes that scans listed by the rank of their cells. */
 typedef struct nf_tally {
-    int64_t ghosts[2], nodes[2];
+    int64_t ghosts[3], nodes[3];
+    int64_t cell_ranks[NF_MAX_CENTRES];
 } nf_tally;
 
 typedef struct nf_request {
-    nf_index *index;
+    const nf_contents *index;
     nf_source queries;
-    const nf_rows *allow; /* may be NULL */
-    nf_setting setting;   /* an effort of 0 is exact search; at a cost of 0, no scan counts as cheaper */
-    int64_t listed;       /* nodes that a query's list has room for, at least k */
+    nf_filter *filter;         /* up to date; may be NULL */
+    nf_filter *const *filters; /* instead, one for each query, on the host; each may be NULL */
+    nf_setting setting;        /* an effort of 0 is a scan; at a cost of 0, no scan counts as cheaper */
+    int64_t probes;            /* a scan reads so many cells for each query; 0 for all */
+    int64_t listed;            /* nodes that a query's list has room for, at least k */
     const nf_matrix *distances, *indices;
     nf_diagnosis *diagnoses; /* [queries] on the host */
     double share;            /* of the current stage */
     bool small_batch; /* as in nf_beam_search_job. It goes by the whole request, so blocks and devices change
                          no bit */
-    const nf_hold_out *hold_out; /* may be NULL */
-    nf_tally *tally;             /* on the host; may be NULL */
+    bool linking;     /* see nf_find_nodes */
+    nf_tally *tally;  /* on the host; may be NULL */
 } nf_request;
 
 /* Up to this many queries leave most of a GPU idle. */
@@ -41,9 +35,12 @@ enum { NF_FEW_QUERIES = 256 };
 typedef struct nf_shard_view {
     nf_call *call;
     const nf_request *request;
-    nf_shard shard;
-    const double *origin;
-    const uint8_t *mean;
+    const nf_shard *shard;
+    nf_encode_job encoder;
+    nf_source rows; /* on the device or on the host */
+    double *inverse_norms;
+    const uint8_t *records;
+    const int32_t *links;
     nf_id_map id_map;
     const uint32_t *allowed; /* NULL for all */
     int64_t allowed_count;
@@ -55,22 +52,23 @@ typedef struct nf_shard_view {
 typedef struct nf_batch {
     int64_t first, count;
     nf_points points;
-    uint8_t *codes;
-    nf_neighbor *best_ghosts, *lists; /* among the ghosts, and among the nodes */
-    nf_code_fit *fits;
-    int64_t *bad_row; /* the diagnoses and then the answers follow it in memory */
-    nf_diagnosis *diagnoses;
+    nf_coded_queries coded;
+    nf_neighbor *best_ghosts, *shortlists, *lists;
+    uint8_t *crowded;
+    nf_diagnosis *diagnoses; /* the answers follow them in memory */
     nf_answers answers;
 } nf_batch;
 
 /* ---- search_shard.c ---- */
 
-/* `allow` is the request's, sorted and on the call's device. */
 NF_CHECKED nf_status nf_open_shard_view(nf_call *call, const nf_request *request, int64_t number,
-                                        const uint64_t *allow, nf_shard_view *view);
+                                        nf_shard_view *view);
 
 /* The most that a batch takes for each query. */
 int64_t nf_batch_bytes(const nf_request *request);
+
+/* How many queries to take at a time, at `bytes` each. */
+int64_t nf_queries_at_a_time(const nf_call *call, const nf_request *request, int64_t bytes);
 
 NF_CHECKED nf_status nf_open_batch(const nf_shard_view *view, int64_t first, int64_t count, nf_batch *batch);
 
@@ -82,12 +80,34 @@ NF_CHECKED nf_status nf_search_batch(const nf_shard_view *view, const nf_batch *
 /* Answers a batch from the index's only shard, into the request's matrices. */
 NF_CHECKED nf_status nf_search_only_shard(const nf_shard_view *view, const nf_batch *batch);
 
+/* ---- search_beam.c ---- */
+
+/* Fills batch->lists and batch->crowded. `entries` are as above. */
+NF_CHECKED nf_status nf_beam_search_batch(const nf_shard_view *view, const nf_batch *batch,
+                                          const nf_neighbor *entries);
+
+/* Runs a job whose nodes' rows are `rows`, which it gathers if they are not on the device. */
+NF_CHECKED nf_status nf_rerank(nf_call *call, const nf_source *rows, nf_rerank_job job);
+
+/* The k nodes of a shard that are nearest to each row, tombstones included, in `lists` on the host. Under dot
+ * they are those of NF_BY_INVERSION, at their scores. */
+NF_CHECKED nf_status nf_find_nodes(nf_call *call, const nf_contents *index, int64_t shard,
+                                   const nf_source *rows, int64_t k, int64_t effort, nf_neighbor *lists);
+
 /* ---- search_scan.c ---- */
 
-NF_CHECKED nf_status nf_scan_batch(const nf_shard_view *self, const nf_batch *batch);
+NF_CHECKED nf_status nf_scan_batch(const nf_shard_view *view, const nf_batch *batch);
 
-/* What a scan of `nodes` costs each of `queries`, in the bytes that a beam search would read in that time. */
-double nf_scan_cost(const nf_index *index, bool on_gpu, int64_t nodes, int64_t queries);
+/* What a scan of `nodes` costs each of `queries`, as nf_setting counts, if it reads that `share` of them. */
+double nf_scan_cost(const nf_contents *index, bool on_gpu, int64_t nodes, int64_t queries, double share);
+
+/* ---- search_cells.c ---- */
+
+/* Sets the request to scan cells, if that reaches `recall` at less than its setting's cost. */
+NF_CHECKED nf_status nf_consider_cells(nf_call *call, nf_request *request, double recall);
+
+/* From a tally of the nearest nodes' cells, the share that lie beyond each number of probes, from 1. */
+void nf_shares_beyond(const nf_tally *tally, double beyond[NF_MAX_CENTRES]);
 
 /* ---- ring.c ---- */
 
@@ -106,10 +126,20 @@ typedef struct nf_subrequest {
 NF_CHECKED nf_status nf_open_subrequest(nf_call *call, const nf_request *whole, const int32_t *picks,
                                         int64_t count, nf_setting setting, nf_subrequest *part);
 
-/* Answers a request, and searches again with more effort for the queries that may fall short of `recall`.
- * Where that is 0, the setting is the user's own, and only lists that are unfilled or meaningless are redone.
+/* Puts a part's answers in the rows `picks` of the whole's. */
+NF_CHECKED nf_status nf_scatter_answers(nf_call *call, const nf_request *whole, const nf_subrequest *part,
+                                        const int32_t *picks);
+
+/* Answers a request that has one filter or none, and searches again with more effort for the queries that may
+ * fall short of `recall`. Where that is 0, the setting is the user's own, and only lists that are unfilled or
+ * meaningless are redone.
  */
 NF_CHECKED nf_status nf_answer_to_recall(nf_call *call, nf_request *request, double recall);
+
+/* ---- search.c ---- */
+
+/* nf_answer_to_recall for any request. */
+NF_CHECKED nf_status nf_answer_filtered(nf_call *call, nf_request *request, double recall);
 
 /* ---- search_measure.c ---- */
 
@@ -123,9 +153,6 @@ NF_CHECKED nf_status nf_measure_answers(nf_call *call, const nf_request *request
 
 /* The least effort that reaches `recall` for k neighbours on a ladder, which is 0 where it knows none. */
 nf_setting nf_setting_for_recall(const nf_tuning *tuning, int ladder, int64_t k, double recall);
-
-/* What goes with an effort that the user chose. */
-nf_setting nf_setting_for_effort(const nf_tuning *tuning, int64_t k, int64_t effort);
 
 /* The ladder of the queries that are expected: the user's if there are any, or else the rows. */
 int nf_typical_ladder(const nf_tuning *tuning);
@@ -156,8 +183,5 @@ nf_aim nf_aim_for(const nf_tuning *tuning, int ladder, double recall, int64_t co
 /* Whether queries are so like those of the ladder that its recall holds for them. */
 bool nf_batch_is_like(const nf_tuning *tuning, int ladder, nf_aim aim, const nf_diagnosis *diagnoses,
                       int64_t count);
-
-/* Guidance ends after this share of a beam search's expected steps, as in the paper. */
-#define NF_GUIDED_SHARE 0.7
 
 #endif

@@ -26,7 +26,7 @@ nf_status nf_measure_answers(nf_call *call, const nf_request *request, double *r
     NF_EACH(call->host, draw_distinct, count, .picks = picks, .draws = count, .population = answered->rows);
     NF_TRY(nf_open_subrequest(call, request, picks, count, (nf_setting){.k = k}, &exact));
     exact.request.share = 1;
-    NF_TRY(nf_answer(call, &exact.request, call->listed_count));
+    NF_TRY(nf_answer_filtered(call, &exact.request, 1));
 
     NF_TRY(nf_device_reaching(call, answered->device, &reader));
     for (int64_t i = 0; i < count; i++) {

@@ -5,21 +5,18 @@
  * that the hardest queries of its difficulty needed, or by a scan where that is cheaper or nothing measured
  * speaks for it. */
 #include "index/search.h"
-#include "index/steps/diagnosis.h"
-#include "index/steps/search.h"
-#include "index/store.h"
 
 /* Fewer queries than this cannot show that they are typical. */
 enum { LEAST_BATCH = 8 };
 
-/* Where the codes could not rank a list, one of at least this many nodes is reranked in full. */
-enum { WIDE_LIST = 128, WIDE_PER_K = 4 };
+/* Where the codes could not rank a list, the beam holds at least this many nodes. */
+enum { WIDE_BEAM = 128, WIDE_PER_K = 4 };
 
 /* Bounds the host's memory for the answers of a further pass. */
 enum { MOST_RETRIED = 1 << 16 };
 
 /* Queries that are searched for again together. The first NF_LADDERS buckets take each ladder's setting, and
- * as many again take it with wide lists. */
+ * as many again take it with a wide beam. */
 enum { WIDE = NF_LADDERS, SCANNED = 2 * NF_LADDERS, BUCKETS, DONE = BUCKETS };
 
 typedef struct plan {
@@ -32,8 +29,8 @@ static bool on_gpu(const plan *self) {
     return self->call->device->number != NF_HOST;
 }
 
-static int64_t wide_list(int64_t k) {
-    return nf_clamp(WIDE_PER_K * k, WIDE_LIST, NF_MAX_EFFORT);
+static int64_t wide_beam(int64_t k) {
+    return nf_clamp(WIDE_PER_K * k, WIDE_BEAM, NF_MAX_EFFORT);
 }
 
 /* A scan counts as the greatest. */
@@ -52,9 +49,8 @@ static const nf_setting *need_of(plan *self, const nf_request *request, int ladd
 
 static nf_status search_once(const plan *self, nf_request *request) {
     const nf_internal_options *forced = &self->call->internal;
-    nf_setting *setting = &request->setting;
-    if (forced->ghosts || forced->guidance || forced->no_ring || forced->search_tally) setting->cost = 0;
-    if (forced->guidance) setting->keep = nf_max(forced->guidance, 0);
+    if (forced->ghosts || forced->guidance || forced->no_ring || forced->search_tally)
+        request->setting.cost = 0;
     request->small_batch = request->queries.rows.count <= NF_FEW_QUERIES;
     return nf_answer(self->call, request, self->call->listed_count);
 }
@@ -74,35 +70,64 @@ nf_status nf_open_subrequest(nf_call *call, const nf_request *whole, const int32
     request->distances = &part->distances;
     request->indices = &part->indices;
     request->share = 0;
+    request->probes = 0;
     request->queries.rows.count = count;
     NF_NEW(call->host, request->diagnoses, count);
-    return picks ? nf_pick_held(call, &whole->queries, call->host, picks, count, &request->queries) : NF_OK;
+    if (!picks) return NF_OK;
+    if (whole->filters) {
+        nf_filter **filters;
+        NF_NEW(call->host, filters, count); // NOLINT(bugprone-sizeof-expression)
+        for (int64_t i = 0; i < count; i++)
+            filters[i] = whole->filters[picks[i]];
+        request->filters = filters;
+    }
+    return nf_pick_held(call, &whole->queries, call->host, picks, count, &request->queries);
 }
 
-/* Puts the rows of a matrix on the host into rows `picks` of another. */
-static nf_status scatter(nf_call *call, const nf_matrix *to, const nf_matrix *from, const int32_t *picks) {
-    nf_device *device = call->host;
-    int64_t bytes = nf_pitch_of(from), pitch = nf_pitch_of(to);
-    if (to->device != NF_HOST) NF_TRY(nf_device_reaching(call, to->device, &device));
-    bool by_step = to->device != NF_HOST && to->device == device->number;
-    int64_t step = by_step ? nf_max(nf_spare(device) / 2 / (bytes + 4), 1) : 1, mark = nf_mark(device);
-    for (int64_t first = 0; first < from->rows; first += step) {
-        int64_t count = nf_min(step, from->rows - first);
-        const char *rows = (const char *)from->data + first * bytes;
-        if (!by_step) {
-            NF_TRY(nf_copy_bytes(device, (char *)to->data + picks[first] * pitch, rows, bytes));
-            continue;
-        }
-        uint32_t *words;
-        int32_t *places;
-        NF_NEW(device, words, count * bytes / 4);
-        NF_NEW(device, places, count);
-        NF_COPY(device, words, rows, count * bytes / 4);
-        NF_COPY(device, places, picks + first, count);
-        NF_EACH(device, scatter_words, count * bytes / 4, to->data, pitch, words, places, bytes / 4);
-        nf_release(device, mark);
+/* The picks, the ids and the distances go over together. */
+static nf_status scatter_on_gpu(nf_device *device, const nf_request *whole, const nf_subrequest *part,
+                                const int32_t *picks) {
+    nf_device *host = device->call->host;
+    int64_t k = part->indices.columns, all = part->indices.rows, mark = nf_mark(device),
+            host_mark = nf_mark(host);
+    int64_t step = nf_clamp(nf_spare(device) / 2 / (12 * k + 4), 1, all);
+    uint32_t *packed, *sent;
+    NF_NEW(host, packed, step * (3 * k + 1));
+    NF_NEW(device, sent, step * (3 * k + 1));
+    for (int64_t first = 0; first < all; first += step) {
+        int64_t count = nf_min(step, all - first), entries = count * k;
+        const int32_t *places = (const int32_t *)sent + 3 * entries;
+        memcpy(packed, (const int64_t *)part->indices.data + first * k, (size_t)entries * sizeof(int64_t));
+        memcpy(packed + 2 * entries, (const float *)part->distances.data + first * k,
+               (size_t)entries * sizeof(float));
+        memcpy(packed + 3 * entries, picks + first, (size_t)count * sizeof *picks);
+        NF_COPY(device, sent, packed, 3 * entries + count);
+        NF_EACH(device, scatter_words, 2 * entries, whole->indices->data, nf_pitch_of(whole->indices), sent,
+                places, 2 * k);
+        NF_EACH(device, scatter_words, entries, whole->distances->data, nf_pitch_of(whole->distances),
+                sent + 2 * entries, places, k);
     }
-    return device == call->device ? NF_OK : device->table->wait(device);
+    nf_release(device, mark);
+    nf_release(host, host_mark);
+    return NF_OK;
+}
+
+nf_status nf_scatter_answers(nf_call *call, const nf_request *whole, const nf_subrequest *part,
+                             const int32_t *picks) {
+    int32_t number = call->device->number;
+    if (number != NF_HOST && whole->distances->device == number && whole->indices->device == number)
+        return scatter_on_gpu(call->device, whole, part, picks);
+    const nf_matrix *to[] = {whole->distances, whole->indices}, *from[] = {&part->distances, &part->indices};
+    for (int m = 0; m < 2; m++) {
+        nf_device *copier = call->host;
+        int64_t bytes = nf_pitch_of(from[m]);
+        if (to[m]->device != NF_HOST) NF_TRY(nf_device_reaching(call, to[m]->device, &copier));
+        for (int64_t row = 0; row < from[m]->rows; row++)
+            NF_TRY(nf_copy_bytes(copier, (char *)to[m]->data + picks[row] * nf_pitch_of(to[m]),
+                                 (const char *)from[m]->data + row * bytes, bytes));
+        NF_TRY(copier->table->wait(copier));
+    }
+    return NF_OK;
 }
 
 /* ---- Which queries to search for again, and how ---- */
@@ -111,8 +136,7 @@ static nf_status scatter(nf_call *call, const nf_matrix *to, const nf_matrix *fr
 static int ladder_for(plan *self, const nf_request *request, nf_diagnosis diagnosis) {
     const nf_tuning *tuning = &request->index->tuning;
     bool beyond = nf_difficulty_of(diagnosis) > tuning->hardest;
-    if (diagnosis & NF_CLIPPED || (beyond && !nf_speaks_for(tuning, NF_USER_LADDER, diagnosis)))
-        return SCANNED;
+    if (diagnosis & NF_FAR || (beyond && !nf_speaks_for(tuning, NF_USER_LADDER, diagnosis))) return SCANNED;
     int chosen = beyond ? NF_USER_LADDER : NF_ROW_LADDER;
     for (int band = NF_DENSE_BAND; band < NF_LADDERS; band++)
         if (nf_speaks_for(tuning, band, diagnosis) &&
@@ -122,12 +146,13 @@ static int ladder_for(plan *self, const nf_request *request, nf_diagnosis diagno
 }
 
 static int bucket_for(plan *self, const nf_request *request, nf_diagnosis diagnosis, bool typical) {
-    bool was_wide = request->listed >= wide_list(request->setting.k);
+    bool was_wide = request->setting.effort >= wide_beam(request->setting.k);
     if (!(diagnosis & NF_APPROXIMATE)) return DONE;
     if (diagnosis & NF_OUTSIDE) return SCANNED;
     if (self->recall == 0) return diagnosis & NF_UNFILLED ? SCANNED : DONE;
     if (typical && !(diagnosis & (NF_UNFILLED | nf_grave_flags(request->index->metric)))) return DONE;
-    if (was_wide && diagnosis & (NF_UNFILLED | NF_FLAT)) return SCANNED;
+    bool unranked = diagnosis & NF_CLUMPED || (diagnosis & NF_FLAT && diagnosis & NF_CROWDED);
+    if (request->probes || (was_wide && (unranked || diagnosis & NF_UNFILLED))) return SCANNED;
     int ladder = ladder_for(self, request, diagnosis);
     if (ladder == SCANNED) return SCANNED;
     bool wide = diagnosis & (NF_UNFILLED | NF_CLUMPED | NF_FLAT);
@@ -140,9 +165,8 @@ static nf_setting setting_for(plan *self, const nf_request *request, int bucket)
     if (bucket == SCANNED) return (nf_setting){.k = k};
     nf_setting setting = *need_of(self, request, bucket % WIDE);
     if (bucket < WIDE) return setting;
-    int64_t effort = nf_max(nf_max(setting.effort, request->setting.effort), wide_list(k));
-    return (nf_setting){k, effort, nf_max(setting.reranked, wide_list(k)),
-                        .cost = setting.cost * (double)effort / (double)setting.effort};
+    int64_t effort = nf_max(nf_max(setting.effort, request->setting.effort), wide_beam(k));
+    return (nf_setting){k, effort, .cost = setting.cost * (double)effort / (double)setting.effort};
 }
 
 /* Each bucket is a pass of its own. So those that cost more than joining the scan do that, and on a GPU a few
@@ -154,7 +178,7 @@ static void merge_buckets(plan *self, const nf_request *request, const int64_t *
         merged[bucket] = (uint8_t)bucket;
         if (!counts[bucket]) continue;
         double scan_cost =
-            nf_scan_cost(request->index, on_gpu(self), nodes, scanned ? INT64_MAX : counts[bucket]);
+            nf_scan_cost(request->index, on_gpu(self), nodes, scanned ? INT64_MAX : counts[bucket], 1);
         if (request->setting.cost > 0 && setting_for(self, request, bucket).cost > scan_cost) {
             merged[bucket] = SCANNED;
             scanned += counts[bucket];
@@ -165,12 +189,12 @@ static void merge_buckets(plan *self, const nf_request *request, const int64_t *
         if (most < 0 || self->needs[bucket % WIDE].effort > self->needs[most].effort) most = bucket % WIDE;
     }
     for (int bucket = 0; on_gpu(self) && approximate <= NF_FEW_QUERIES && bucket < SCANNED; bucket++)
-        if (merged[bucket] != SCANNED) merged[bucket] = (uint8_t)(wide + most);
+        if (counts[bucket] && merged[bucket] != SCANNED) merged[bucket] = (uint8_t)(wide + most);
     merged[SCANNED] = SCANNED;
     merged[DONE] = DONE;
 }
 
-/* ---- Further passes. Each raises the effort, widens the lists or scans, so they come to an end. ---- */
+/* ---- Further passes. Each raises the effort or scans, so they come to an end. ---- */
 
 static nf_status retry(plan *self, const nf_request *request, bool typical);
 
@@ -179,15 +203,19 @@ static nf_status retry_bucket(plan *self, const nf_request *request, int bucket,
                               int64_t count) {
     nf_call *call = self->call;
     int64_t mark = nf_mark(call->device), host_mark = nf_mark(call->host);
+    bool is_whole = count == request->queries.rows.count;
     nf_subrequest part;
-    NF_TRY(nf_open_subrequest(call, request, picks, count, setting_for(self, request, bucket), &part));
-    if (bucket >= WIDE && bucket < SCANNED) part.request.listed = wide_list(request->setting.k);
+    NF_TRY(nf_open_subrequest(call, request, is_whole ? NULL : picks, count,
+                              setting_for(self, request, bucket), &part));
+    if (is_whole) {
+        part.request.distances = request->distances;
+        part.request.indices = request->indices;
+    }
     part.request.share = request->share * (double)count / (double)request->queries.rows.count;
     NF_TRY(search_once(self, &part.request));
     part.request.share = 0;
     NF_TRY(retry(self, &part.request, false));
-    NF_TRY(scatter(call, request->distances, &part.distances, picks));
-    NF_TRY(scatter(call, request->indices, &part.indices, picks));
+    if (!is_whole) NF_TRY(nf_scatter_answers(call, request, &part, picks));
     nf_release(call->host, host_mark);
     nf_release(call->device, mark);
     return NF_OK;
@@ -263,7 +291,7 @@ static nf_setting first_setting(plan *self, const nf_request *request) {
 
 static bool is_typical(const plan *self, const nf_request *request) {
     int64_t count = request->queries.rows.count;
-    if (self->recall == 0) return true;
+    if (self->recall == 0 || request->probes) return true;
     for (int ladder = NF_ROW_LADDER; ladder <= NF_USER_LADDER && count >= LEAST_BATCH; ladder++) {
         nf_aim aim;
         nf_setting needed = setting_for_batch(self, request, ladder, &aim);
@@ -277,6 +305,7 @@ static bool is_typical(const plan *self, const nf_request *request) {
 nf_status nf_answer_to_recall(nf_call *call, nf_request *request, double recall) {
     plan self = {call, .recall = recall};
     if (recall > 0) request->setting = first_setting(&self, request);
+    if (recall > 0) NF_TRY(nf_consider_cells(call, request, recall));
     nf_setting *setting = &request->setting;
     request->listed = recall > 0 && setting->effort ? nf_max(setting->k, NF_BASE_K) : setting->k;
     NF_NEW(call->host, request->diagnoses, request->queries.rows.count);

@@ -3,7 +3,6 @@
 #define NF_INDEX_TUNE_H
 
 #include "index/search.h"
-#include "index/steps/diagnosis.h"
 
 /* Queries with their exact answers. */
 typedef struct nf_ground_truth {
@@ -15,55 +14,72 @@ typedef struct nf_ground_truth {
 
 typedef struct nf_tuner {
     nf_call *call;
-    nf_index *index;
-    nf_hold_out hold_out;
-    int64_t nodes;     /* live, in all shards */
-    nf_source queries; /* on the call's device: the held-out rows, and then the hard queries */
-    int64_t held_out;
-    nf_source given; /* a sample of tune_queries, likewise; there may be none */
+    nf_contents *index;
+    int64_t nodes; /* live, in all shards */
 
-    double reranked_per_k; /* infinite where the codes lose so much that the whole beam is reranked */
-    double approach;       /* the steps of a beam search beyond its effort */
-    double fresh_share;    /* of the edges followed, those that lead to a node not yet scored */
+    /* Nodes of one shard serve as queries. Meanwhile, masked arrays stand in for these two shards' own. */
+    nf_shard *shard, *shard_before, whole, whole_before;
+    int32_t *held_out; /* on the host */
+    int64_t held_out_count;
+
+    nf_source queries; /* the held-out rows, and then the hard queries */
+    nf_source given;   /* a sample of tune_queries; there may be none */
 } nf_tuner;
 
-enum { NF_TUNING_QUERIES = 1000, NF_HARD_QUERIES = 1024 };
+/* A large index holds out more, up to the second, since that adds little to its building. */
+enum { NF_TUNING_QUERIES = 1000, NF_MOST_HELD_OUT = 4000, NF_HARD_QUERIES = 1024 };
 
 /* A ladder ends once it misses no more than this. */
 #define NF_LEAST_MISSED 0.003
 
-/* It also ends where a scan is cheaper for so many queries. */
-enum { NF_SCANNED_TOGETHER = 8 };
+/* From this effort on, the few further expansions of a small batch's beam search hardly add to its recall,
+ * and a GPU runs it far sooner. */
+enum { NF_LONG_EFFORT = 100 };
 
 /* ---- tune_queries.c ---- */
 
-/* Fills the tuner's hold-out and queries, and the tuning's mean and variance. Holds out no rows where the
- * index is so small that it is scanned about as fast as its graph is searched. */
-NF_CHECKED nf_status nf_choose_tuning_queries(nf_tuner *self);
+/* Sets `nodes`, `shard` and `held_out_count`, which is 0 where the index is so small that it is scanned about
+ * as fast as its graph is searched. */
+void nf_size_hold_out(nf_tuner *self);
+
+/* Fills in the rest, and masks the index until nf_end_hold_out. */
+NF_CHECKED nf_status nf_begin_hold_out(nf_tuner *self);
+NF_CHECKED nf_status nf_end_hold_out(const nf_tuner *self);
+
+/* Sets what nf_usual can tell from the held-out nodes' records. */
+NF_CHECKED nf_status nf_measure_records(const nf_tuner *self);
 
 /* ---- tune_trial.c ---- */
 
+/* `tally` may be NULL. */
 NF_CHECKED nf_status nf_find_ground_truth(const nf_tuner *self, const nf_source *queries, int64_t k,
-                                          nf_ground_truth *truth);
+                                          nf_tally *tally, nf_ground_truth *truth);
 
 /* One setting, tried on `count` of the queries: those that the host's `picks` name, or else the first. */
 typedef struct nf_trial {
     nf_setting setting;
     const int32_t *picks;
     int64_t count;
-    bool small_batch;
     /* What running it fills in, with the setting's cost. The arrays are on the host. */
-    nf_tally tally;
+    double reranked;            /* nodes, for each query */
     int16_t *hits, *first_hits; /* [count] among the k, and for k = 1 */
     nf_diagnosis *diagnoses;
 } nf_trial;
 
 NF_CHECKED nf_status nf_run_trial(const nf_tuner *self, const nf_ground_truth *truth, nf_trial *trial);
 
-/* How many nodes to rerank at an effort. */
-int64_t nf_reranked_at(const nf_tuner *self, int64_t k, int64_t effort);
+/* The cost at which a ladder ends, since a scan is then cheaper even for a few queries. */
+double nf_cost_ceiling(const nf_tuner *self);
 
 void nf_add_rung(nf_ladder *ladder, nf_setting setting);
+
+/* ---- tune_bits.c ---- */
+
+/* The bits that a value most likely needs. */
+int64_t nf_likely_bits(int64_t width);
+
+/* Leaves the index coded with the bits at which these queries cost least. */
+NF_CHECKED nf_status nf_choose_bits(const nf_tuner *self, const nf_ground_truth *truth);
 
 /* ---- tune_bands.c ---- */
 

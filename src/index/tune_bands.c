@@ -1,5 +1,4 @@
 /* The bands: the effort that a query needs, by its difficulty, if it is of the hardest kind that has it. */
-#include "index/steps/diagnosis.h"
 #include "index/tune.h"
 #include "ops/steps/basic.h"
 
@@ -13,9 +12,8 @@ static const double QUANTILES[BANDS][2] = {{0, 0.03},  {0.03, 0.08}, {0, 0.06}, 
 /* A query's recall varies less the larger k is, so fewer are needed. */
 enum { LEAST_MEMBERS = 16, MEMBERS_AT_LARGER_K = 32 };
 
-/* From LONG_EFFORT on the rungs are further apart, since they are most of the tuner's time, and the few
- * further expansions of a small batch's beam search hardly add to its recall. */
-enum { LONG_EFFORT = 100, MOST_EFFORT = 2048 };
+/* From NF_LONG_EFFORT on the rungs are further apart, since they are most of the tuner's time. */
+enum { MOST_EFFORT = 2048 };
 
 /* A band that hardly any rows fall in ends sooner, and leaves the highest recalls to scans. */
 static const double RARE_SHARE = 0.02, RARE_MISSED = 0.009;
@@ -47,10 +45,12 @@ nf_status nf_order_by_difficulty(const nf_tuner *self, const nf_ground_truth *tr
 static nf_status order_by_slope(const nf_tuner *self, const nf_ground_truth *truth, uint64_t **order) {
     nf_device *host = self->call->host;
     int64_t count = 0;
-    NF_NEW(host, *order, self->held_out);
-    for (int64_t i = 0; i < self->held_out; i++) {
+    NF_NEW(host, *order, self->held_out_count);
+    for (int64_t i = 0; i < self->held_out_count; i++) {
         const float *list = truth->distances + i * NF_BASE_K;
-        float slope = (float)nf_slope_of(self->index->metric, list[NF_BASE_K / 2 - 1], list[NF_BASE_K - 1]);
+        float slope = nf_slope_of(
+            nf_scaled_length(self->index->metric, self->index->quantiser.scale, list[NF_BASE_K / 2 - 1]),
+            nf_scaled_length(self->index->metric, self->index->quantiser.scale, list[NF_BASE_K - 1]));
         if (!(truth->diagnoses[i] & NF_CLUMPED))
             (*order)[count++] = nf_pair(nf_float_key(slope), (uint32_t)i);
     }
@@ -75,9 +75,9 @@ static nf_status cut_bands(const nf_tuner *self, const nf_ground_truth *truth, m
                            members *sample) {
     nf_tuning *tuning = &self->index->tuning;
     uint64_t *rows, *slopes, *hard;
-    int64_t row_count = self->held_out, hard_count = NF_HARD_QUERIES;
+    int64_t row_count = self->held_out_count, hard_count = NF_HARD_QUERIES;
     NF_TRY(nf_order_by_difficulty(self, truth, 0, &row_count, &rows));
-    NF_TRY(nf_order_by_difficulty(self, truth, self->held_out, &hard_count, &hard));
+    NF_TRY(nf_order_by_difficulty(self, truth, self->held_out_count, &hard_count, &hard));
     NF_TRY(order_by_slope(self, truth, &slopes));
     NF_TRY(new_members(self->call->host, truth->queries.rows.count, all));
     NF_TRY(new_members(self->call->host, truth->queries.rows.count, sample));
@@ -96,11 +96,11 @@ static nf_status cut_bands(const nf_tuner *self, const nf_ground_truth *truth, m
         uint32_t last = (uint32_t)(order[first + size - 1] >> 32);
         ladder->from = first && !slow ? (uint32_t)(order[first] >> 32) : 0;
         ladder->to = dense ? last : UINT32_MAX;
-        if (slow) tuning->slopes[number - NF_SLOW_BAND] = nf_key_float(last);
+        if (slow) tuning->usual.slopes[number - NF_SLOW_BAND] = nf_key_float(last);
         int64_t rows_within = slow ? size : 0;
-        for (int64_t i = 0; !slow && i < self->held_out; i++)
+        for (int64_t i = 0; !slow && i < self->held_out_count; i++)
             rows_within += nf_speaks_for(tuning, number, truth->diagnoses[i]);
-        ladder->share = (double)rows_within / (double)self->held_out;
+        ladder->share = (double)rows_within / (double)self->held_out_count;
         for (int64_t i = 0; i < size; i++)
             add_member(all, band, (int32_t)(uint32_t)order[first + i]);
         for (int64_t i = 0, taken = nf_min(size, MEMBERS_AT_LARGER_K); i < taken; i++)
@@ -110,14 +110,14 @@ static nf_status cut_bands(const nf_tuner *self, const nf_ground_truth *truth, m
 }
 
 /* Adds a rung to each band that has members left, and drops those that need no more. A query that a search
- * would take to a wide list or a scan in any case is no evidence, and leaves its band. */
+ * would take to a wide beam or a scan in any case is no evidence, and leaves its band. */
 static void record(const nf_tuner *self, const nf_trial *trial, members *left) {
     int64_t k = trial->setting.k, missed[BANDS] = {0}, first_missed[BANDS] = {0}, kept = 0;
     bool tried[BANDS] = {false}, finished[BANDS] = {false};
     for (int64_t i = 0; i < left->count; i++) {
         int band = left->bands[i];
         tried[band] = true;
-        if (trial->diagnoses[i] & (NF_CLUMPED | NF_CLIPPED)) {
+        if (trial->diagnoses[i] & (NF_CLUMPED | NF_FAR)) {
             left->sizes[band]--;
             trial->hits[i] = (int16_t)k;
             continue;
@@ -145,14 +145,11 @@ static void record(const nf_tuner *self, const nf_trial *trial, members *left) {
 }
 
 static nf_status climb(const nf_tuner *self, const nf_ground_truth *truth, members *left) {
-    double ceiling = nf_scan_cost(self->index, false, self->nodes, NF_SCANNED_TOGETHER);
+    double ceiling = nf_cost_ceiling(self);
     int64_t k = truth->k;
     for (int64_t effort = k; left->count && effort <= MOST_EFFORT;
-         effort = effort < LONG_EFFORT ? effort * 3 / 2 : 2 * effort) {
-        nf_trial trial = {{k, effort, .reranked = nf_reranked_at(self, k, effort)},
-                          left->queries,
-                          left->count,
-                          .small_batch = effort >= LONG_EFFORT && left->count <= NF_FEW_QUERIES};
+         effort = effort < NF_LONG_EFFORT ? effort * 3 / 2 : 2 * effort) {
+        nf_trial trial = {{k, .effort = effort}, left->queries, .count = left->count};
         NF_TRY(nf_run_trial(self, truth, &trial));
         record(self, &trial, left);
         if (trial.setting.cost > ceiling) break;
@@ -171,7 +168,7 @@ nf_status nf_measure_bands(const nf_tuner *self, const nf_ground_truth *truth, i
     nf_ground_truth larger;
     int32_t *numbers;
     NF_TRY(nf_pick_held(call, &truth->queries, call->host, sample.queries, sample.count, &picked));
-    NF_TRY(nf_find_ground_truth(self, &picked, larger_k, &larger));
+    NF_TRY(nf_find_ground_truth(self, &picked, larger_k, NULL, &larger));
     NF_NEW(call->host, numbers, sample.count);
     NF_EACH(call->host, iota, sample.count, .values = numbers);
     sample.queries = numbers;

@@ -1,6 +1,5 @@
 /* Reading the tuner's ladders: the effort that a recall takes, and whether it holds for a batch. */
 #include "index/search.h"
-#include "index/steps/diagnosis.h"
 
 static double between(double low, double high, double share) {
     return low * pow(high / low, share);
@@ -13,9 +12,6 @@ static int64_t count_between(int64_t low, int64_t high, double share) {
 
 static nf_setting blend(const nf_setting *low, const nf_setting *high, double share) {
     return (nf_setting){.effort = count_between(low->effort, high->effort, share),
-                        .reranked = count_between(low->reranked, high->reranked, share),
-                        .keep = high->keep,
-                        .steps = count_between(low->steps, high->steps, share),
                         .cost = between(low->cost, high->cost, share)};
 }
 
@@ -58,7 +54,6 @@ static void bracket(const nf_ladder *ladder, int64_t k, int64_t *low, int64_t *h
 static nf_setting fitted(nf_setting setting, int64_t k) {
     setting.k = k;
     setting.effort = nf_clamp(setting.effort, k, NF_MAX_EFFORT);
-    setting.reranked = nf_clamp(setting.reranked, k, setting.effort);
     return setting;
 }
 
@@ -81,9 +76,7 @@ nf_setting nf_setting_for_recall(const nf_tuning *tuning, int ladder, int64_t k,
     if (!below.effort) return exact;
     if (low == high) return fitted(below, k);
     if (!high) {
-        nf_setting scaled = {.effort = below.effort * k / low,
-                             .reranked = below.reranked * k / low,
-                             .cost = below.cost * (double)k / (double)low};
+        nf_setting scaled = {.effort = below.effort * k / low, .cost = below.cost * (double)k / (double)low};
         return scaled.effort > NF_MAX_EFFORT ? exact : fitted(scaled, k);
     }
     nf_setting above = climb(rungs, is_band, high, recall);
@@ -93,26 +86,6 @@ nf_setting nf_setting_for_recall(const nf_tuning *tuning, int ladder, int64_t k,
 
 int nf_typical_ladder(const nf_tuning *tuning) {
     return tuning->ladders[NF_USER_LADDER].count ? NF_USER_LADDER : NF_ROW_LADDER;
-}
-
-nf_setting nf_setting_for_effort(const nf_tuning *tuning, int64_t k, int64_t effort) {
-    const nf_ladder *ladder = &tuning->ladders[nf_typical_ladder(tuning)];
-    effort = nf_max(effort, k);
-    nf_setting setting = {.effort = effort, .reranked = effort};
-    setting.steps = (int64_t)(NF_GUIDED_SHARE * (double)effort);
-    int64_t low, high;
-    bracket(ladder, k, &low, &high);
-    for (const nf_setting *rung = ladder->rungs; rung < ladder->rungs + ladder->count; rung++) {
-        if (rung->k != low) continue;
-        /* An effort beyond the ladder asks for the last few neighbours, which the codes may misplace. */
-        bool beyond = rung->effort < effort;
-        int64_t reranked = nf_max(rung->reranked, nf_div_up(rung->reranked * k, nf_max(low, NF_BASE_K)));
-        setting.reranked = beyond ? nf_div_up(reranked * effort, rung->effort) : reranked;
-        setting.keep = rung->keep;
-        setting.steps = rung->steps * effort / rung->effort;
-        if (!beyond) break;
-    }
-    return fitted(setting, k);
 }
 
 /* ---- Batches ---- */
@@ -151,7 +124,7 @@ nf_risk nf_batch_risk(const nf_tuning *tuning, const nf_setting *rung, const nf_
                       int64_t count) {
     uint32_t unknown = 0, hardest = tuning->hardest | NF_FLAG_BITS;
     for (int64_t i = 0; i < count; i++)
-        unknown += (diagnoses[i] > hardest) | ((diagnoses[i] & (NF_FLAT | NF_CLIPPED)) != 0);
+        unknown += (diagnoses[i] > hardest) | ((diagnoses[i] & (NF_FLAT | NF_FAR)) != 0);
     /* By difficulty, and by slope. */
     double means[2] = {UNKNOWN_MISSES * unknown / (double)count, 0},
            squares[2] = {UNKNOWN_MISSES * means[0], 0};

@@ -1,4 +1,4 @@
-/* The layout of a saved file, which docs/file-format.md specifies. It must never change for version 1. */
+/* The layout of a saved file, which docs/file-format.md specifies. It is the same in every version so far. */
 #ifndef NF_IO_CONTAINER_H
 #define NF_IO_CONTAINER_H
 
@@ -8,7 +8,7 @@
 #define NF_MAX_ARRAY_BYTES (INT64_C(1) << 48) /* so that no sum of sizes overflows */
 
 enum {
-    NF_FILE_VERSION = 1,
+    NF_FILE_VERSION = 2,
     NF_FILE_ALIGNMENT = 64,
     NF_MAX_ARRAYS = 4096,
     NF_CHECKSUM_BLOCK = 1 << 20,

@@ -88,7 +88,10 @@ static nf_status search_within_bounds(const nf_builder *self, int64_t count, con
     nf_builder thin = *self;
     nf_corpus centres;
     float *reach;
+    int32_t *order;
+    nf_buckets by_cell;
     NF_NEW(device, reach, self->count);
+    NF_NEW(device, order, self->count);
     int64_t mark = nf_mark(device);
     if (known)
         centres = *known;
@@ -101,10 +104,13 @@ static nf_status search_within_bounds(const nf_builder *self, int64_t count, con
     NF_TRY(nf_spill_rows(call, &self->corpus, &centres, graph.cells.rule, 0, device, graph.cells.probes));
     NF_TRY(nf_search_cells(&thin, 0));
     NF_EACH(device, list_reach, self->count, .reach = reach, .lists = graph.lists, .k = self->k);
+    NF_TRY(nf_bucket_rows(device, graph.cells.probes, self->count, 1, NF_BOUNDING_OVERLAP, count, &by_cell));
+    NF_COPY(device, order, by_cell.members, self->count);
     nf_release(device, mark);
     const nf_points *points = &self->corpus.points;
-    return device->table->nearest(device, &(nf_nearest_job){points, points, self->k, graph.lists,
-                                                            .reach = reach, .share = 1, .close = true});
+    return device->table->nearest(device,
+                                  &(nf_nearest_job){points, points, self->k, graph.lists, .reach = reach,
+                                                    .share = 1, .order = order, .close = true});
 }
 
 /* `centres` are those of a partition that was made before exact search was chosen, or NULL. */

@@ -25,6 +25,7 @@ struct nf_layout_job;
 struct nf_encode_job;
 struct nf_beam_search_job;
 struct nf_entry_scan_job;
+struct nf_rerank_job;
 struct nf_prune_job;
 struct nf_descent_job;
 struct nf_join_job;
@@ -42,6 +43,9 @@ typedef struct nf_device_table {
     nf_status (*open)(nf_device *device);
     void (*close)(nf_device *device);
     nf_status (*describe)(nf_device *device, nf_device_info *info);
+    /* What a GPU could allocate now, of which a brief call's `limit` is only a safe part. NULL on the host.
+     */
+    nf_status (*free_bytes)(nf_device *device, int64_t *bytes);
 
     /* Memory is aligned to 64 bytes. `allocate` returns NULL when there is none. */
     void *(*allocate)(nf_device *device, int64_t bytes);
@@ -97,6 +101,7 @@ typedef struct nf_device_table {
     nf_status (*beam_search)(nf_device *device, const struct nf_beam_search_job *job);
     /* NULL where a beam search always finds the nearest of a few thousand nodes sooner. */
     nf_status (*entry_scan)(nf_device *device, const struct nf_entry_scan_job *job);
+    nf_status (*rerank)(nf_device *device, const struct nf_rerank_job *job);
     nf_status (*prune)(nf_device *device, const struct nf_prune_job *job);
 
     nf_status (*best_moves)(nf_device *device, const struct nf_moves_job *job);

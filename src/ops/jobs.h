@@ -63,9 +63,10 @@ typedef struct nf_nearest_job {
     int64_t probe_count;
     bool mutual; /* a self-join in which each row probes just the buckets that it is a member of */
 
-    const float *reach; /* [queries] candidates beyond this distance may be left out; may be NULL */
-    double share;       /* of the current stage, for nf_advance */
-    bool close;         /* a hint: most queries have few more than k candidates within their reach */
+    const float *reach;   /* [queries] candidates beyond this distance may be left out; may be NULL */
+    double share;         /* of the current stage, for nf_advance */
+    const int32_t *order; /* a hint: all the queries, with like ones together; may be NULL */
+    bool close;           /* a hint: most queries have few more than k candidates within their reach */
 } nf_nearest_job;
 
 /* The lists of an nf_nearest_job without buckets, from one pass over rows that need no packing. Their values

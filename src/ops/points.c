@@ -58,7 +58,8 @@ int64_t nf_packed_bytes(const nf_call *call, const nf_source *source) {
 }
 
 nf_status nf_gather_rows(nf_device *device, void *to, const nf_rows *from) {
-    int64_t bytes = nf_row_bytes(from), size = bytes % 8 == 0 ? 8 : bytes % 4 == 0 ? 4 : 1;
+    int64_t bytes = nf_row_bytes(from), all = bytes | from->pitch | (intptr_t)from->data | (intptr_t)to;
+    int64_t size = all % 8 == 0 ? 8 : all % 4 == 0 ? 4 : 1;
     NF_EACH(device, gather_pieces, from->count * (bytes / size), .to = to, .from = *from, .size = size,
             .per_row = bytes / size);
     return NF_OK;

@@ -71,7 +71,7 @@ void *nf_allocate(nf_device *device, int64_t bytes) {
 /* A limit that is the free memory, and not the user's choice or a brief call's allowance, follows what is
  * taken outside the arena. */
 static void shift_limit(nf_device *device, int64_t bytes) {
-    int64_t chosen = device->call->context.memory_limit;
+    int64_t chosen = device == device->call->device ? device->call->context.memory_limit : 0;
     if (device->call->brief || (chosen && device->limit == chosen)) return;
     device->limit = nf_clamp(device->limit + bytes, device->used, chosen ? chosen : INT64_MAX);
 }
@@ -90,6 +90,18 @@ void *nf_allocate_lasting(nf_device *device, int64_t bytes) {
 void nf_release_lasting(nf_device *device, void *memory, int64_t bytes) {
     give_back(device, memory, bytes);
     shift_limit(device, bytes);
+}
+
+/* A limit that is the free memory does not include those bytes, so it rises by as much. */
+nf_status nf_count_lasting(nf_device *device, int64_t bytes, const char *purpose) {
+    int64_t chosen = device->call->context.memory_limit, more = bytes - device->lasting;
+    if (device->number == NF_HOST) return NF_OK;
+    if (device->limit != chosen) device->limit = nf_min(device->limit + more, chosen ? chosen : INT64_MAX);
+    NF_TRY(nf_need(device, more, purpose));
+    device->lasting = bytes;
+    device->used += more;
+    device->peak = nf_max(device->peak, device->used);
+    return NF_OK;
 }
 
 void nf_release_except(nf_device *device, int64_t mark, const void *const *kept, int count) {

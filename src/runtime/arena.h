@@ -26,6 +26,9 @@ void *nf_allocate(nf_device *device, int64_t bytes);
 void *nf_allocate_lasting(nf_device *device, int64_t bytes);
 void nf_release_lasting(nf_device *device, void *memory, int64_t bytes);
 
+/* Lets so many bytes of such memory, in all, count against a GPU's `memory_limit`. */
+NF_CHECKED nf_status nf_count_lasting(nf_device *device, int64_t bytes, const char *purpose);
+
 /* Fails, naming `purpose` and the bytes, unless that many are within the device's limit. */
 NF_CHECKED nf_status nf_need(nf_device *device, int64_t bytes, const char *purpose);
 

@@ -34,6 +34,7 @@ struct nf_device {
     nf_block *blocks; /* the arena: a stack of allocations (runtime/arena.h) */
     int64_t depth, capacity;
     int64_t used, peak, limit;
+    int64_t lasting; /* of `used`, what outlives the call: see nf_count_lasting */
 };
 
 #endif

@@ -23,10 +23,14 @@ typedef struct nf_internal_options {
     int64_t graph_rounds; /* cells whatever they cost, then at least so many rounds; -1 for none */
 
     /* PathWeaver */
-    int64_t ghosts;          /* a shard gets this many; -1 enters at random rows instead */
-    int64_t guidance;        /* edges followed of each 32, with signs always built; -1 for none */
+    int64_t ghosts;   /* a shard gets this many, and they are searched; -1 enters at random rows instead */
+    int64_t guidance; /* edges followed of each 32, with signs always built; -1 for none */
     int64_t random_guidance; /* those edges are chosen at random */
     int64_t no_ring;         /* each shard is searched afresh, from its own ghosts */
+
+    /* The index */
+    int64_t rows_on_host; /* reranking gathers its rows, as where the device has no room for them */
+    int64_t scan_cells;   /* a batch scans cells whatever that costs (1), or never (-1) */
 
     /* Voltrix */
     int64_t tile_sharing; /* columns that this many rows of a window use go to tiles; -1 for no tiles */
@@ -36,7 +40,7 @@ typedef struct nf_internal_options {
     int64_t unsplit;      /* its long rows stay whole */
 
     /* Counters and other outputs, on the host. Each may be NULL. */
-    int64_t *search_tally; /* [2] gains what nf_beam_search_job.tally does */
+    int64_t *search_tally; /* [3] gains what nf_beam_search_job.tally does */
     int32_t *row_order;    /* [rows] receives a sparse matrix's order, if it is reordered */
     int64_t *peak_bytes;   /* receives the most working memory that the call held on its device */
     /* [ranks][4] receives each one's nanoseconds at work, peak bytes on its device and on the host, and bytes

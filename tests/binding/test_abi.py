@@ -35,6 +35,7 @@ STRUCTS = {
     "nf_duplicates_options": abi.DuplicatesOptions,
     "nf_index_options": abi.IndexOptions,
     "nf_search_options": abi.SearchOptions,
+    "nf_insert_options": abi.InsertOptions,
     "nf_index_info": abi.IndexInfo,
     "nf_entries": abi.Entries,
     "nf_sparse_options": abi.SparseOptions,

@@ -211,6 +211,20 @@ def test_cupy_on_a_side_stream(job):
         assert_same_values(used, expected, theirs)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_an_index_of_tensors_takes_one_row_and_gives_rows_back(dtype, plain_device):
+    torch = pytest.importorskip("torch")
+    x = torch.tensor(sheet(50, 8), device=plain_device).to(getattr(torch, dtype))
+    index, named = nf.Index(x[:0], device=plain_device), nf.Index(x, ids=[f"r{row}" for row in range(50)])
+    assert (index.add(x[1:]).tolist(), index.add(x[0], torch.tensor(70)).tolist()) == ([*range(49)], [70])
+    found = index.search(x[0], 1).indices
+    assert torch.equal(index.get(found), x[:1])
+    assert found[0] in index
+    np.testing.assert_array_equal(index.get([70]), to_host(x[:1]))
+    distances, ids = named.search(x[3], 1)
+    assert (distances.device, ids.tolist()) == (x.device, ["r3"])
+
+
 @gpu
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "dot"])
 def test_a_few_queries_in_a_gpu_tensor(metric):
@@ -223,7 +237,11 @@ def test_a_few_queries_in_a_gpu_tensor(metric):
             found = index.search(torch.tensor(queries).cuda(), 10)
             assert found.distances.is_cuda
             assert_same_bits([to_host(part) for part in found], index.search(queries, 10))
-    assert search_recall(x[100:], x[:100], to_host(found.indices), metric) >= 0.92
+        assert search_recall(x[100:], x[:100], to_host(found.indices), metric) >= 0.92
+        even = index.filter(np.arange(0, len(index), 2))
+        for queries, allow in ((x[0], None), (x[0], even), (x[:7], even), (x[:2], [None, even])):
+            found = index.search(torch.tensor(queries).cuda(), 10, allow=allow)
+            assert_same_bits([to_host(part) for part in found], index.search(queries, 10, allow=allow))
     x[2, 150] = np.nan
     with pytest.raises(ValueError, match="row 2 of queries"):
         index.search(torch.tensor(x[:3]).cuda(), 10)

@@ -183,7 +183,7 @@ def test_a_command_says_what_is_wrong_with_a_saved_file(command, folder, capsys)
     spoilt = {
         "truncated": whole[:-1],
         "damaged": whole[:8192] + b"x" * 4096 + whole[12288:],
-        "newer": whole[:8] + b"\2" + whole[9:],
+        "newer": whole[:8] + b"\3" + whole[9:],
     }
     for cause, file in spoilt.items():
         (folder / "rows.nf").write_bytes(file)

@@ -1,6 +1,7 @@
 """Every entry point, on arrays of every layout and type and on bad ones."""
 
 import itertools
+import re
 
 import ml_dtypes
 import numpy as np
@@ -176,8 +177,6 @@ def test_the_argument_that_is_not_finite_is_named(device):
 @pytest.mark.parametrize(
     ("x", "message"),
     [
-        (np.zeros((0, 4)), r"shape \(0, 4\)"),
-        (np.zeros(40), r"shape \(40,\)"),
         (np.zeros((2, 2, 40, 4)), r"shape \(2, 2, 40, 4\)"),
         (np.zeros((40, 4), np.complex64), "complex64"),
         (np.full((40, 4), "a"), "real numbers"),
@@ -188,6 +187,16 @@ def test_the_argument_that_is_not_finite_is_named(device):
 def test_bad_arrays_are_refused(entry, x, message):
     with pytest.raises(ValueError, match=message):
         entry(x, device="cpu")
+
+
+@every_way_in
+@pytest.mark.parametrize("shape", [(0, 4), (40,)], ids=str)
+def test_only_an_index_takes_no_rows_or_one_1_d_row(entry, shape):
+    if (entry.__name__, shape) in (("add", (0, 4)), ("add", (40,)), ("search", (40,))):
+        assert (entry(np.zeros(shape), device="cpu")[1] >= 0).all()
+    else:
+        with pytest.raises(ValueError, match=re.escape(f"shape {shape}")):
+            entry(np.zeros(shape), device="cpu")
 
 
 @dense_only

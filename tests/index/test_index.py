@@ -1,6 +1,5 @@
-"""The search index against float64 brute force: its recall, its filters, and the paper's three parts."""
+"""The search index against float64 brute force: its recall, its devices, and the paper's three parts."""
 
-import functools
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
@@ -8,6 +7,7 @@ import numpy as np
 import pytest
 
 import nearfield as nf
+from indexes import SHORTFALL, built, split
 from nearfield._binding import internal
 from nearfield._binding.internal import forced_beam_search
 from reference import (
@@ -21,24 +21,6 @@ from reference import (
     sheet,
     unit,
 )
-
-SHORTFALL = 0.01
-
-# Left to itself, a search scans most sets as small as these.
-either_way = pytest.mark.parametrize("way", [nullcontext, forced_beam_search])
-
-
-@functools.cache
-def split(rows=4000, width=24, queries=400):
-    """Rows, and queries like them that the index has not seen."""
-    both = sheet(rows + queries, width, dimensions=10)
-    return both[:rows], both[rows:]
-
-
-@functools.cache
-def built(device, shards=1):
-    """For tests that change nothing, and that no kernel of the build can affect."""
-    return nf.Index(split()[0], shards=shards, device=device)
 
 
 def assert_meets(index, x, queries, k=10, recall=0.95, metric="euclidean"):
@@ -76,6 +58,36 @@ def test_the_recall_asked_is_reached(metric, device):
     found = index.search(queries, 10, effort=48)  # a beam search, even where a scan would be cheaper
     assert_distances_belong(x, queries, *found, metric)
     assert search_recall(x, queries, found.indices, metric) > 0.97
+
+
+@pytest.mark.parametrize("bits", [1, 2, 4, 8])
+def test_each_size_of_code_reaches_the_recall(bits, device):
+    x, queries = split(1500, 40, 200)
+    metric = METRICS[bits % 3 if bits < 8 else 0]
+    index = nf.Index(x, bits=bits, metric=metric, device=device)
+    assert index.bits == bits
+    for recall in (0.9, 0.99):
+        assert_meets(index, x, queries, recall=recall, metric=metric)
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+def test_a_scan_of_cells_reaches_the_recall(shards, plain_device):
+    (x, queries), index = split(), built(plain_device, shards)
+    with internal.options(scan_cells=1):
+        found = {recall: index.search(queries, 10, recall=recall) for recall in (0.8, 0.95, 0.99)}
+    with internal.options(scan_cells=-1):
+        assert (index.search(queries, 10, recall=0.8).indices != found[0.8].indices).any()
+    for recall, each in found.items():
+        assert_distances_belong(x, queries, *each)
+        assert search_recall(x, queries, each.indices) >= recall - SHORTFALL
+
+
+@pytest.mark.parametrize("how", [{}, {"effort": 24}, {"recall": 1}], ids=str)
+def test_one_query_may_be_1_d(how, plain_device):
+    query, index = split()[1][0], built(plain_device)
+    found = index.search(query, 7, **how)
+    assert found.indices.shape == found.distances.shape == (7,)
+    assert_same_bits(found, [part[0] for part in index.search(query[None], 7, **how)])
 
 
 def test_siftsmall(plain_device, shared_data):
@@ -252,45 +264,7 @@ def test_dot_with_log_normal_norms(plain_device):
     assert_meets(nf.Index(x, metric="dot", device=plain_device), x, queries, metric="dot")
 
 
-# ---- Ids and filters ----
-
-
-@pytest.mark.parametrize("shards", [1, 3])
-@pytest.mark.parametrize("one_in", [2, 10, 100])
-@either_way
-def test_a_filter_meets_the_recall(way, one_in, shards, plain_device):
-    x, queries = split()
-    allow = np.random.default_rng(0).permutation(len(x))[::one_in]
-    with way():
-        found = built(plain_device, shards).search(queries, 10, allow=allow)
-    assert_distances_belong(x, queries, *found)
-    assert np.isin(found.indices, allow).all()
-    allow = np.sort(allow)
-    assert search_recall(x[allow], queries, np.searchsorted(allow, found.indices)) >= 0.95 - SHORTFALL
-
-
-@either_way
-def test_a_filter_far_from_the_queries(way, plain_device):
-    x, queries = split()
-    allow, queries = np.flatnonzero(x[:, 0] > 0), queries[queries[:, 0] < -0.5]
-    with way():
-        found = built(plain_device).search(queries, 10, allow=allow)
-    assert np.isin(found.indices, allow).all()
-    assert search_recall(x[allow], queries, np.searchsorted(allow, found.indices)) >= 0.95 - SHORTFALL
-
-
-@pytest.mark.parametrize("effort", [None, 16])
-def test_a_filter_of_everything_changes_nothing(effort, plain_device):
-    search = functools.partial(built(plain_device).search, split()[1], 10, effort=effort)
-    assert_same_bits(search(allow=range(4000)), search())
-
-
-@pytest.mark.parametrize("allow", [[], set(), np.empty(0), 7, {7, 9}, [9, 7, 9, 10**12]], ids=repr)
-def test_a_filter_of_few_is_padded(allow, plain_device):
-    expected = sorted({7, 9} & set(allow if isinstance(allow, set) else np.ravel(allow)))
-    found = built(plain_device).search(split()[1][:5], 3, allow=allow)
-    np.testing.assert_array_equal(np.sort(found.indices), [[-1] * (3 - len(expected)) + expected] * 5)
-    np.testing.assert_array_equal(np.isinf(found.distances), found.indices < 0)
+# ---- Ids ----
 
 
 def test_own_ids_stand_for_the_rows(plain_device):
@@ -345,6 +319,40 @@ def test_threads_search_at_once(plain_device):
         together = list(pool.map(lambda part: index.search(part, 10, effort=24), parts))
     for part, found in zip(parts, together, strict=True):
         assert_same_bits(found, index.search(part, 10, effort=24))
+
+
+@pytest.mark.parametrize("shards", [1, 3])
+def test_rows_on_the_host_change_no_bit(shards, plain_device):
+    (x, queries), index = split(), built(plain_device, shards)
+    with internal.options(rows_on_host=1):
+        gathering = nf.Index(x, shards=shards, device=plain_device)
+    for how in ({}, {"effort": 24}, {"recall": 1}, {"effort": 24, "allow": np.arange(0, len(x), 2)}):
+        for asked in (queries, queries[:3]):
+            with internal.options(rows_on_host=1):
+                found = gathering.search(asked, 10, **how)
+            assert_same_bits(found, index.search(asked, 10, **how))
+
+
+@pytest.mark.gpu
+def test_the_memory_limit_covers_the_index_and_changes_no_bit():
+    x, queries = np.split(sheet(101_000, 512), [100_000])
+    limit, free = x.nbytes // 2, nf.Index(x, bits=2, device="cuda")
+    with internal.peak_bytes() as peak:
+        free.search(queries[0], 10)
+        assert peak.value > x.nbytes
+        limited = nf.Index(x, bits=2, device="cuda", memory_limit=limit)
+        assert peak.value <= limit
+    for how in ({}, {"effort": 32}, {"recall": 1}):
+        for asked in (queries, queries[:2]):
+            expected = free.search(asked, 10, **how)
+            for index in (limited, free):  # the second gives up its rows, and later takes them back
+                with internal.peak_bytes() as peak:
+                    assert_same_bits(index.search(asked, 10, **how, memory_limit=limit), expected)
+                assert peak.value <= limit
+    np.testing.assert_array_equal(limited.get([0, 99_999]), x[[0, 99_999]])
+    with pytest.raises(MemoryError, match="memory_limit"):
+        limited.search(queries, 10, effort=32, memory_limit=len(x) * 512 * 2 // 8)
+    assert search_recall(x, queries[:200], limited.search(queries[:200], 10).indices) >= 0.95 - SHORTFALL
 
 
 # ---- The paper's parts ----
@@ -409,6 +417,8 @@ def test_the_ring_saves_distances(plain_device):
         ({"degree": 1}, "degree is 1"),
         ({"degree": 129}, "degree is 129"),
         ({"shards": 0}, "shards is 0"),
+        ({"bits": 0}, "bits is 0"),
+        ({"bits": "4"}, "bits is '4'"),
         ({"metric": "l1"}, "metric is 'l1'"),
         ({"ids": range(49)}, r"ids has shape \(49,\).*\(50, 4\)"),
         ({"ids": np.arange(50.0)}, "ids.*integers"),
@@ -434,13 +444,17 @@ def test_bad_builds_are_refused(arguments, message):
         ({"k": 0}, r"k is 0.*\(4000, 24\)"),
         ({"k": 1025}, "k is 1025"),
         ({"queries": normal(3, 23)}, r"queries has shape \(3, 23\).*\(4000, 24\)"),
-        ({"queries": np.zeros(24)}, r"queries has shape \(24,\)"),
+        ({"queries": np.zeros(23)}, r"queries has shape \(23,\)"),
+        ({"queries": np.zeros((1, 1, 24))}, "1-D or 2-D"),
         ({"recall": 0}, "recall is 0"),
         ({"recall": 1.5}, "recall is 1.5"),
         ({"recall": np.nan}, "recall is"),
         ({"effort": 0}, "effort is 0"),
         ({"effort": 4097}, "effort is 4097"),
         ({"allow": np.ones(4000, bool)}, "allow.*integers"),
+        ({"allow": ["a"]}, "allow holds strings, but the ids of the index are integers"),
+        ({"allow": [None] * 2}, "allow has 2 filters, but there are 3 queries"),
+        ({"allow": [None, [1], None]}, r"allow\[1\] is a list"),
     ],
 )
 def test_bad_searches_are_refused(arguments, message):

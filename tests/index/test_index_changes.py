@@ -3,6 +3,7 @@
 import copy
 import itertools
 import pickle
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -49,6 +50,57 @@ def test_an_index_grown_from_one_row_meets_the_recall(plain_device):
     assert search_recall(x, queries, index.search(queries, 10, effort=64).indices) >= 0.97
 
 
+def test_an_empty_index_grows_a_row_at_a_time_beside_searches(plain_device):
+    x, queries = np.split(sheet(1700, 16), [1500])
+    index, done = nf.Index(x[:0], device=plain_device), threading.Event()
+    assert (index.shape, len(index.ids), len(index.add(x[:0]))) == ((0, 16), 0, 0)
+
+    def search_until_done():
+        searches = 0
+        while not done.wait(0.005):
+            least = min(len(index), 3)
+            distances, found = index.search(queries[:8], 3, effort=16)
+            assert (found[:, :least] >= 0).all()
+            if least == 3:
+                assert_distances_belong(x, queries[:8], distances, found)
+                searches += 1
+        return searches
+
+    with ThreadPoolExecutor(1) as pool:
+        searching = pool.submit(search_until_done)
+        try:
+            for count, row in enumerate(x, 1):
+                assert index.add(row).tolist() == [count - 1]
+                if count in (10, 33) or count % 150 == 0:
+                    with internal.forced_beam_search():
+                        found = index.search(queries, 10).indices
+                    assert search_recall(x[:count], queries, found) >= 0.94, count
+        finally:
+            done.set()
+    assert searching.result()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("shards", [1, 2])
+@pytest.mark.parametrize("devices", [("cpu", "cuda"), ("cuda", "cpu")], ids="-".join)
+def test_changes_on_one_device_are_seen_on_another(devices, shards):
+    x = sheet(4000, 24)
+    index, live = nf.Index(x[:3000], shards=shards, device=devices[0]), np.arange(3000)
+    even = index.filter(np.arange(0, 4000, 2))
+    for changer, (start, end) in zip(
+        itertools.cycle(devices), itertools.pairwise([3000, 3001, 3002, 3100, 4000])
+    ):
+        gone, live = live[: end - start], np.append(live[end - start :], np.arange(start, end))
+        index.add(x[start:end], device=changer)
+        index.remove(gone, device=changer)
+        for index.device in (*devices, ["cuda", "cuda"]):
+            np.testing.assert_array_equal(index.get(live), x[live])
+            for how in ({"recall": 1}, {"effort": 64}):
+                assert (index.search(x[start:end], 1, **how).indices[:, 0] == np.arange(start, end)).all()
+                assert np.isin(index.search(x[gone], 5, **how).indices, live).all()
+                assert np.isin(index.search(x[gone], 5, **how, allow=even).indices, live[live % 2 == 0]).all()
+
+
 @pytest.mark.parametrize("effort", [None, 16])
 def test_all_but_five_are_removed_and_then_those(effort, plain_device):
     x, queries, kept = normal(2000, 8), normal(9, 8, seed=1), np.array([3, 500, 501, 1200, 1999])
@@ -71,6 +123,10 @@ def test_all_but_five_are_removed_and_then_those(effort, plain_device):
     ("change", "message"),
     [
         (lambda index: index.add(normal(2, 7)), r"data has shape \(2, 7\).*\(300, 8\)"),
+        (lambda index: index.add(np.zeros(7)), r"data has shape \(7,\)"),
+        (lambda index: index.add(np.zeros((0, 0))), "must not be empty"),
+        (lambda index: index.add(normal(2, 8), ["a", "b"]), "ids holds strings"),
+        (lambda index: index.add([[0] * 8, [np.nan] * 8], [4, 5], replace=True), r"row 1\b"),
         (lambda index: index.add(normal(2, 8), [300]), r"ids has shape \(1,\)"),
         (lambda index: index.add(normal(2, 8), [300, 299]), "299"),
         (lambda index: index.add(normal(2, 8), [301, 301]), "301"),

@@ -24,7 +24,7 @@ def test_removed_rows_leave_no_trace(metric, shards, count, plain_device, tmp_pa
     index.save(path)
     before, codes = arrays_of(path), {}
     for shard in range(shards):
-        rows, own = before[f"shard{shard}.rows"], before[f"shard{shard}.codes"]
+        rows, own = before[f"shard{shard}.rows"], before[f"shard{shard}.records"]
         codes |= {row.tobytes(): code.tobytes() for row, code in zip(rows, own, strict=True)}
 
     index.remove([*ids[:count], 2**51])
@@ -33,10 +33,10 @@ def test_removed_rows_leave_no_trace(metric, shards, count, plain_device, tmp_pa
         assert not any(row.tobytes() in saved or codes[row.tobytes()] in saved for row in x[:count])
         assert not any(value.tobytes() in saved for value in (*ids[:count], *np.float64(x[0])))
     after = arrays_of(path)
-    assert sum(len(after[f"shard{shard}.codes"]) for shard in range(shards)) == 1000 - count
-    assert not np.array_equal(after["scale"], before["scale"])
+    assert sum(len(after[f"shard{shard}.records"]) for shard in range(shards)) == 1000 - count
+    assert not np.array_equal(after["centers"], before["centers"])
+    assert metric == "dot" or not np.array_equal(after["origin"], before["origin"])
     if count < 1000:
-        np.testing.assert_array_equal(after["extent"][:2], [x[count:].min(axis=0), x[count:].max(axis=0)])
         np.testing.assert_array_equal(after["tune_queries"], x[::10][np.arange(0, 1000, 10) >= count])
         distances, found = nf.load(path).search(x[:40], 5, recall=1)
         assert_exact(x[count:], x[:40], distances, np.searchsorted(ids[count:], found), metric)

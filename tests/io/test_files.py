@@ -85,7 +85,9 @@ def test_saving_follows_the_specification(tmp_path, shapes, dtype, gap):
         for i, (rows, columns) in enumerate(shapes)
     }
     save_arrays(tmp_path / "any.nf", "anything", arrays)
-    assert xxh64_intdigest((tmp_path / "any.nf").read_bytes()) == xxh64_intdigest(build("anything", arrays))
+    assert xxh64_intdigest((tmp_path / "any.nf").read_bytes()) == xxh64_intdigest(
+        build("anything", arrays, version=2)
+    )
     assert_same_bits(arrays_of(tmp_path / "any.nf").values(), arrays.values())
 
 
@@ -94,7 +96,7 @@ def test_saving_from_a_gpu(tmp_path):
     x = normal(70_001, 9)
     save_arrays(tmp_path / "any.nf", "rows", {"x": pytest.importorskip("torch").tensor(x).cuda()[:, 2:]})
     assert xxh64_intdigest((tmp_path / "any.nf").read_bytes()) == xxh64_intdigest(
-        build("rows", {"x": x[:, 2:]})
+        build("rows", {"x": x[:, 2:]}, version=2)
     )
 
 
@@ -178,12 +180,12 @@ def test_4_kib_overwritten(filler, each_kind):
 def test_a_newer_format_of_each_kind(each_kind):
     _, whole, load = each_kind
     with pytest.raises(OSError, match=r"newer.*upgrade"):
-        load(whole[:8] + struct.pack("<I", 2) + whole[12:])
+        load(whole[:8] + struct.pack("<I", 3) + whole[12:])
 
 
 @pytest.mark.parametrize(
     "contents",
-    [build("kmeans", MODEL, version=2), build("kmeans", MODEL, type=99), build("hologram", MODEL)],
+    [build("kmeans", MODEL, version=3), build("kmeans", MODEL, type=99), build("hologram", MODEL)],
     ids=["version", "type", "kind"],
 )
 def test_a_file_from_a_newer_release(contents, tmp_path):

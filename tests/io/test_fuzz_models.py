@@ -19,7 +19,9 @@ from containers import arrays_of
 from format_1 import TYPES, build
 from fuzzing import fuzzed
 from nearfield._binding import internal
+from nearfield._index import texts
 from reference import normal
+from release_surface import RELEASES
 
 X = normal(200, 5)
 X[-10:] = X[:10]  # so that nodes are not rows
@@ -120,10 +122,10 @@ def with_field(rng, array):
     return np.frombuffer(rng.choice(TEXTS) if rng.random() < 0.1 else json.dumps(fields).encode(), "u1")[None]
 
 
-def mutated(rng, kind, sound):
+def mutated(rng, kind, sound, among=None):
     """A file in which an array or two are changed, missing, or under another's name."""
     arrays = dict(sound)
-    for name in rng.sample(list(sound), min(rng.choice([1, 1, 1, 2]), len(sound))):
+    for name in rng.sample(among or list(sound), min(rng.choice([1, 1, 1, 2]), len(sound))):
         changes = [with_values] * 6 + [with_shape, with_type, with_order, None]
         change = rng.choice(changes + [with_field] * 30 * (sound[name].tobytes()[:2] == b'{"'))
         note(f"{name}: {change.__name__ if change else 'removed, or another array'}")
@@ -172,50 +174,75 @@ def perhaps_declined(reasons):
 # ---- Indexes ----
 
 
+RELEASED = RELEASES[0] / "saved"
+CONVERTED = r"settings|tune_queries|column_names|shard\d+\.(rows|inverse_norms|ids|id_starts)"
+INDEXES = ["texts", "ghosts", "ids", "cosine", "tiny", "empty", "tuned"]
+INDEXES += ["index.nf", "index-dot.nf", "index-sharded.nf"]
+
+
 @functools.cache
 def index_arrays(variant):
+    if variant.endswith(".nf"):  # in format 1, of which the conversion reads only some arrays
+        arrays = arrays_of(RELEASED / variant)
+        return {name: array for name, array in arrays.items() if re.fullmatch(CONVERTED, name)}
+    if variant == "texts":
+        return index_arrays("plain") | texts.pack("text", [b"a text"] * (len(X) - 1))
+
     def write(path):
         rows, how, forced = {
             "plain": (X, {}, {}),
             "ghosts": (X.astype(np.float64), {"metric": "dot"}, {"ghosts": 50}),
-            "guided": (X, {"shards": 2, "ids": 7 * np.arange(len(X))[::-1]}, {"guidance": 8}),
+            "ids": (X, {"shards": 2, "ids": 7 * np.arange(len(X))[::-1], "bits": 2}, {}),
+            "strings": (X[:30], {"ids": [f"row {row}" for row in range(30)]}, {}),
             "cosine": (X.astype(np.float16), {"metric": "cosine", "shards": 3, "tune_queries": QUERIES}, {}),
             "tiny": (X[:2], {"shards": 3}, {}),
+            "empty": (X[:1], {}, {}),
+            "tuned": (normal(1100, 5), {}, {}),
         }[variant]
         with internal.options(**forced):
             index = nf.Index(rows, degree=6, device="cpu", **how)
-            index.remove(0)
+            index.remove(index.ids[:1])
         index.save(path)
 
     return saved(write)
 
 
-def use_index(rng, index, ids, dtype):
-    k = rng.choice([1, 10, 40])
+def use_index(rng, index, ids, rows):
+    k, width = rng.choice([1, 10, 40]), rows.shape[1]
+    queries = normal(9, width, 1)
     for how in ({}, {"recall": 1}, {"effort": 12}, {"effort": 64, "allow": ids[::2]}):
-        distances, found = index.search(QUERIES, k, **how)
+        distances, found = index.search(queries, k, **how)
         assert (np.count_nonzero(found >= 0, axis=1) == min(k, len(how.get("allow", ids)))).all()
         assert np.isin(found[found >= 0], ids).all()
         assert all(len(set(row[row >= 0])) == np.count_nonzero(row >= 0) for row in found)
         assert not np.isnan(distances).any()
     added, removed = rng.choice([2, 2, 2, 60]), min(rng.choice([1, 1, 1, 60]), len(ids))
-    index.add(np.vstack([X[:1], normal(added - 1, 5, 2)]).astype(dtype))
+    index.add(np.vstack([rows[:1], normal(added - len(rows[:1]), width, 2).astype(rows.dtype)]))
     index.remove(ids[:removed])
     assert len(index) == len(ids) + added - removed
-    index.search(QUERIES, k, effort=12)
+    index.search(queries, k, effort=12)
 
 
-@pytest.mark.parametrize("variant", ["plain", "ghosts", "guided", "cosine", "tiny"])
-@fuzzed(40)
+@pytest.mark.parametrize("variant", INDEXES)
+@fuzzed(25)
 def test_an_index(variant, plain_device, tmp_path, rng):
     path = tmp_path / "index.nf"
     if (index := opened(path, mutated(rng, "index", index_arrays(variant)))) is None:
         return
     arrays, index.device, index.n_jobs = arrays_of(path), plain_device, 1
-    ids = np.concatenate([arrays[f"shard{s}.ids"].ravel() for s in range(index.shards)])
     with perhaps_declined("rescale them|give ids"):
-        use_index(rng, index, ids, arrays["shard0.rows"].dtype)
+        use_index(rng, index, index.ids, arrays["shard0.rows"])
     assert len(pickle.loads(pickle.dumps(index))) == len(index)
+
+
+@fuzzed(30)
+def test_string_ids(tmp_path, rng):
+    sound = index_arrays("strings")
+    spoilt = mutated(rng, "index", sound, among=["ids", "id_text", "id_text_starts"])
+    if (index := opened(tmp_path / "index.nf", spoilt)) is not None:
+        ids = index.ids.tolist()
+        assert sorted(set(index.search(QUERIES[0], len(index), device="cpu").indices)) == ids
+        assert pickle.loads(pickle.dumps(index)).ids.tolist() == ids
 
 
 def changed(name, place, value):
@@ -229,15 +256,27 @@ def changed(name, place, value):
 @pytest.mark.parametrize(
     ("variant", "change", "fault"),
     [
-        ("guided", changed("shard0.ids", -1, lambda arrays: arrays["shard1.ids"].max()), "two of its rows"),
-        ("plain", changed("shard0.ids", 50, lambda arrays: arrays["shard0.ids"][51]), "two of its rows"),
+        ("plain", changed("ids", 50, lambda arrays: arrays["ids"][51]), "two of its rows"),
+        ("plain", changed("ids", 50, 0), "ids is out of order"),
+        ("plain", changed("places", 50, 0), "leaves a node without an id"),
+        ("ids", changed("places", 50, 2), "names a node that does not exist"),
+        ("plain", changed("shard0.records", (3, -1), 9), "records holds a value"),
+        ("plain", changed("centers", (0, 0), 128), "centers holds a value"),
         ("plain", changed("shard0.edges", 3, 9), "twice in a row"),
         ("plain", changed("shard0.edges", slice(None), -1), "edges leaves nodes"),
         ("ghosts", changed("shard0.ghost_edges", slice(32), -1), "ghost_edges leaves nodes"),
         ("cosine", changed("tune_queries", 0, np.nan), "tune_queries holds NaN"),
         ("cosine", changed("shard1.inverse_norms", 5, 7.0), "does not agree with the rows"),
-        ("plain", changed("extent", 1, 1e300), "extent spans too much"),
-        ("plain", changed("extent", 2, 1e30), "extent holds a value"),
+        ("plain", changed("shard0.rows", 1, np.inf), "row 1 of data holds NaN or infinity"),
+        ("index.nf", changed("shard0.ids", 50, lambda arrays: arrays["shard0.ids"][51]), "two of its rows"),
+        ("index.nf", changed("shard0.id_starts", 5, 9), "id_starts holds a value"),
+        (
+            "index-sharded.nf",
+            changed("shard0.ids", -1, lambda arrays: arrays["shard1.ids"].max()),
+            "two of its rows",
+        ),
+        ("plain", changed("scale", 0, 0.0), "scale holds a value"),
+        ("plain", changed("origin", 0, np.inf), "origin holds a value"),
     ],
 )
 def test_an_index_that_would_answer_wrongly_is_refused(variant, change, fault, tmp_path):

@@ -4,110 +4,100 @@
 #include <stdio.h>
 
 /* From this many queries on, no back end expands several nodes at once. */
-enum { MANY = 600, SPOILED_EVERY = 7, TALLY_START = 1000 };
+enum { MANY = 600, TALLY_START = 1000 };
 
 /* A case. What is left out of the first two lines gets the value in run_beam_search. */
 typedef struct beam_search_case {
-    int64_t queries, nodes, width;
-    int64_t degree, effort, k, reranked, entries;
+    int64_t queries, nodes, width, bits, centres;
+    int64_t degree, effort, k, room, entries;
+    float slack; /* 0 is drawn at random, and one below that is 0 */
     data_kind kind;
-    nf_type type;
-    row_layout layout;
-    nf_metric metric;
+    nf_scoring scoring;
     int64_t keep, steps, spare;
     int64_t stride;   /* the reference runs only every stride-th query */
     double forbidden; /* the share of nodes that are not allowed */
+    bool portals;
     bool own, mapped; /* each query has its own entries; entries go through a map */
-    bool codes_only, at_random, spoiled, mixed;
+    bool at_random, spoiled;
     bool chain;          /* edges lead to the next and previous nodes, so that searches are long */
     bool as_large_batch; /* not run as a small batch, though the queries are few */
 } beam_search_case;
 
-/* Puts NaN and infinities in every SPOILED_EVERY-th float32 query but the first, and codes them all again. */
-static nf_status spoil(trial *t, const nf_points *queries, uint8_t *codes) {
-    static const float bad[] = {INFINITY, NAN, -INFINITY, -NAN};
-    const nf_rows *rows = &queries->rows;
-    for (int64_t i = 1; i * SPOILED_EVERY < rows->count; i++)
-        NF_COPY(t->device, (float *)nf_row(rows, i * SPOILED_EVERY) + draw_below(t, rows->width), &bad[i % 4],
-                1);
-    nf_metric metric = queries->scaling.metric;
-    nf_encode_job job = {*rows,
-                         metric,
-                         queries->scaling.origin,
-                         scale_for(queries, metric == NF_DOT),
-                         NULL,
-                         queries->inverse_norms,
-                         NULL,
-                         NULL};
-    job.codes = codes;
-    OPERATE(t, 0, encode, &job);
-    TO_DEVICE(t, job.bad_row, &(int64_t){INT64_MAX}, 1);
-    OPERATE(t, 0, encode, &job);
-    int64_t *bad_row;
-    TO_HOST(t, bad_row, job.bad_row, 1);
-    EXPECT(*bad_row == SPOILED_EVERY, "the bad row is %lld, wanted %d", (long long)*bad_row, SPOILED_EVERY);
-    return NF_OK;
-}
-
 /* ---- Judging ---- */
 
-static int64_t count_within(const nf_neighbor *list, int64_t k, float distance) {
+/* What a search wrote, on the host. */
+typedef struct outcome {
+    nf_neighbor *shortlists;
+    uint8_t *crowded;
+    int64_t *tally;
+} outcome;
+
+static int64_t count_within(const nf_neighbor *list, int64_t length, nf_neighbor last) {
     int64_t count = 0;
-    for (int64_t i = 0; i < k; i++)
-        count += list[i] != NF_NO_NEIGHBOR && nf_neighbor_distance(list[i]) <= distance;
+    for (int64_t i = 0; i < length; i++)
+        count += list[i] != NF_NO_NEIGHBOR && list[i] <= last;
     return count;
 }
 
-/* With right distances, a strict order also shows that the ids are distinct. */
-static void expect_well_formed(const reference *r, const nf_neighbor *got, bool spoiled) {
-    for (int64_t i = 0; i < r->job.k; i++) {
+/* With right scores, a strict order also shows that the nodes are distinct. */
+static void expect_well_formed(const reference *r, const nf_neighbor *got, uint8_t crowded) {
+    const nf_beam_search_job *job = &r->job;
+    long long query = r->query;
+    float limit = INFINITY;
+    for (int64_t i = 0; i < job->room; i++) {
         int32_t node = nf_neighbor_id(got[i]);
-        if (got[i] == NF_NO_NEIGHBOR || (spoiled && node == -1)) continue;
-        bool known = node >= 0 && node < r->data->spec.others && is_allowed(r, node);
-        EXPECT(known, "query %lld lists node %d, which is not allowed", (long long)r->query, node);
-        if (!known || spoiled) continue;
-        EXPECT(i == 0 || got[i - 1] < got[i], "query %lld is out of order at %lld", (long long)r->query,
-               (long long)i);
-        interval wanted = listed_distance(r, node);
-        EXPECT(rounds_to(wanted, nf_neighbor_distance(got[i])), "query %lld to %d is %.9g, wanted %.9g",
-               (long long)r->query, node, nf_neighbor_distance(got[i]), wanted.high);
+        if (got[i] == NF_NO_NEIGHBOR) continue;
+        bool known = node >= 0 && node < job->scorer.nodes && is_allowed(r, node);
+        EXPECT(known, "query %lld lists node %d, which is not allowed", query, node);
+        if (!known) return;
+        EXPECT(i == 0 || got[i - 1] < got[i], "query %lld is out of order at %lld", query, (long long)i);
+        EXPECT(got[i] == scored(&job->scorer, query, node), "query %lld misjudges node %d", query, node);
+        EXPECT(nf_neighbor_distance(got[i]) <= limit, "query %lld lists node %d past its limit", query, node);
+        if (i == job->k - 1) limit = nf_rerank_limit(job, query, got[i]);
     }
+    bool whole_beam = job->room == job->effort && got[job->room - 1] != NF_NO_NEIGHBOR;
+    EXPECT(job->room == job->effort && !job->allowed ? crowded == whole_beam : crowded <= 1,
+           "query %lld has %d for crowded", query, crowded);
 }
 
-static void judge(reference *r, const beam_search_case *c, bool exact, const nf_neighbor *lists,
-                  const int64_t *tally) {
+static void expect_the_same(const reference *r, const nf_neighbor *got, uint8_t crowded) {
+    for (int64_t i = 0; i < r->job.room; i++)
+        EXPECT(got[i] == r->shortlist[i], "query %lld has %d at %.9g in place %lld, wanted %d at %.9g",
+               (long long)r->query, nf_neighbor_id(got[i]), nf_neighbor_distance(got[i]), (long long)i,
+               nf_neighbor_id(r->shortlist[i]), nf_neighbor_distance(r->shortlist[i]));
+    EXPECT(crowded == r->crowded, "query %lld has %d for crowded", (long long)r->query, crowded);
+}
+
+static void judge(reference *r, const beam_search_case *c, bool exact, const outcome *found) {
     int64_t hits = 0, wanted_hits = 0;
     for (r->query = 0; r->query < c->queries; r->query += c->stride) {
-        const nf_neighbor *got = lists + r->query * c->k;
-        bool spoiled = c->spoiled && r->query > 0 && r->query % SPOILED_EVERY == 0;
-        if (spoiled || c->queries < MANY) expect_well_formed(r, got, spoiled);
-        if (spoiled) continue;
-        float kth = c->queries < MANY ? kth_by_brute_force(r, got) : 0;
-        list_by_beam_search(r, got);
+        const nf_neighbor *got = found->shortlists + r->query * c->room;
+        if (c->queries < MANY) expect_well_formed(r, got, found->crowded[r->query]);
+        if (!exact) search_by_brute_force(r);
+        nf_neighbor kth = r->shortlist[c->k - 1];
+        search_by_beam(r);
+        if (exact) expect_the_same(r, got, found->crowded[r->query]);
         hits += count_within(got, c->k, kth);
-        wanted_hits += count_within(r->list, c->k, kth);
-        for (int64_t i = 0; exact && i < c->k; i++)
-            EXPECT(got[i] == r->list[i], "query %lld has %d at %.9g in place %lld, wanted %d at %.9g",
-                   (long long)r->query, nf_neighbor_id(got[i]), nf_neighbor_distance(got[i]), (long long)i,
-                   nf_neighbor_id(r->list[i]), nf_neighbor_distance(r->list[i]));
+        wanted_hits += count_within(r->shortlist, c->k, kth);
     }
     EXPECT(hits >= wanted_hits - wanted_hits / 20 - 2,
-           "%lld true neighbours were found, but %lld by the reference", (long long)hits,
+           "%lld of the best nodes were found, but %lld by the reference", (long long)hits,
            (long long)wanted_hits);
-    int64_t scored = tally[0] - TALLY_START, expanded = tally[1] - TALLY_START;
-    bool whole = c->stride == 1 && !c->spoiled;
-    EXPECT(scored >= expanded &&
-               (exact ? scored >= r->scored && (whole ? expanded == r->expanded : expanded >= r->expanded)
-                      : expanded >= r->expanded / 2),
-           "%lld were scored and %lld expanded, but %lld and %lld by the reference", (long long)scored,
+    int64_t met = found->tally[0] - TALLY_START, expanded = found->tally[1] - TALLY_START;
+    bool as_many = c->stride == 1 ? expanded == r->expanded : expanded >= r->expanded;
+    EXPECT(met >= expanded && (exact ? met >= r->scored && as_many : expanded >= r->expanded / 2),
+           "%lld were scored and %lld expanded, but %lld and %lld by the reference", (long long)met,
            (long long)expanded, (long long)r->scored, (long long)r->expanded);
+    EXPECT(found->tally[2] - TALLY_START ==
+               count_within(found->shortlists, c->queries * c->room, NF_NO_NEIGHBOR),
+           "%lld are said to be shortlisted", (long long)found->tally[2] - TALLY_START);
 }
 
 /* ---- Making a job: `host` and `job` get the same arrays ---- */
 
 static nf_status draw_graph(trial *t, const beam_search_case *c, nf_beam_search_job *host,
                             nf_beam_search_job *job) {
-    int64_t bytes = host->code_bytes, words = bytes / 32;
+    int64_t words = host->scorer.book.dims / 32;
     int32_t *edges;
     ON_HOST(t, edges, c->nodes * c->degree);
     for (int64_t node = 0; node < c->nodes; node++)
@@ -127,9 +117,7 @@ static nf_status draw_graph(trial *t, const beam_search_case *c, nf_beam_search_
     ON_HOST(t, signs, c->nodes * words * c->degree);
     for (int64_t i = 0; i < c->nodes * words * c->degree; i++) {
         int64_t node = i / c->degree / words, far = edges[node * c->degree + i % c->degree];
-        if (far >= 0)
-            signs[i] =
-                direction(host->codes + far * bytes, host->codes + node * bytes, i / c->degree % words);
+        if (far >= 0) signs[i] = edge_direction(&host->scorer, node, far, i / c->degree % words);
     }
     host->guidance = job->guidance = (nf_guidance){signs, c->keep, c->steps, c->at_random};
     TO_DEVICE(t, job->guidance.signs, signs, c->nodes * words * c->degree);
@@ -146,6 +134,14 @@ static nf_status draw_entries(trial *t, const beam_search_case *c, nf_beam_searc
             map[i] = i % 9 == 5 ? -1 : i % 4 == 3 ? map[i - 2] : (int32_t)draw_below(t, c->nodes);
         host->entry_map = map;
         TO_DEVICE(t, job->entry_map, map, ids);
+    }
+    if (c->portals) {
+        int32_t *portals;
+        ON_HOST(t, portals, c->centres * NF_PORTALS);
+        for (int64_t i = 0; i < c->centres * NF_PORTALS; i++)
+            portals[i] = (int32_t)draw_below(t, ids);
+        host->portals = portals;
+        TO_DEVICE(t, job->portals, portals, c->centres * NF_PORTALS);
     }
     if (!c->own) return NF_OK;
     nf_neighbor *entries;
@@ -174,28 +170,24 @@ static nf_status draw_allowed(trial *t, const beam_search_case *c, nf_beam_searc
     return NF_OK;
 }
 
-static nf_status make_job(trial *t, const beam_search_case *c, const samples *data, nf_beam_search_job *host,
+static nf_status make_job(trial *t, const beam_search_case *c, nf_beam_search_job *host,
                           nf_beam_search_job *job) {
-    *host = *job = (nf_beam_search_job){.metric = c->metric,
-                                        .count = c->queries,
-                                        .code_bytes = nf_code_bytes(c->width),
-                                        .degree = c->degree,
-                                        .entry_count = c->entries,
-                                        .effort = c->effort,
-                                        .k = c->k,
-                                        .reranked = c->codes_only ? 0 : c->reranked};
-    if (job->reranked) {
-        job->queries = &data->rows->points;
-        job->nodes = &data->others->points;
-    }
-    uint8_t *codes, *on_host;
-    NF_TRY(encode(t, data, data->others, false, &codes, &on_host));
-    job->codes = codes;
-    host->codes = on_host;
-    NF_TRY(encode(t, data, data->rows, c->metric == NF_DOT, &codes, &on_host));
-    job->query_codes = codes;
-    host->query_codes = on_host;
-    if (c->spoiled) NF_TRY(spoil(t, &data->rows->points, codes));
+    spec s = {c->kind, .metric = c->scoring == NF_BY_DISTANCE ? NF_EUCLIDEAN : NF_DOT, .rows = c->queries,
+              .others = c->nodes, .width = c->width};
+    samples data;
+    encoding encoder;
+    *host = *job =
+        (nf_beam_search_job){.degree = c->degree,
+                             .entry_count = c->entries,
+                             .k = c->k,
+                             .room = c->room,
+                             .effort = c->effort,
+                             .slack = c->slack != 0 ? fmaxf(c->slack, 0) : 3 * (float)draw_uniform(t),
+                             .small_batch = c->queries < MANY && !c->as_large_batch};
+    NF_TRY(make_samples(t, &s, false, &data));
+    NF_TRY(draw_encoder(t, &data, c->bits, c->centres, &encoder));
+    if (c->spoiled) NF_TRY(spoil(t, data.rows));
+    NF_TRY(make_scorer(t, &data, &encoder, c->scoring, &job->scorer, &host->scorer));
     NF_TRY(draw_graph(t, c, host, job));
     NF_TRY(draw_entries(t, c, host, job));
     return c->forbidden > 0 ? draw_allowed(t, c, host, job) : NF_OK;
@@ -203,39 +195,33 @@ static nf_status make_job(trial *t, const beam_search_case *c, const samples *da
 
 static nf_status check_beam_search(trial *t, const void *argument) {
     const beam_search_case *c = argument;
-    spec s = {.kind = c->kind,
-              .type = c->type,
-              .layout = c->layout,
-              .metric = c->metric,
-              .rows = c->queries,
-              .others = c->nodes,
-              .width = c->width,
-              .mixed = c->mixed};
-    samples data;
     nf_beam_search_job job;
-    reference r = {.data = &data};
-    NF_TRY(make_samples(t, &s, false, &data));
-    NF_TRY(make_job(t, c, &data, &r.job, &job));
+    reference r = {0};
+    NF_TRY(make_job(t, c, &r.job, &job));
     ON_HOST(t, r.beam, c->effort + 1);
     ON_HOST(t, r.visited, c->nodes);
-    ON_HOST(t, r.list, c->nodes + c->k);
+    ON_HOST(t, r.shortlist, c->room);
 
-    int64_t listed = c->queries * c->k, initial[] = {TALLY_START, TALLY_START}, *tally;
-    nf_neighbor *lists, *again;
-    POISONED(t, job.lists, listed);
-    job.small_batch = c->queries < MANY && !c->as_large_batch;
-    TO_DEVICE(t, job.tally, initial, 2);
+    int64_t listed = c->queries * c->room, initial[] = {TALLY_START, TALLY_START, TALLY_START};
+    outcome found;
+    POISONED(t, job.shortlists, listed);
+    POISONED(t, job.crowded, c->queries);
+    TO_DEVICE(t, job.tally, initial, 3);
     OPERATE(t, c->spare, beam_search, &job);
-    TO_HOST(t, lists, job.lists, listed);
-    TO_HOST(t, tally, job.tally, 2);
-    judge(&r, c, !job.small_batch || t->device == t->call.host, lists, tally);
+    TO_HOST(t, found.shortlists, job.shortlists, listed);
+    TO_HOST(t, found.crowded, job.crowded, c->queries);
+    TO_HOST(t, found.tally, job.tally, 3);
+    judge(&r, c, !job.small_batch || t->device == t->call.host, &found);
     if (c->queries >= MANY) return NF_OK;
 
+    nf_neighbor *again;
     job.tally = NULL;
-    POISONED(t, job.lists, listed);
+    job.crowded = NULL;
+    POISONED(t, job.shortlists, listed);
     OPERATE(t, c->spare, beam_search, &job);
-    TO_HOST(t, again, job.lists, listed);
-    EXPECT(memcmp(lists, again, (size_t)listed * sizeof *lists) == 0, "a second search gave other lists");
+    TO_HOST(t, again, job.shortlists, listed);
+    EXPECT(memcmp(found.shortlists, again, (size_t)listed * sizeof *again) == 0,
+           "a second search gave other shortlists");
     return NF_OK;
 }
 
@@ -249,10 +235,12 @@ static int64_t or_else(int64_t value, int64_t otherwise) {
 static void run_beam_search(const char *topic, beam_search_case c) {
     c.nodes = or_else(c.nodes, 400);
     c.width = or_else(c.width, 24);
+    c.bits = or_else(c.bits, 4);
+    c.centres = or_else(c.centres, 6);
     c.degree = or_else(c.degree, 12);
     c.effort = or_else(c.effort, 16);
     c.k = or_else(c.k, nf_min(c.effort, 5));
-    c.reranked = or_else(c.reranked, nf_min(c.effort, c.k + 3));
+    c.room = or_else(c.room, c.effort);
     c.entries = or_else(c.entries, 6);
     int64_t batches[] = {or_else(c.queries, MANY + 1), 97}, runs = c.queries ? 1 : 2;
     for (int64_t i = 0; i < runs; i++) {
@@ -260,46 +248,78 @@ static void run_beam_search(const char *topic, beam_search_case c) {
         c.stride = c.queries < MANY ? 1 : or_else(c.stride, 1);
         char name[200];
         (void)snprintf(name, sizeof name,
-                       "beam_search-%s queries=%lld metric=%d type=%d width=%lld degree=%lld effort=%lld "
-                       "k=%lld entries=%lld",
-                       topic, (long long)c.queries, c.metric, c.type, (long long)c.width, (long long)c.degree,
-                       (long long)c.effort, (long long)c.k, (long long)c.entries);
+                       "beam_search-%s queries=%lld scoring=%d bits=%lld width=%lld degree=%lld effort=%lld "
+                       "k=%lld room=%lld entries=%lld",
+                       topic, (long long)c.queries, c.scoring, (long long)c.bits, (long long)c.width,
+                       (long long)c.degree, (long long)c.effort, (long long)c.k, (long long)c.room,
+                       (long long)c.entries);
         run_trial(name, check_beam_search, &c);
     }
 }
 
-static void sweep_rows(void) {
-    static const nf_type types[] = {NF_FLOAT32, NF_FLOAT16, NF_BFLOAT16, NF_FLOAT64, NF_UINT8, NF_INT8};
-    static const int64_t widths[] = {1, 17, 32, 100, 128, 200, 784, 4097};
-    for (nf_metric metric = NF_EUCLIDEAN; metric <= NF_DOT; metric++) {
-        for (int64_t i = 0; i < COUNT(types); i++)
-            run_beam_search("type", (beam_search_case){.metric = metric,
-                                                       .type = types[i],
-                                                       .width = 37,
-                                                       .stride = 5,
-                                                       .layout = (row_layout)((i + metric) % ROW_LAYOUTS),
-                                                       .mixed = (i + metric) % 4 == 1});
-        for (int64_t i = 0; i < COUNT(widths); i++) /* the widest get a large batch under one metric each */
-            run_beam_search("width",
-                            (beam_search_case){.metric = metric,
-                                               .width = widths[i],
-                                               .nodes = 150,
-                                               .effort = 8,
-                                               .stride = 7,
-                                               .queries = widths[i] > 500 && i % 3 != metric ? 9 : 0});
-        run_beam_search("nan", (beam_search_case){.metric = metric, .spoiled = true, .stride = 3});
-        run_beam_search("codes",
-                        (beam_search_case){.metric = metric, .codes_only = true, .k = 16, .stride = 3});
-        run_beam_search("ties", (beam_search_case){.metric = metric, .kind = LATTICE, .stride = 3});
-        run_beam_search("zeros", (beam_search_case){.metric = metric, .kind = ZERO_ROWS, .stride = 3});
-        run_beam_search(
-            "guided", (beam_search_case){
-                          .metric = metric, .width = 100, .degree = 32, .keep = 12, .steps = 9, .stride = 5});
+static void sweep_codes(void) {
+    static const int64_t widths[] = {1, 100, 192, 256, 320, 576, 1025},
+                         centres[] = {1, 3, 50, NF_MAX_CENTRES};
+    for (int64_t bits = 1, turn = 0; bits <= 8; bits *= 2) {
+        for (int64_t i = 0; i < COUNT(widths); i++, turn++) {
+            beam_search_case c = {.nodes = 150,
+                                  .width = widths[i],
+                                  .bits = bits,
+                                  .centres = centres[turn % COUNT(centres)],
+                                  .effort = 8,
+                                  .scoring = widths[i] == 1 ? NF_BY_DISTANCE : (nf_scoring)(turn % 3),
+                                  .queries = 24};
+            run_beam_search("width", c);
+            c.as_large_batch = true;
+            run_beam_search("width-as-large", c);
+        }
+        run_beam_search("guided", (beam_search_case){.width = 100,
+                                                     .bits = bits,
+                                                     .scoring = (nf_scoring)(turn % 3),
+                                                     .degree = 32,
+                                                     .keep = 12,
+                                                     .steps = 9,
+                                                     .stride = 5});
     }
-    run_beam_search("equal", (beam_search_case){.kind = ALL_EQUAL, .codes_only = true});
+    for (int form = 0; form < 2; form++)
+        run_beam_search(
+            form ? "widest-as-large" : "widest",
+            (beam_search_case){
+                .width = NF_MAX_CODE_WIDTH, .bits = 8, .queries = 2, .nodes = 20, .as_large_batch = form});
+}
+
+static void sweep_rows(void) {
+    static const data_kind kinds[] = {LATTICE, ZERO_ROWS, OUTLIER};
+    static const char *const topics[] = {"ties", "zeros", "outlier"};
+    for (nf_scoring scoring = NF_BY_DISTANCE; scoring <= NF_BY_INVERSION; scoring++) {
+        beam_search_case c = {.scoring = scoring, .bits = 2 << scoring, .stride = 3};
+        for (int64_t i = 0; i < COUNT(kinds); i++) {
+            c.kind = kinds[i];
+            run_beam_search(topics[i], c);
+        }
+        c.kind = NORMAL;
+        c.spoiled = true;
+        run_beam_search("nan", c);
+    }
+    run_beam_search("equal", (beam_search_case){.kind = ALL_EQUAL});
     run_beam_search("duplicates", (beam_search_case){.kind = DUPLICATES, .effort = 40, .k = 33});
-    run_beam_search("widest", (beam_search_case){
-                                  .width = NF_MAX_CODE_WIDTH, .queries = 2, .nodes = 20, .codes_only = true});
+}
+
+/* Shortlists that end at k, at their limit, at their room and at the end of the beam. */
+static void sweep_shortlists(void) {
+    static const struct {
+        const char *topic;
+        float slack;
+    } slacks[] = {{"no-slack", -1}, {"slack", 2}, {"all-slack", 1e6f}};
+    static const int64_t rooms[] = {31, 40, 70};
+    for (int64_t i = 0; i < COUNT(slacks) * COUNT(rooms); i++)
+        run_beam_search(slacks[i / 3].topic, (beam_search_case){.bits = 2,
+                                                                .effort = 70,
+                                                                .k = 31 + i % 3,
+                                                                .room = rooms[i % 3],
+                                                                .slack = slacks[i / 3].slack,
+                                                                .forbidden = i % 2 ? 0.2 : 0,
+                                                                .stride = 7});
 }
 
 static void sweep_sizes(void) {
@@ -317,7 +337,6 @@ static void sweep_sizes(void) {
     for (int64_t i = 0; i < COUNT(efforts); i++)
         run_beam_search("effort", (beam_search_case){.effort = efforts[i],
                                                      .k = i % 2 ? efforts[i] : 1,
-                                                     .reranked = efforts[i],
                                                      .nodes = 1500,
                                                      .stride = 1 + efforts[i] / 8});
     run_beam_search(
@@ -325,15 +344,14 @@ static void sweep_sizes(void) {
         (beam_search_case){.effort = 1024, .k = 1024, .nodes = 1300, .degree = 4, .width = 8, .stride = 100});
     run_beam_search("effort", (beam_search_case){.effort = NF_MAX_EFFORT,
                                                  .k = 1024,
-                                                 .reranked = 1500,
-                                                 .nodes = 4500,
+                                                 .room = 1500,
+                                                 .nodes = 4200,
                                                  .degree = 4,
                                                  .width = 8,
                                                  .stride = 200,
                                                  .queries = MANY});
     run_beam_search("effort", (beam_search_case){.effort = NF_MAX_EFFORT,
                                                  .k = 1000,
-                                                 .reranked = NF_MAX_EFFORT,
                                                  .nodes = 9000,
                                                  .degree = 32,
                                                  .queries = 2,
@@ -355,9 +373,9 @@ static void sweep_sizes(void) {
 /* Large batches over many nodes, which the CPU takes in an order of its own. */
 static void sweep_orders(void) {
     static const data_kind kinds[] = {BLOBS, ALL_EQUAL, NORMAL};
-    for (nf_metric metric = NF_EUCLIDEAN; metric <= NF_DOT; metric++)
-        run_beam_search("reordered", (beam_search_case){.metric = metric,
-                                                        .kind = kinds[metric],
+    for (nf_scoring scoring = NF_BY_DISTANCE; scoring <= NF_BY_INVERSION; scoring++)
+        run_beam_search("reordered", (beam_search_case){.scoring = scoring,
+                                                        .kind = kinds[scoring],
                                                         .queries = 1777,
                                                         .nodes = 33000,
                                                         .width = 9,
@@ -374,22 +392,28 @@ static void sweep_entries(void) {
         run_beam_search("own-mapped",
                         (beam_search_case){.entries = counts[i], .own = true, .mapped = true, .stride = 3});
     }
+    beam_search_case portals = {
+        .entries = (int64_t)NF_NEAREST_CENTRES * NF_PORTALS, .portals = true, .stride = 3};
+    run_beam_search("portals", portals);
+    portals.mapped = true;
+    portals.centres = 2;
+    run_beam_search("portals-mapped", portals);
+    run_beam_search("ordered", (beam_search_case){.queries = 4500, .nodes = 60, .effort = 4, .stride = 3});
     run_beam_search("allowed", (beam_search_case){.forbidden = 0.3, .effort = 70, .k = 35, .stride = 3});
     run_beam_search("allowed", (beam_search_case){.forbidden = 0.9, .effort = 40});
-    run_beam_search("allowed-codes", (beam_search_case){.forbidden = 0.5, .codes_only = true});
     run_beam_search("allowed-none", (beam_search_case){.forbidden = 1, .stride = 3});
 }
 
 void conform_beam_search(void) {
+    sweep_codes();
     sweep_rows();
+    sweep_shortlists();
     sweep_sizes();
     sweep_orders();
     sweep_entries();
     /* Each form of the GPU's kernel, on so few queries that racecheck is soon done. */
-    for (int form = 0; form < 8; form++)
-        run_beam_search(form & 1 ? "few-as-large" : "few",
-                        (beam_search_case){.queries = 3,
-                                           .as_large_batch = form & 1,
-                                           .metric = form & 2 ? NF_DOT : NF_EUCLIDEAN,
-                                           .width = form & 4 ? 24 : 23});
+    run_beam_search("few", (beam_search_case){.queries = 3});
+    run_beam_search("few-as-large", (beam_search_case){.queries = 3, .as_large_batch = true});
+    run_beam_search("few-guided",
+                    (beam_search_case){.queries = 3, .as_large_batch = true, .keep = 5, .steps = 9});
 }

@@ -36,5 +36,6 @@ int main(int argc, char **argv) {
     conform_umap_layout();
     conform_codes();
     conform_beam_search();
+    conform_rerank();
     return finish_tests();
 }

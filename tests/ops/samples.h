@@ -118,5 +118,6 @@ void conform_umap_graph(void);
 void conform_umap_layout(void);
 void conform_codes(void);
 void conform_beam_search(void);
+void conform_rerank(void);
 
 #endif

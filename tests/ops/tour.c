@@ -270,14 +270,23 @@ static nf_status search(fixture *s, nf_index *index, nf_search_options options) 
     return NF_OK;
 }
 
+/* The second addition edits edges that a GPU mirrors, and the third brings copies. */
 static nf_status use_index(fixture *s, nf_index *index) {
     nf_matrix most = matrix(s->numbers, NF_INT64, s->data.rows * 3 / 4, 1), some = rows_of(most, 0, 60);
-    NF_TRY(search(s, index, (nf_search_options){.recall = 0.9, .effort = 8}));
+    nf_matrix added[] = {rows_of(s->queries, 1, 3), rows_of(s->queries, 4, 1), rows_of(s->data, 1, 2)};
+    nf_search_options by_beam = {.recall = 0.9, .effort = 8};
+    NF_TRY(search(s, index, by_beam));
     NF_TRY(search(s, index, (nf_search_options){.recall = 0.9, .effort = 8, .allow = &most}));
     NF_TRY(search(s, index, (nf_search_options){.recall = 1, .allow = &some}));
+    s->internal.guidance = 0;
+    for (int64_t i = 0; i < COUNT(added); i++) {
+        CALL(s, nf_index_add, index, &added[i], NULL);
+        NF_TRY(search(s, index, by_beam));
+    }
+    NF_TRY(search(s, index, (nf_search_options){.recall = 1, .allow = &most}));
     CALL(s, nf_index_add, index, &s->queries, NULL);
     CALL(s, nf_index_remove, index, &some);
-    return search(s, index, (nf_search_options){.recall = 0.9, .effort = 8});
+    return search(s, index, by_beam);
 }
 
 static nf_status build_and_use(fixture *s, nf_index_options options) {
@@ -289,11 +298,11 @@ static nf_status build_and_use(fixture *s, nf_index_options options) {
     return status;
 }
 
-/* An outlier makes the codes clip, and a query beside it is scanned for. */
+/* A query beside an outlier is scanned for. */
 static nf_status ring_index(fixture *s) {
     nf_matrix ids = matrix(s->numbers, NF_INT64, s->data.rows, 1);
     s->values[0] = *(float *)s->queries.data = 1e6f;
-    s->internal.ghosts = 20;
+    s->internal.ghosts = 40;
     s->internal.guidance = 16;
     return build_and_use(s, (nf_index_options){.degree = 4, .shards = 2, .ids = &ids});
 }
@@ -312,6 +321,20 @@ static nf_status tuned_index(fixture *s) {
     return build_and_use(s, (nf_index_options){.degree = 8, .shards = 1});
 }
 
+static nf_status rows_on_host(fixture *s) {
+    s->internal.rows_on_host = 1;
+    return build_and_use(s, (nf_index_options){.degree = 8, .shards = 1, .metric = NF_COSINE, .bits = 1});
+}
+
+static nf_status scanned_cells(fixture *s) {
+    nf_index *index;
+    CALL(s, nf_index_build, &s->data, NULL, &index);
+    s->internal.scan_cells = 1;
+    nf_status status = search(s, index, (nf_search_options){.recall = 0.9});
+    nf_index_free(index);
+    return status;
+}
+
 /* Some shards lose a tenth of their nodes and are linked afresh. The others are repaired. */
 static nf_status compacted_index(fixture *s) {
     nf_matrix gone = matrix(s->numbers, NF_INT64, s->data.rows / 14, 1);
@@ -324,11 +347,11 @@ static nf_status compacted_index(fixture *s) {
     return NF_OK;
 }
 
-/* A query far outside the codes' range is searched for again, and its answers go back among the device's. */
+/* A query far from the rows is searched for again, and its answers go back among the device's. */
 static nf_status retried_search(fixture *s) {
     nf_matrix distances = rows_of(s->distances, 0, QUERIES), indices = rows_of(s->indices, 0, QUERIES);
     nf_search_options options = {sizeof options, 0.9, .effort = 8};
-    int64_t tally[2] = {0};
+    int64_t tally[3] = {0};
     float *placed;
     nf_index *index;
     NF_NEW(s->t->device, placed, (int64_t)QUERIES * K);
@@ -502,6 +525,8 @@ static const struct tour_case {
     {"index/dot", dot_index, ROWS, true},
     {"index/tuned", tuned_index, 2500, true},
     {"index/graph", index_of_a_graph, ROWS, false},
+    {"index/rows-on-host", rows_on_host, ROWS, false},
+    {"index/cells", scanned_cells, ROWS, true},
     {"index/compacted", compacted_index, ROWS, true},
     {"index/retried", retried_search, ROWS, true},
     {"umap/alone", placed_alone, 1200, true},

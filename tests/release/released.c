@@ -106,6 +106,17 @@ static void use_index(const nf_matrix *data) {
     CALL(nf_index_search, index, data, &options, &distances, &indices);
     CHECK(recall_of(data, K) == 1);
     nf_index_free(index);
+
+    nf_index_options building = NF_INDEX_OPTIONS_INIT;
+    nf_matrix most = *data, last = *data;
+    last.data = (float *)data->data + (ptrdiff_t)--most.rows * WIDTH;
+    last.rows = 1;
+    CALL(nf_index_build, &most, &building, &index);
+    CALL(nf_index_add, index, &last, NULL);
+    options.effort = 32;
+    CALL(nf_index_search, index, data, &options, &distances, &indices);
+    CHECK(recall_of(data, K) > 0.95);
+    nf_index_free(index);
 }
 
 static int note_resuming(void *resumed, nf_event_kind kind, const char *text, double fraction) {

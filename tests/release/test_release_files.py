@@ -6,6 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
+import scipy.linalg
 
 import nearfield as nf
 from containers import arrays_of, record, save_arrays
@@ -18,6 +19,7 @@ from reference import (
     assert_same_bits,
     distances,
     search_recall,
+    sheet,
     unit,
 )
 from release_samples import CHECKPOINTS, UMAP_CHECKPOINT, content, like_fitted
@@ -101,13 +103,15 @@ def test_a_pickled_umap_finds_its_graph(saved, plain_device):
     assert (model.graph_[np.arange(len(saved.rows)), graph.indices[:, 0]] > 0).all()
 
 
-def assert_index_holds(index, rows, ids, queries, guidance):
-    """`ids` ascend. A short beam search finds the nearest rows only if the codes and edges are understood."""
+def assert_index_holds(index, rows, ids, queries):
+    """`ids` ascend."""
     found = index.search(queries, len(rows), recall=1)
     np.testing.assert_array_equal(np.sort(found.indices), np.tile(ids, (len(queries), 1)))
     assert_exact(rows, queries, found.distances, np.searchsorted(ids, found.indices), index.metric)
-    for settings, forced in [({"recall": 0.9}, 0), ({"effort": 12}, 0), ({"effort": 12}, guidance)]:
-        with internal.forced_beam_search(), internal.options(guidance=forced):
+    np.testing.assert_array_equal(index.ids, ids)
+    np.testing.assert_array_equal(index.get(ids), rows)
+    for settings in ({"recall": 0.9}, {"effort": 12}):
+        with internal.forced_beam_search():
             found = index.search(queries, 5, **settings)
         places = np.searchsorted(ids, found.indices)
         assert_distances_belong(rows, queries, found.distances, places, index.metric)
@@ -118,33 +122,15 @@ def assert_index_holds(index, rows, ids, queries, guidance):
 def test_index(name, saved, device):
     index, stem = saved.open(name, device), name.partition(".")[0]
     rows, ids, queries = (saved.arrays[f"{stem}.{part}"] for part in ("rows", "ids", "queries"))
-    guidance = 16 if stem == "index-dot" else 0
-    assert_index_holds(index, rows, ids, queries, guidance)
+    assert_index_holds(index, rows, ids, queries)
+    assert_index_holds(pickle.loads(pickle.dumps(index)), rows, ids, queries)
 
     added = np.concatenate([queries[:4], rows[7:8]])
     first = ids[-1] + (8 if stem == "index-sharded" else 1)  # its greatest id was removed
     index.add(added)
     index.remove(ids[:2])
     rows, ids = np.concatenate([rows[2:], added]), np.concatenate([ids[2:], first + np.arange(5)])
-    assert_index_holds(index, rows, ids, queries, 0)
-
-
-@pytest.mark.parametrize("name", ["index-dot", "index-sharded"])
-def test_codes_and_signs_keep_their_meaning(name, saved, device, tmp_path):
-    """Wrong signs only slow a beam search, so what each back end writes is held to docs/file-format.md."""
-    index, rows = saved.open(f"{name}.nf"), saved.arrays[f"{name}.rows"]
-    with internal.options(guidance=16):
-        nf.Index(rows, metric=index.metric, degree=8, device=device).save(tmp_path / "new.nf")
-    for arrays in map(arrays_of, [saved.folder / f"{name}.nf", tmp_path / "new.nf"]):
-        values, codes, edges = (arrays[f"shard0.{part}"] for part in ("rows", "codes", "edges"))
-        values = unit(values) if index.metric == "cosine" else values
-        wanted = np.clip(128 + (values - arrays["origin"]) * arrays["scale"], 1, 255)
-        assert np.abs(codes[:, : rows.shape[1]] - wanted).max() < 0.501
-        assert (codes[:, rows.shape[1] :] == 128).all()
-        if "shard0.signs" in arrays:
-            bits = np.packbits(codes[edges] > codes[:, None], axis=2, bitorder="little").view(np.int32)
-            signs = arrays["shard0.signs"].reshape(len(edges), -1, edges.shape[1]).transpose(0, 2, 1)
-            np.testing.assert_array_equal(signs[edges >= 0], bits[edges >= 0])
+    assert_index_holds(index, rows, ids, queries)
 
 
 def mix(seed, number):
@@ -152,6 +138,39 @@ def mix(seed, number):
     z = (z ^ z >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ z >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
     return z ^ z >> np.uint64(31)
+
+
+def rotated(values, seed):
+    blocks, hadamard = values.shape[1] // 64, scipy.linalg.hadamard(64) / 8
+    for turn in (0, 1):
+        flips = mix(np.full(blocks, seed, np.uint64), 2 * np.arange(blocks) + turn)
+        values = values * (1 - 2.0 * np.unpackbits(flips.view(np.uint8), bitorder="little"))
+        values = hadamard @ values.reshape(-1, 64, blocks) if turn else values.reshape(-1, 64) @ hadamard
+        values = values.reshape(-1, 64 * blocks)
+    return values
+
+
+@pytest.mark.parametrize(("bits", "metric"), [(1, "euclidean"), (2, "cosine"), (4, "dot"), (8, "euclidean")])
+def test_an_indexs_records_are_as_specified(bits, metric, device, tmp_path):
+    """Reranking would hide codes that were slightly wrong, so they are held to docs/file-format.md."""
+    index = nf.Index(sheet(90, 130), bits=bits, metric=metric, random_state=5, device=device)
+    index.save(tmp_path / "new.nf")
+    arrays = arrays_of(tmp_path / "new.nf")
+    rows, records, size = arrays["shard0.rows"], arrays["shard0.records"], 192 * bits // 8
+    values = ((unit(rows) if metric == "cosine" else rows) - arrays["origin"]) * arrays["scale"]
+    x = rotated(np.pad(values, ((0, 0), (0, 62))), 5)
+
+    assert records.shape[1] == (size + 16 + 31) // 32 * 32
+    codes = np.hstack([records[:, :size] >> shift & 2**bits - 1 for shift in range(0, 8, bits)])
+    bias, step, weight = records[:, -16:-4].copy().view(np.float32).T
+    noise, center = records[:, -4:].copy().view(np.uint16).T
+    along = weight[:, None] * (arrays["centers"][center] - 64.0)
+    error = along + step[:, None] * (2.0 * codes - (2**bits - 1)) - x
+    noise, squares = (noise.astype(np.uint32) << 16).view(np.float32), (x**2).sum(1)
+    np.testing.assert_allclose(error.std(axis=1), noise, rtol=0.05)
+    assert (np.linalg.norm(error, axis=1) < 2.4 / 1.7**bits * np.linalg.norm(x - along, axis=1)).all()
+    wanted = squares / 2 + (metric != "dot") * (x * error).sum(1)
+    np.testing.assert_allclose(bias, wanted, atol=1e-4 * squares.max())
 
 
 def test_the_fingerprint_is_as_specified(saved):

@@ -1,6 +1,6 @@
 /* Each allocation of each job fails in turn: on one device, on two, and on two ranks. The call must report it
  * or do without, change nothing, leak nothing, and then work again to the same bits. --quick takes only every
- * seventh. */
+ * seventh. A job that works on an object is also cancelled at each of its events. */
 #include "support/faults.h"
 #include "support/ranks.h"
 
@@ -86,11 +86,11 @@ static void expect_success(scenario *s, const char *when) {
     }
 }
 
-static void expect_failure(scenario *s, const char *when) {
+static void expect_failure(scenario *s, nf_status wanted, const char *when) {
     for (int i = 0; i < callers(s); i++) {
         client *c = &s->clients[i];
-        EXPECT(s->statuses[i] == NF_NO_MEMORY && c->error.message[0], "%s: status %d: %s", when,
-               s->statuses[i], c->error.message);
+        EXPECT(s->statuses[i] == wanted && c->error.message[0], "%s: status %d: %s", when, s->statuses[i],
+               c->error.message);
         EXPECT(must(s->job->inspect, c) == s->right.before, "%s: something changed", when);
     }
 }
@@ -105,12 +105,38 @@ static bool run_with_failure(scenario *s, failure_mode what, allocation which, b
     set_failure_mode(what, which);
     act(s, true);
     bool reached = refusals() > 0, failed = s->statuses[0] != NF_OK;
-    if (failed) expect_failure(s, when);
+    if (failed) expect_failure(s, NF_NO_MEMORY, when);
     if (failed && retry) act(s, false);
     if (!failed || retry) expect_success(s, when);
     clear(s);
     EXPECT(outstanding() == held, "%s: %lld things leaked", when, (long long)(outstanding() - held));
     return reached;
+}
+
+static int count_down(void *events, nf_event_kind kind, const char *text, double fraction) {
+    (void)kind, (void)text, (void)fraction;
+    return --*(int *)events < 0;
+}
+
+/* Returns whether the call had that many events. */
+static bool run_with_cancel(scenario *s, int events) {
+    char when[32];
+    (void)snprintf(when, sizeof when, "cancelling at event %d", events);
+    int64_t held = outstanding();
+    nf_context *context = &s->clients[0].context;
+    prepare(s);
+    context->callback = count_down;
+    context->user = &events;
+    act(s, false);
+    context->callback = NULL;
+    if (events < 0) {
+        expect_failure(s, NF_CANCELLED, when);
+        act(s, false);
+    }
+    expect_success(s, when);
+    clear(s);
+    EXPECT(outstanding() == held, "%s: %lld things leaked", when, (long long)(outstanding() - held));
+    return events < 0;
 }
 
 static hashes hashes_alone(const job *j) {
@@ -134,6 +160,8 @@ static int64_t fail_each(const job *j, group_kind with) {
         reached += run_with_failure(&s, FAIL_ONE, all[i], thorough);
         if (thorough) run_with_failure(&s, FAIL_FROM_ONE, all[i], false);
     }
+    for (int events = 0; with == ALONE && j->prepare && j->inspect && run_with_cancel(&s, events);)
+        events++;
     /* Checkpoints fall due by the clock, and devices take batches from a queue, so runs differ a little. */
     EXPECT(4 * reached >= 3 * tried, "only %lld of %lld allocations came again", (long long)reached,
            (long long)tried);

@@ -132,16 +132,71 @@ static void share(const char *const names[CALLERS], bool changes) {
         callers[i].or_else = changes && i > 0 ? must(j->act, &changed) : callers[i].right;
         callers[i].client.internal = owner.internal;
         callers[i].client.index = owner.index;
+        callers[i].client.filter = owner.filter;
         callers[i].client.matrix = owner.matrix;
     }
     at_once(work_or_change, callers);
     for (int i = 0; i < CALLERS; i++) {
         callers[i].client.index = NULL;
+        callers[i].client.filter = NULL;
         callers[i].client.matrix = NULL;
         clear_client(&callers[i].client);
     }
     clear_client(&owner);
     clear_client(&changed);
+}
+
+/* ---- Readers beside a long run of small changes, with the reviews and compactions that those bring ---- */
+
+enum { CHANGES = 150, FIRST_CHANGED = ROWS, LIFETIME = 40 };
+
+static int64_t changing; /* atomic */
+
+/* The readers ask about none of these ids. Some rows repeat the one before. */
+static void keep_changing(client *c) {
+    float row[WIDTH];
+    int64_t id;
+    nf_matrix data = {row, NF_FLOAT32, NF_HOST, 1, WIDTH, 0}, ids = {&id, NF_INT64, NF_HOST, 1, 1, 0};
+    nf_insert_options options = {sizeof options, &ids, .replace = 1};
+    for (uint64_t turn = 0; turn < CHANGES; turn++) {
+        id = FIRST_CHANGED + (int64_t)turn % LIFETIME;
+        for (uint64_t j = 0; j < WIDTH; j++)
+            row[j] = 3 + (float)nf_uniform(turn - turn % 5 / 4, j);
+        nf_status status = nf_index_insert(&c->context, c->index, &data, &options, &c->error);
+        if (status == NF_OK && turn % 4 == 3)
+            status = nf_index_remove(&c->context, c->index, &ids, &c->error);
+        if (status == NF_OK && turn % 50 == 9)
+            status = nf_index_save(&c->context, c->index, c->path, &c->error);
+        EXPECT(status == NF_OK, "change %d failed: %s", (int)turn, c->error.message);
+    }
+    nf_atomic_store(&changing, 0);
+}
+
+static void *read_or_change(void *argument) {
+    caller *self = argument;
+    if (self->changes) keep_changing(&self->client);
+    while (nf_atomic_load(&changing)) {
+        EXPECT(must(self->job->act, &self->client) == self->right, "%s gave a wrong result", self->job->name);
+        must(job_named("index, filtered search")->act, &self->client);
+    }
+    return NULL;
+}
+
+static void read_beside_changes(void) {
+    static const char *const names[CALLERS] = {"index, filtered search", "index, scan", "index, get"};
+    caller callers[CALLERS];
+    client *owner = &callers[0].client;
+    for (int i = 0; i < CALLERS; i++) {
+        const job *j = job_named(names[i]);
+        open_caller(&callers[i], j, alone(j), i, i == 1 ? 2 : 1);
+        callers[i].changes = i == 0;
+        if (i == 0) must(j->prepare, owner);
+        callers[i].client.index = owner->index;
+        callers[i].client.filter = owner->filter;
+    }
+    changing = 1;
+    at_once(read_or_change, callers);
+    clear_client(owner);
 }
 
 static void mix_models(void) {
@@ -159,11 +214,14 @@ int main(int argc, char **argv) {
     static const struct {
         const char *name, *jobs[CALLERS];
         bool changes;
-    } shared[] = {{"shared: searches", {"index, beam search", "index, beam search", "index, scan"}, false},
-                  {"shared: adding", {"index, add many", "index, beam search", "index, scan"}, true},
-                  {"shared: removing", {"index, remove many", "index, beam search", "index, save"}, true},
-                  {"shared: products", {"sparse, multiply", "sparse, multiply", "sparse, sddmm"}, false},
-                  {"shared: deriving", {"sparse, values", "sparse, transpose", "sparse, values"}, false}};
+    } shared[] = {
+        {"shared: searches", {"index, beam search", "index, beam search", "index, scan"}, false},
+        {"shared: adding", {"index, add many", "index, beam search", "index, scan"}, true},
+        {"shared: removing", {"index, remove many", "index, beam search", "index, save"}, true},
+        {"shared: a filter", {"index, replace", "index, filtered search", "index, a filter for each"}, true},
+        {"shared: lookups", {"index, remove few", "index, contains", "index, get"}, true},
+        {"shared: products", {"sparse, multiply", "sparse, multiply", "sparse, sddmm"}, false},
+        {"shared: deriving", {"sparse, values", "sparse, transpose", "sparse, values"}, false}};
     start_tests_or_mock(argc, argv);
     open_fixture();
     for (const job *j = JOBS; j < JOBS + JOB_COUNT; j++) {
@@ -173,6 +231,7 @@ int main(int argc, char **argv) {
     }
     for (int64_t i = 0; i < COUNT(shared); i++)
         if (begin_case(shared[i].name)) share(shared[i].jobs, shared[i].changes);
+    if (begin_case("shared: many changes")) read_beside_changes();
     if (mocking() && begin_case("cards of two models")) mix_models();
     close_fixture();
     return finish_tests();

@@ -112,6 +112,7 @@ static void products(void) {
 
 static void indexes(void) {
     refused(build(ROWS, 32769, NULL), "32768");
+    refused(build(0, 32769, NULL), "32768");
     nf_index_options degree = NF_INDEX_OPTIONS_INIT, shards = degree;
     degree.degree = 129;
     shards.shards = 65;
@@ -133,6 +134,12 @@ static void indexes(void) {
     fail_allocation(&internal, 2); /* a change first makes a draft of the index's table */
     refused(nf_index_add(&plain, index, FLOATS(TOO_LONG - 1, WIDTH), NULL, &error), "2147483647");
     refused(nf_index_remove(&plain, index, IDS(TOO_LONG, 1), &error), "2147483647");
+    nf_filter *filter;
+    nf_matrix flags = {forbidden, NF_UINT8, NF_HOST, TOO_LONG, 1, 0};
+    refused(nf_index_filter(&plain, index, IDS(TOO_LONG, 1), NULL, &filter, &error), "2147483647");
+    refused(nf_index_filter(&plain, index, NULL, IDS(TOO_LONG, 1), &filter, &error), "2147483647");
+    refused(nf_index_contains(&plain, index, IDS(TOO_LONG, 1), &flags, &error), "2147483647");
+    refused(nf_index_get(&plain, index, IDS(TOO_LONG, 1), FLOATS(TOO_LONG, WIDTH), &error), "2147483647");
     nf_index_free(index);
 }
 

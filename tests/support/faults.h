@@ -2,10 +2,7 @@
 #ifndef NF_TESTS_SUPPORT_FAULTS_H
 #define NF_TESTS_SUPPORT_FAULTS_H
 
-#include "support/harness.h"
-#include "support/wrap.h"
-
-/* ---- faults_jobs.c ---- */
+#include "support/faults_allocations.h"
 
 enum { ROWS = 600, WIDTH = 8, K = 4, PATH_BYTES = 512 };
 
@@ -21,6 +18,7 @@ typedef struct client {
     nf_error error;
     char path[PATH_BYTES]; /* a file of its own */
     nf_index *index;
+    nf_filter *filter;
     nf_sparse_matrix *matrix, *derived;
     nf_arrays *arrays;
     nf_file *file;
@@ -62,33 +60,5 @@ uint64_t must(action *work, client *c);
 uint64_t hash_of_results(const client *c);
 /* 0 if there is none. */
 uint64_t hash_of_file(const char *path);
-
-/* ---- faults_allocations.c, which the linker puts between the library and the system ---- */
-
-/* An allocation of memory, a mapping or a thread. Threads are told apart by who started them, so these
- * repeat from run to run. */
-typedef struct allocation {
-    uint64_t thread, number;
-} allocation;
-
-typedef enum failure_mode { RECORD, FAIL_ONE, FAIL_FROM_ONE, FAIL_ALL } failure_mode;
-
-/* Holds for every thread that is exposed to failures. RECORD forgets the allocations that were recorded
- * before. */
-void set_failure_mode(failure_mode what, allocation which);
-const allocation *recorded_allocations(int64_t *count);
-/* Since set_failure_mode. */
-int64_t refusals(void);
-
-/* Exposes this thread, and those that it starts, under a name. 0 ends that. */
-void expose(uint64_t name);
-
-/* Blocks, mappings, threads and open GPUs that have not been given back. */
-int64_t outstanding(void);
-
-/* start_tests, with the further back end "mock": the CPU's table posing as the plug-in, which takes the
- * algorithms down their paths for GPUs. Its cuda:2 is of another model. */
-void start_tests_or_mock(int argc, char **argv);
-bool mocking(void);
 
 #endif

@@ -1,5 +1,5 @@
 /* Stands between the library and what it allocates from. A GPU's table is caught as dlsym hands it over. */
-#include "support/faults.h"
+#include "support/faults_allocations.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -11,7 +11,7 @@ enum { MOST_ALLOCATIONS = 1 << 16 };
 static struct {
     failure_mode failure_mode;
     allocation chosen, seen[MOST_ALLOCATIONS];
-    int64_t seen_count, refusals, outstanding; /* atomic */
+    int64_t seen_count, refusals, outstanding, bytes; /* atomic */
     bool mocking;
 } world;
 
@@ -42,7 +42,12 @@ int64_t outstanding(void) {
     return nf_atomic_load(&world.outstanding);
 }
 
-static bool refused(void) {
+int64_t allocated_bytes(void) {
+    return nf_atomic_load(&world.bytes);
+}
+
+static bool refused(size_t bytes) {
+    nf_atomic_add(&world.bytes, (int64_t)bytes);
     if (!latest.thread) return false;
     latest.number++;
     if (world.failure_mode == RECORD)
@@ -68,26 +73,26 @@ static void *counted(void *memory) {
 /* ---- The host ---- */
 
 WRAP(void *, malloc, size_t bytes) {
-    return refused() ? NULL : counted(REAL(malloc)(bytes));
+    return refused(bytes) ? NULL : counted(REAL(malloc)(bytes));
 }
 
 WRAP(void *, calloc, size_t count, size_t bytes) {
-    return refused() ? NULL : counted(REAL(calloc)(count, bytes));
+    return refused(count * bytes) ? NULL : counted(REAL(calloc)(count, bytes));
 }
 
 WRAP(void *, realloc, void *memory, size_t bytes) {
     tally(-(memory != NULL));
-    void *moved = refused() ? NULL : REAL(realloc)(memory, bytes);
+    void *moved = refused(bytes) ? NULL : REAL(realloc)(memory, bytes);
     tally(moved || memory);
     return moved;
 }
 
 WRAP(void *, aligned_alloc, size_t alignment, size_t bytes) {
-    return refused() ? NULL : counted(REAL(aligned_alloc)(alignment, bytes));
+    return refused(bytes) ? NULL : counted(REAL(aligned_alloc)(alignment, bytes));
 }
 
 WRAP(int, posix_memalign, void **memory, size_t alignment, size_t bytes) {
-    int code = refused() ? ENOMEM : REAL(posix_memalign)(memory, alignment, bytes);
+    int code = refused(bytes) ? ENOMEM : REAL(posix_memalign)(memory, alignment, bytes);
     tally(code == 0);
     return code;
 }
@@ -98,7 +103,8 @@ WRAP(void, free, void *memory) {
 }
 
 WRAP(void *, mmap, void *at, size_t bytes, int protection, int flags, int descriptor, off_t offset) {
-    void *mapping = refused() ? MAP_FAILED : REAL(mmap)(at, bytes, protection, flags, descriptor, offset);
+    void *mapping =
+        refused(bytes) ? MAP_FAILED : REAL(mmap)(at, bytes, protection, flags, descriptor, offset);
     tally(mapping != MAP_FAILED);
     return mapping;
 }
@@ -125,7 +131,7 @@ static void *run_thread(void *argument) {
 
 WRAP(int, pthread_create, pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
      void *argument) {
-    if (refused()) return EAGAIN;
+    if (refused(0)) return EAGAIN;
     thread_start *child = REAL(malloc)(sizeof *child);
     *child = (thread_start){run, argument, latest.thread ? nf_random(latest.thread, latest.number) : 0};
     tally(1);
@@ -149,6 +155,12 @@ static nf_status describe_mock(nf_device *device, nf_device_info *info) {
     return NF_OK;
 }
 
+static nf_status measure_mock(nf_device *device, int64_t *bytes) {
+    (void)device;
+    *bytes = INT64_C(1) << 32;
+    return NF_OK;
+}
+
 static void *allocate_mock(nf_device *device, int64_t bytes) {
     (void)device;
     void *memory;
@@ -159,6 +171,7 @@ static nf_device_table mock_table(void) {
     nf_device_table table = nf_cpu_table;
     table.open = open_mock;
     table.describe = describe_mock;
+    table.free_bytes = measure_mock;
     table.allocate = allocate_mock;
     add_uploads(&table);
     table.elkan_bytes = NULL;
@@ -192,7 +205,7 @@ static void close_card(nf_device *device) {
 }
 
 static void *allocate_on_card(nf_device *device, int64_t bytes) {
-    return refused() ? NULL : counted(card.allocate(device, bytes));
+    return refused((size_t)bytes) ? NULL : counted(card.allocate(device, bytes));
 }
 
 static void release_on_card(nf_device *device, void *memory) {
@@ -202,13 +215,13 @@ static void release_on_card(nf_device *device, void *memory) {
 
 /* These two may make a stream, events and pinned buffers. */
 static nf_status vacate_on_card(nf_device *device, int slot) {
-    return refused() ? NF_FAIL(device->call, NF_NO_MEMORY, "no memory for a stream")
-                     : card.vacate(device, slot);
+    return refused(0) ? NF_FAIL(device->call, NF_NO_MEMORY, "no memory for a stream")
+                      : card.vacate(device, slot);
 }
 
 static nf_status upload_to_card(nf_device *device, int slot, void *to, const nf_rows *from) {
-    return refused() ? NF_FAIL(device->call, NF_NO_MEMORY, "no memory can be pinned")
-                     : card.upload(device, slot, to, from);
+    return refused(0) ? NF_FAIL(device->call, NF_NO_MEMORY, "no memory can be pinned")
+                      : card.upload(device, slot, to, from);
 }
 
 WRAP(void *, dlopen, const char *path, int flags) {

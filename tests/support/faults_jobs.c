@@ -392,6 +392,34 @@ static nf_status load(client *c) {
     return CALL(nf_index_load, fixture.index, &c->index);
 }
 
+static nf_status build_empty(client *c) {
+    return CALL(nf_index_build, ROWS_FROM(0, 0), NULL, &c->index);
+}
+
+/* The arrays of format 1 that are still read. */
+static nf_status save_format_1(client *c) {
+    int64_t settings[] = {NF_EUCLIDEAN, NF_FLOAT32, WIDTH, 6, 1, 0, QUERIES, 0};
+    nf_named_matrix arrays[] = {{"settings", *MATRIX(settings, NF_INT64, 1, COUNT(settings))},
+                                {"shard0.rows", *MATRIX(fixture.more, NF_FLOAT32, QUERIES, WIDTH)},
+                                {"shard0.ids", *MATRIX(fixture.numbers, NF_INT64, QUERIES, 1)},
+                                {"shard0.id_starts", *MATRIX(fixture.numbers, NF_INT64, QUERIES + 1, 1)}};
+    return CALL(nf_file_save, c->path, "index", arrays, COUNT(arrays));
+}
+
+static nf_status convert(client *c) {
+    return CALL(nf_index_mmap, c->path, &c->index);
+}
+
+static nf_status make_filter(client *c) {
+    return CALL(nf_index_filter, c->index, MATRIX(fixture.numbers, NF_INT64, ROWS, 1),
+                MATRIX(fixture.numbers + 30, NF_INT64, 30, 1), &c->filter);
+}
+
+static nf_status load_with_filter(client *c) {
+    NF_TRY(load(c));
+    return make_filter(c);
+}
+
 static nf_status save(client *c) {
     return CALL(nf_index_save, c->index, c->path);
 }
@@ -404,11 +432,39 @@ static nf_status search(client *c, nf_search_options o) {
 #define SEARCH(name, ...) VARIANT(name, search, nf_search_options, NF_SEARCH_OPTIONS_INIT, __VA_ARGS__)
 SEARCH(beam_search, o.effort = 8, c->internal.guidance = -1)
 SEARCH(scan, o.recall = 1, o.allow = MATRIX(fixture.numbers, NF_INT64, 50, 1))
+SEARCH(filtered, o.effort = 8, o.filters = &c->filter, o.filter_count = 1)
+SEARCH(scan_cells, c->internal.scan_cells = 1)
+SEARCH(gathering, o.effort = 8, c->internal.rows_on_host = 1)
+
+static nf_status filter_each(client *c) {
+    nf_filter *filters[QUERIES];
+    for (int i = 0; i < QUERIES; i++)
+        filters[i] = i % 3 ? c->filter : NULL;
+    return search(
+        c, (nf_search_options){sizeof(nf_search_options), 0.9, .filters = filters, .filter_count = QUERIES});
+}
+
+static nf_status get(client *c) {
+    return CALL(nf_index_get, c->index, MATRIX(fixture.numbers + 150, NF_INT64, 50, 1), REALS(50, WIDTH));
+}
+
+static nf_status contains(client *c) {
+    return CALL(nf_index_contains, c->index, MATRIX(fixture.numbers, NF_INT64, ROWS, 1),
+                MATRIX(c->out.ids, NF_UINT8, ROWS, 1));
+}
+
+static nf_status list_ids(client *c) {
+    nf_arrays *ids;
+    NF_TRY(CALL(nf_index_ids, c->index, &ids));
+    memcpy(c->out.ids, ids->items[0].matrix.data, (size_t)ids->items[0].matrix.rows * sizeof(int64_t));
+    nf_arrays_free(ids);
+    return NF_OK;
+}
 
 /* The saved file holds all of an index. */
 static nf_status show_index(client *c) {
     if (!c->index) return NF_OK;
-    NF_TRY(beam_search(c));
+    NF_TRY(c->filter ? filtered(c) : beam_search(c));
     c->internal.guidance = 0;
     NF_TRY(save(c));
     return show_file(c);
@@ -416,6 +472,25 @@ static nf_status show_index(client *c) {
 
 static nf_status add_few(client *c) {
     return CALL(nf_index_add, c->index, ROWS_FROM(INDEXED - 2, 6), NULL);
+}
+
+static nf_status replace_few(client *c) {
+    nf_insert_options o = {sizeof o, MATRIX(((int64_t[]){40, 500, 3}), NF_INT64, 3, 1), 1, IDS(3, 1)};
+    return CALL(nf_index_insert, c->index, ROWS_FROM(INDEXED + 2, 3), &o);
+}
+
+/* So few that even a GPU patches the graphs. The seventh time, a review is due. */
+static nf_status add_eight(client *c) {
+    nf_index_info info = NF_INDEX_INFO_INIT;
+    nf_index_describe(c->index, &info);
+    return CALL(nf_index_add, c->index, MATRIX(fixture.more[info.rows], NF_FLOAT32, 8, WIDTH), NULL);
+}
+
+static nf_status load_and_grow(client *c) {
+    NF_TRY(load_with_filter(c));
+    for (int turn = 0; turn < 6; turn++)
+        NF_TRY(add_eight(c));
+    return NF_OK;
 }
 
 /* These two change enough for the index to be linked and tuned afresh. */
@@ -434,6 +509,13 @@ static nf_status remove_few(client *c) {
 static nf_status load_and_remove(client *c) {
     NF_TRY(load(c));
     return remove_few(c);
+}
+
+/* The filter, and a GPU's mirrors, are left to catch up. */
+static nf_status search_and_replace(client *c) {
+    NF_TRY(load_with_filter(c));
+    NF_TRY(filtered(c));
+    return replace_few(c);
 }
 
 /* ---- Sparse matrices ---- */
@@ -562,15 +644,29 @@ const job JOBS[] = {
     {"index, build", NULL, build, show_index, ONE_DEVICE},
     {"index, guided", NULL, build_guided, show_index, ONE_DEVICE},
     {"index, from a graph", NULL, build_from_graph, show_index, ONE_DEVICE},
+    {"index, empty", NULL, build_empty, show_index, ONE_DEVICE},
+    {"index, format 1", save_format_1, convert, show_index, ONE_DEVICE},
     {"index, load", NULL, load, show_index, ONE_DEVICE},
     {"index, save", load, save, show_file, ONE_DEVICE},
     {"index, save after removing", load_and_remove, save, show_file, ONE_DEVICE},
     {"index, beam search", load, beam_search, NULL, DEVICES},
     {"index, scan", load, scan, NULL, DEVICES},
-    {"index, add few", load, add_few, show_index, ONE_DEVICE},
-    {"index, add many", load, add_many, show_index, ONE_DEVICE},
-    {"index, remove few", load, remove_few, show_index, ONE_DEVICE},
-    {"index, remove many", load, remove_many, show_index, ONE_DEVICE},
+    {"index, cells", load, scan_cells, NULL, DEVICES},
+    {"index, rows on the host", load, gathering, NULL, DEVICES},
+    {"index, filter", load, make_filter, show_index, ONE_DEVICE},
+    {"index, filtered search", load_with_filter, filtered, NULL, DEVICES},
+    {"index, a filter for each", load_with_filter, filter_each, NULL, DEVICES},
+    {"index, catching up", search_and_replace, filtered, show_index, DEVICES},
+    {"index, get", load, get, NULL, ONE_DEVICE},
+    {"index, contains", load, contains, NULL, ONE_DEVICE},
+    {"index, ids", search_and_replace, list_ids, NULL, ONE_DEVICE},
+    {"index, add the first", build_empty, add_few, show_index, ONE_DEVICE},
+    {"index, add few", load_with_filter, add_few, show_index, ONE_DEVICE},
+    {"index, add and review", load_and_grow, add_eight, show_index, ONE_DEVICE},
+    {"index, add many", load_with_filter, add_many, show_index, ONE_DEVICE},
+    {"index, replace", load_with_filter, replace_few, show_index, ONE_DEVICE},
+    {"index, remove few", load_with_filter, remove_few, show_index, ONE_DEVICE},
+    {"index, remove many", load_with_filter, remove_many, show_index, ONE_DEVICE},
     {"sparse, plan", NULL, plan, show_matrix, ONE_DEVICE},
     {"sparse, transpose", plan, transpose, show_matrix, ONE_DEVICE},
     {"sparse, values", plan, with_values, show_matrix, ONE_DEVICE},
@@ -603,6 +699,7 @@ void open_client(client *c, int64_t number, int devices) {
 
 void clear_client(client *c) {
     nf_index_free(c->index);
+    nf_filter_free(c->filter);
     nf_sparse_free(c->matrix);
     nf_sparse_free(c->derived);
     nf_arrays_free(c->arrays);

@@ -193,7 +193,8 @@ static nf_status scan(nf_device *device, int64_t *values, int64_t count) {
     X(descent_round, nf_descent_job, job->points, NULL)                                                      \
     X(local_join, nf_join_job, job->points, NULL)                                                            \
     X(encode, nf_encode_job, NULL, NULL)                                                                     \
-    X(beam_search, nf_beam_search_job, job->queries, job->nodes)                                             \
+    X(beam_search, nf_beam_search_job, NULL, NULL)                                                           \
+    X(rerank, nf_rerank_job, job->queries, job->nodes)                                                       \
     X(entry_scan, nf_entry_scan_job, NULL, NULL)                                                             \
     X(best_moves, nf_moves_job, NULL, NULL)                                                                  \
     X(contract, nf_contract_job, NULL, NULL)                                                                 \

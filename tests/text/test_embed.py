@@ -82,6 +82,19 @@ def test_sentences_become_a_named_map_that_answers_questions(encoder, capsys):
     assert placed.topics.tolist() == [table["cluster"][12], table["cluster"][24]]
 
 
+def test_appended_texts_are_encoded_by_the_indexs_model(capsys):
+    Path("more.csv").write_text("id,text\nq1,The violinist tuned her strings\n")
+    Path("first.csv").write_text("id,text\na1,Roast the chicken\na2,Rain is forecast\n")
+    assert run("index first.csv --embed text --id id -o it.nf") == 0
+    assert run("index more.csv --embed text --model another --append -o it.nf") == 1
+    assert "was made with sentence-transformers/all-MiniLM-L6-v2" in capsys.readouterr().err
+    assert run("index more.csv --embed text --append -o it.nf") == 0
+    capsys.readouterr()
+    assert run("search it.nf -k 1 --query music --query poultry") == 0
+    found = [(line["id"], line["text"]) for line in printed(capsys)]
+    assert found == [("q1", "The violinist tuned her strings"), ("a1", "Roast the chicken")]
+
+
 def test_the_vectors_do_not_depend_on_the_threads(monkeypatch):
     monkeypatch.setitem(_embed._BATCH_TEXTS, "cpu", 8)
     for threads in (1, 3):

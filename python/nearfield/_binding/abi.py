@@ -318,6 +318,16 @@ class IndexOptions(ctypes.Structure):
         ("seed", c_uint64),
         ("metric", c_int),
         ("column_names", POINTER(c_char_p)),
+        ("bits", c_int64),
+    )
+
+
+class InsertOptions(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("ids", POINTER(Matrix)),
+        ("replace", c_int64),
+        ("added", POINTER(Matrix)),
     )
 
 
@@ -328,6 +338,8 @@ class SearchOptions(ctypes.Structure):
         ("effort", c_int64),
         ("allow", POINTER(Matrix)),
         ("measured_recall", POINTER(c_double)),
+        ("filters", POINTER(c_void_p)),
+        ("filter_count", c_int64),
     )
 
 
@@ -341,6 +353,7 @@ class IndexInfo(ctypes.Structure):
         ("metric", c_int),
         ("type", c_int),
         ("column_names", POINTER(c_char_p)),
+        ("bits", c_int64),
     )
 
 
@@ -428,6 +441,11 @@ ARGUMENTS = {
     "nf_index_build": (_CONTEXT, _MATRIX, POINTER(IndexOptions), POINTER(c_void_p)),
     "nf_index_search": (_CONTEXT, c_void_p, _MATRIX, POINTER(SearchOptions), _MATRIX, _MATRIX),
     "nf_index_add": (_CONTEXT, c_void_p, _MATRIX, _MATRIX),
+    "nf_index_insert": (_CONTEXT, c_void_p, _MATRIX, POINTER(InsertOptions)),
+    "nf_index_ids": (_CONTEXT, c_void_p, POINTER(POINTER(Arrays))),
+    "nf_index_contains": (_CONTEXT, c_void_p, _MATRIX, _MATRIX),
+    "nf_index_get": (_CONTEXT, c_void_p, _MATRIX, _MATRIX),
+    "nf_index_filter": (_CONTEXT, c_void_p, _MATRIX, _MATRIX, POINTER(c_void_p)),
     "nf_index_remove": (_CONTEXT, c_void_p, _MATRIX),
     "nf_index_save": (_CONTEXT, c_void_p, c_char_p),
     "nf_index_load": (_CONTEXT, c_char_p, POINTER(c_void_p)),
@@ -466,6 +484,7 @@ def library() -> ctypes.CDLL:
     loaded.nf_umap_free.restype, loaded.nf_umap_free.argtypes = None, (POINTER(UmapModel),)
     loaded.nf_index_describe.restype = None
     loaded.nf_index_describe.argtypes = (c_void_p, POINTER(IndexInfo))
+    loaded.nf_filter_free.restype, loaded.nf_filter_free.argtypes = None, (c_void_p,)
     loaded.nf_index_free.restype, loaded.nf_index_free.argtypes = None, (c_void_p,)
     loaded.nf_sparse_describe.restype = None
     loaded.nf_sparse_describe.argtypes = (c_void_p, POINTER(SparseInfo))

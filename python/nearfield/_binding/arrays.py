@@ -83,10 +83,12 @@ class Operands:
         axes: tuple[int, ...] = (2,),
         one_column: bool = False,
         most: Size = MATRIX,
+        may_be_empty: bool = False,
     ) -> Operand:
         """Copies only if the type or the layout needs it. The view is valid while the operand lives.
 
         The last axis becomes the columns and the others the rows. With `one_column`, all become rows.
+        `may_be_empty` allows no rows, but never no columns.
         """
         check_size(name, value, most, one_column)
         framework = framework_of(value)
@@ -97,8 +99,11 @@ class Operands:
         layout = framework.layout(name, array, self.stream)
 
         shape = tuple(layout.shape)
-        if len(shape) not in axes or 0 in shape:
-            rule = "must not be empty" if 0 in shape else f"must be {' or '.join(f'{n}-D' for n in axes)}"
+        is_refused_empty = 0 in shape and not (may_be_empty and (one_column or shape[-1]))
+        if len(shape) not in axes or is_refused_empty:
+            rule = (
+                "must not be empty" if is_refused_empty else f"must be {' or '.join(f'{n}-D' for n in axes)}"
+            )
             raise ValueError(f"{name} has shape {shape}, but {rule}")
         type_name = types.get(layout.type)
         if type_name is None:
@@ -145,6 +150,9 @@ class Operands:
             matrix, shape, name_of(values.type, TYPES), framework, arrays.values, owner, self.stream
         )
 
-    def view_stored(self, arrays: Mapping[str, Array]) -> dict[str, Operand]:
+    def view_stored(self, arrays: Mapping[str, Array], may_be_empty: bool = False) -> dict[str, Operand]:
         """The 2-D arrays of a model or a file, which keep their types."""
-        return {name: self.view(name, array, STORED, most=ANY) for name, array in arrays.items()}
+        return {
+            name: self.view(name, array, STORED, most=ANY, may_be_empty=may_be_empty)
+            for name, array in arrays.items()
+        }

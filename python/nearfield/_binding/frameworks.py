@@ -329,12 +329,14 @@ def framework_of(value: object) -> Numpy:
     return _framework_of_class(cls)
 
 
-def view_dense_tensor(value: Any, types: Mapping[str, int]) -> Matrix | None:
+def view_dense_tensor(value: Any, types: Mapping[str, int], or_one_row: bool = False) -> Matrix | None:
     """A fast path to the view of a dense 2-D torch tensor of one of these types. None for anything else."""
     framework = framework_of(value)
     if not isinstance(framework, Torch) or value.layout is not framework.torch.strided:
         return None
     code, shape = types.get(type_name_of(value.dtype)), value.shape
+    if or_one_row and len(shape) == 1:
+        shape = (1, shape[0])
     if code is None or len(shape) != 2 or 0 in shape or not (value.is_cuda or value.is_cpu):
         return None
     if not value.is_contiguous() or value.is_neg():

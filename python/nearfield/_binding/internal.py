@@ -23,6 +23,8 @@ class Options(ctypes.Structure):
         ("guidance", ctypes.c_int64),
         ("random_guidance", ctypes.c_int64),
         ("no_ring", ctypes.c_int64),
+        ("rows_on_host", ctypes.c_int64),
+        ("scan_cells", ctypes.c_int64),
         ("tile_sharing", ctypes.c_int64),
         ("no_pipeline", ctypes.c_int64),
         ("one_sided", ctypes.c_int64),
@@ -64,7 +66,8 @@ def peak_bytes() -> Iterator[ctypes.c_int64]:
 
 @contextmanager
 def forced_beam_search() -> Iterator["ctypes.Array[ctypes.c_int64]"]:
-    """Forces beam search in the block, even where a scan is cheaper. Counts its distances and its steps."""
-    tally = (ctypes.c_int64 * 2)()
+    """Forces beam search in the block, even where a scan is cheaper. Counts nodes scored, expanded and
+    reranked."""
+    tally = (ctypes.c_int64 * 3)()
     with options(search_tally=ctypes.addressof(tally)):
         yield tally

@@ -10,6 +10,8 @@ import nearfield
 from nearfield._binding.call import describe_device
 from nearfield._binding.sparse_rows import is_sparse
 from nearfield._cli.job import request_of
+from nearfield._index import texts
+from nearfield._index.index import open_index
 from nearfield._io import container
 from nearfield._io.readers import abbreviated, listed, read_set
 from nearfield._neighbors.file import holds_graph, load_graph
@@ -34,6 +36,9 @@ def _describe_model(path: Path) -> None:
     contents = container.open_file(path)
     what = contents.kind if contents.kind in ("checkpoint", "index") else f"{contents.kind} model"
     print(f"{path}: {what}, {_size(path.stat().st_size)}, checksums correct")
+    if contents.kind == "index" and texts.STRING_IDS in contents.matrices:
+        ids = open_index(path, mmap=True)[0].ids
+        print(f"  {len(ids):,} string ids: {listed(ids.tolist())}")
     for name in contents.matrices:
         print(f"  {name}: {contents.describe(name)}")
 

@@ -19,7 +19,7 @@ from nearfield._binding.progress import reporter
 from nearfield._binding.ranks import Ranks
 from nearfield._binding.sparse_rows import is_sparse
 from nearfield._embed import embed, model_name
-from nearfield._index.texts import IndexTexts
+from nearfield._index.texts import Provenance
 from nearfield._io.output import refuse_to_mix, refuse_to_replace, staged, stale_results, write_report
 from nearfield._io.readers import (
     Columns,
@@ -47,7 +47,7 @@ _NO_VECTORS = np.empty((0, 0), np.float32)
 
 def inputs(arguments: Namespace) -> Iterator[Path]:
     values = vars(arguments)
-    for path in [*values.get("files", ()), *map(values.get, _OTHER_INPUTS)]:
+    for path in [*values.get("files", ()), *(values.get("show") or ()), *map(values.get, _OTHER_INPUTS)]:
         if isinstance(path, Path):
             yield from files_of(path)
 
@@ -100,10 +100,11 @@ class Job:
         self.warnings: list[str] = []
         device = describe_device(arguments.device) if self.is_root else None  # the others have other GPUs
         self._embeds: str | None = getattr(arguments, "embed", None)
+        self._ids: str | None = getattr(arguments, "id", None)
         self._model = model_name(arguments.model) if self._embeds else None
         self.dataset = nearfield.Dataset(_NO_VECTORS)
         if arguments.files:
-            request = request_of(arguments, loads_others=reads_columns and self.is_root)
+            request = request_of(arguments, loads_others=reads_columns and self.is_root, ids=self._ids)
             self.dataset = self._read(arguments.files, request, self._embeds)
         if reads_columns:
             self.dataset = _with_columns(self.dataset, self._with_metadata(self.columns_of(self.dataset)))
@@ -141,7 +142,7 @@ class Job:
     ) -> nearfield.Dataset:
         """A second set, whose vectors or texts are where the input's are, unless `column` names them."""
         wanted = column or (self.arguments.column if has_columns(path) else None)
-        request = request_of(self.arguments, columns=wanted or (), loads_others=reads_columns)
+        request = request_of(self.arguments, columns=wanted or (), loads_others=reads_columns, ids=self._ids)
         return self._read([path], request, self._embeds and (column or [self._embeds])[0])
 
     def columns_of(self, dataset: nearfield.Dataset) -> dict[str, Any]:
@@ -293,15 +294,30 @@ class Job:
             self.vectors, k, random_state=self.arguments.seed, comm=self.ranks, **settings, **self.common
         )
 
-    def build_index(self, path: Path, columns: RowColumns | None, **settings: Any) -> nearfield.Index:
-        """It keeps the text of `columns`, for the search command to print."""
+    def build_index(
+        self, path: Path, columns: RowColumns | None, id_column: str | None = None, **settings: Any
+    ) -> nearfield.Index:
         shared = {"metric": self.arguments.metric, "random_state": self.arguments.seed}
         index = nearfield.Index(self.named_rows, **shared, **settings, **self.common)
-        if columns and columns.text is not None:
-            index._texts = IndexTexts.of(self._model, map(as_text, columns[columns.text].tolist()))
-        with self.reporter.stage("writing"):
-            index.save(path)
+        ids = settings["ids"] if id_column else np.arange(len(index))
+        self.save_index(index, path, columns, ids, id_column)
         return index
+
+    def save_index(
+        self,
+        index: nearfield.Index,
+        path: Path,
+        columns: RowColumns | None,
+        ids: Any,
+        id_column: str | None = None,
+    ) -> None:
+        """It keeps the text of `columns`, whose rows have these `ids`, for the search command to print."""
+        texts, text_column = None, None
+        if columns and columns.text is not None:
+            texts = list(map(as_text, columns[columns.text].tolist()))
+            text_column = None if self._embeds and not self.arguments.text else columns.arguments()["text"]
+        with self.reporter.stage("writing"):
+            index._save_for_commands(path, ids, texts, Provenance(self._model, text_column, id_column))
 
     def summary(self, verb: str) -> str:
         rows, columns = self.report["input"]["rows"], self.report["input"]["columns"]

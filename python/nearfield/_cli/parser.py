@@ -10,8 +10,10 @@ import nearfield
 from nearfield._binding.abi import DISTANCES, GRAPH_DISTANCES, METRICS, NEIGHBOR_METRICS
 from nearfield._binding.arguments import memory_bytes, metric_name
 from nearfield._cli import info, map_command
-from nearfield._cli.commands import cluster_file, index_file, neighbors_file, propagate_file, search_file
+from nearfield._cli.commands import cluster_file, neighbors_file, propagate_file
 from nearfield._cli.duplicates_command import duplicates_file
+from nearfield._cli.index_command import index_file
+from nearfield._cli.search_command import search_file
 from nearfield._cli.topics_command import topics_file
 from nearfield._map.compute import MIN_DIST, NEIGHBORS
 from nearfield._propagate.spreading import ALPHA
@@ -27,6 +29,12 @@ def _whole(text: str) -> int:
     if not text.isdecimal():
         raise ArgumentTypeError(f"{text!r} is not a whole number of at least 0")
     return int(text)
+
+
+def _bits(text: str) -> int | str:
+    if text.lower() not in ("1", "2", "4", "8", "auto"):
+        raise ArgumentTypeError(f"{text!r} is not 1, 2, 4, 8 or auto")
+    return int(text) if text.isdecimal() else "auto"
 
 
 def _delimiter(text: str) -> str:
@@ -49,11 +57,11 @@ def _distance(text: str) -> float:
     raise ArgumentTypeError(f"{text!r} is not a number of at least 0, such as 0.05")
 
 
-class _Metric(Action):
-    """Notes that the metric was named, since --embed has another default."""
+class _Named(Action):
+    """Notes that the option was given, since --embed and --append have other defaults."""
 
     def __call__(self, parser: ArgumentParser, namespace: Namespace, value: Any, flag: Any = None) -> None:
-        namespace.metric, namespace.names_metric = value, True
+        vars(namespace).update({self.dest: value, f"names_{self.dest}": True})
 
 
 def _memory(text: str) -> int:
@@ -105,7 +113,7 @@ def _add_job_arguments(
     add = parser.add_argument_group("how to compute").add_argument
     add(
         "--metric",
-        action=_Metric,
+        action=_Named,
         type=lambda name: metric_name(name.lower()),
         choices=metrics,
         default="euclidean",
@@ -240,8 +248,32 @@ def build_parser() -> ArgumentParser:
     indexer.set_defaults(run=index_file)
     _add_job_arguments(indexer, ("NAME.nf", "the file for the index"), tuple(METRICS))
     add = indexer.add_argument
-    add("--degree", type=_count, default=32, metavar="N", help="edges a row, from 2 to 128 (32)")
-    add("--shards", type=_count, default=1, metavar="N", help="parts, which several GPUs can share out (1)")
+    add("--id", metavar="COLUMN", help="the rows' own ids: whole numbers or text (their numbers, from 0)")
+    add("--append", action="store_true", help="add the rows to the index that NAME.nf already holds")
+    add(
+        "--bits",
+        action=_Named,
+        type=_bits,
+        default="auto",
+        metavar="N",
+        help="of each value's code: 1, 2, 4, 8 or auto (auto)",
+    )
+    add(
+        "--degree",
+        action=_Named,
+        type=_count,
+        default=32,
+        metavar="N",
+        help="edges a row, from 2 to 128 (32)",
+    )
+    add(
+        "--shards",
+        action=_Named,
+        type=_count,
+        default=1,
+        metavar="N",
+        help="parts, which several GPUs can share out (1)",
+    )
     add("--tune-queries", type=Path, metavar="FILE", help="typical queries, if they are unlike the rows")
     add(
         "--tune-column",
@@ -268,6 +300,8 @@ def build_parser() -> ArgumentParser:
         "--recall", type=_recall, default=0.95, help="the share of true neighbours to find; 1 is exact (0.95)"
     )
     add("--effort", type=_count, metavar="N", help="the search's beam width; overrides --recall")
+    add("--show", type=Path, action="append", metavar="FILE", help="list each result's row of this table too")
+    add("--id", dest="show_id", metavar="COLUMN", help="its column of ids (as for the index command)")
     _add_device_arguments(searcher)
 
     spreader = command("propagate", "spread a few known labels over a neighbour graph")
@@ -303,6 +337,12 @@ def parse_arguments(argv: Sequence[str] | None, namespace: Namespace) -> Namespa
         arguments.refuse(f"unrecognized arguments: {' '.join(rest)}")
     if arguments.command == "search" and bool(arguments.files) == bool(arguments.query):
         arguments.refuse("give either QUERIES or --query")
+    if given("show_id") and not given("show"):
+        arguments.refuse("--id needs --show, to name the file that has that column")
+    if given("append") and given("tune_queries"):
+        arguments.refuse("--tune-queries serves a new index, so it cannot go with --append")
+    if given("id") == "":
+        arguments.refuse("--id needs a column's name")
     if given("embed") == "":
         arguments.refuse("--embed needs a column's name")
     if given("model") and not given("embed"):

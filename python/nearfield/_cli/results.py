@@ -8,6 +8,7 @@ from argparse import Namespace
 from collections.abc import Collection
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -32,9 +33,13 @@ def output_file(arguments: Namespace, suffixes: Collection[str]) -> Path:
     return path
 
 
-def neighbor_columns(found: Neighbors) -> dict[str, np.ndarray]:
+def _has_strings(found: Neighbors) -> bool:
+    return bool(found.indices.dtype == object)
+
+
+def neighbor_columns(found: Neighbors) -> dict[str, Any]:
     """A row for each neighbour that was found. Queries count from 0, as rows do, and ranks from 1."""
-    query, place = np.nonzero(found.indices >= 0)
+    query, place = np.nonzero(found.indices.astype(bool) if _has_strings(found) else found.indices >= 0)
     return {
         "query": query,
         "rank": place + 1,
@@ -59,7 +64,7 @@ def print_columns(columns: dict[str, np.ndarray]) -> None:
         for values in columns.values()
     )
     table = csv.writer(sys.stdout, delimiter="\t", lineterminator="\n")
-    table.writerow(columns)
+    table.writerow(map(as_cell, columns))
     table.writerows(zip(*cells, strict=True))
 
 
@@ -91,6 +96,9 @@ def write_duplicates(
 def write_neighbors(path: Path, found: Neighbors, table: dict[str, np.ndarray], metric: str) -> None:
     if path.suffix.lower() == ".parquet":
         _save_columns(path, table)
+    elif _has_strings(found):
+        save_npz(path, _NPZ_FORMAT, distances=found.distances, metric=metric)
+        _add_text(path, "indices", np.where(found.indices.astype(bool), found.indices, ""))
     else:
         save_npz(path, _NPZ_FORMAT, indices=found.indices, distances=found.distances, metric=metric)
 
@@ -115,12 +123,12 @@ def write_labels(path: Path, found: Propagation) -> None:
 
 def _add_text(path: Path, name: str, texts: np.ndarray) -> None:
     """NumPy pads each text to the longest, so they are converted a few at a time, and compressed."""
-    dtype = np.dtype(f"<U{max(map(len, texts)) or 1}")
+    dtype = np.dtype(f"<U{max(map(len, texts.flat)) or 1}")
     header = {"descr": dtype.str, "fortran_order": False, "shape": texts.shape}
     with (
         zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
         archive.open(f"{name}.npy", "w", force_zip64=True) as file,
     ):
         np.lib.format.write_array_header_1_0(file, header)
-        for some in np.array_split(texts, 1 + (len(texts) * dtype.itemsize >> 20)):
+        for some in np.array_split(texts, 1 + (texts.size * dtype.itemsize >> 20)):
             file.write(some.astype(dtype).tobytes())

@@ -1,66 +1,82 @@
-"""What the commands add to an index's file: the model that made its vectors, and its rows' texts."""
+"""Text in an index's file: string ids, and what the commands add. The library checks these arrays as it
+loads the file, and saves them again."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
-from nearfield._binding.arguments import FilePath
-from nearfield._io.container import claimed_names, open_file
+from nearfield._io.container import Arrays, Contents
+
+STRING_IDS, TEXT = "id_text", "text"
 
 
-@dataclass(frozen=True)
-class IndexTexts:
-    """The UTF-8 of id i is `text[starts[i] : starts[i + 1]]`. Greater ids have none."""
+class Provenance(NamedTuple):
+    """How the commands made an index. Each name that is known is the array of the same name."""
 
-    model: str | None = None
-    text: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint8))
-    starts: np.ndarray = field(default_factory=lambda: np.zeros(1, np.int64))
+    text_model: str | None = None
+    text_column: str | None = None
+    id_column: str | None = None
 
-    @classmethod
-    def of(cls, model: str | None, texts: Iterable[str]) -> "IndexTexts":
-        encoded = [text.encode(errors="replace") for text in texts]
-        return cls(model, np.frombuffer(b"".join(encoded), np.uint8), np.cumsum([0, *map(len, encoded)]))
-
-    @classmethod
-    def read(cls, path: FilePath, mmap: bool) -> "IndexTexts":
-        if not {b"text", b"text_model"} & claimed_names(path):
-            return cls()
-        contents = open_file(path)
-        names = contents.matrices.keys() & {"text", "text_starts", "text_model"}
-        arrays = {
-            name: np.array(contents.file.view(contents.matrices[name]).ravel(), copy=not mmap)
-            for name in names
+    def arrays(self) -> Arrays:
+        encoded = {
+            name: text.encode(errors="surrogateescape") for name, text in self._asdict().items() if text
         }
-        model = (
-            arrays["text_model"].tobytes().decode(errors="surrogateescape") if "text_model" in names else None
-        )
-        if "text" not in names:
-            return cls(model)
-        text, starts = arrays["text"], arrays.get("text_starts", np.empty(0))
-        is_typed = text.dtype == np.uint8 and starts.dtype == np.int64 and len(starts)
-        if not is_typed or starts[0] != 0 or starts[-1] != len(text) or (np.diff(starts) < 0).any():
-            raise OSError(f"{path} is damaged: its text and text_starts do not agree")
-        return cls(model, text, starts)
+        return {name: np.frombuffer(text, np.uint8)[None] for name, text in encoded.items()}
 
-    @property
-    def has_rows(self) -> bool:
-        return bool(len(self.text))
 
-    def arrays(self) -> dict[str, np.ndarray]:
-        arrays = {"text": self.text[None], "text_starts": self.starts[:, None]} if self.has_rows else {}
-        if self.model:
-            arrays["text_model"] = np.frombuffer(self.model.encode(errors="surrogateescape"), np.uint8)[None]
-        return arrays
+class Packed(NamedTuple):
+    """The UTF-8 of `ids[i]` is `text[starts[i] : starts[i + 1]]`. The ids ascend."""
 
-    def of_ids(self, ids: np.ndarray) -> np.ndarray:
-        last = len(self.starts) - 1
-        starts, ends = (self.starts[np.minimum(ids.clip(max=last) + i, last)].tolist() for i in (0, 1))
-        texts = (self.text[start:end].tobytes() for start, end in zip(starts, ends, strict=True))
-        return np.fromiter((text.decode(errors="replace") for text in texts), object, len(ids))
+    ids: np.ndarray
+    text: np.ndarray
+    starts: np.ndarray
 
-    def without(self, ids: np.ndarray) -> "IndexTexts":
-        lengths = np.diff(self.starts)
-        is_kept = ~np.isin(np.arange(len(lengths)), ids)
-        starts = np.concatenate([[0], np.cumsum(lengths * is_kept)])
-        return replace(self, text=self.text[np.repeat(is_kept, lengths)], starts=starts)
+    def of(self, ids: np.ndarray) -> Iterator[bytes]:
+        """An id that is not among them has no text."""
+        places = (np.searchsorted(self.ids, ids, side) for side in ("left", "right"))
+        starts, ends = (self.starts[each].tolist() for each in places)
+        text = self.text.data
+        return (bytes(text[start:end]) for start, end in zip(starts, ends, strict=True))
+
+    def all(self) -> Iterator[bytes]:
+        text = self.text.tobytes()
+        return (text[start:end] for start, end in pairwise(self.starts.tolist()))
+
+
+def flat(contents: Contents, name: str) -> np.ndarray:
+    return contents.file.view(contents.matrices[name]).ravel()
+
+
+def unpack(contents: Contents, name: str) -> Packed | None:
+    if name not in contents.matrices:
+        return None
+    return Packed(flat(contents, "ids"), flat(contents, name), flat(contents, f"{name}_starts"))
+
+
+def pack(name: str, texts: Iterable[bytes]) -> dict[str, np.ndarray]:
+    """The arrays for a file that has as many ids as there are texts."""
+    listed = list(texts)
+    return {
+        name: np.frombuffer(b"".join(listed), np.uint8)[:, None],
+        f"{name}_starts": np.cumsum([0, *map(len, listed)])[:, None],
+    }
+
+
+def provenance(contents: Contents | None) -> Provenance:
+    if not contents:
+        return Provenance()
+    names = contents.matrices.keys() & Provenance._fields
+    return Provenance(
+        **{name: flat(contents, name).tobytes().decode(errors="surrogateescape") for name in names}
+    )
+
+
+def with_texts(contents: Contents, ids: np.ndarray, new: list[str]) -> Arrays:
+    """The arrays that give these ids of the file these texts."""
+    saved, old = flat(contents, "ids"), unpack(contents, TEXT)
+    texts = list(old.all()) if old else [b""] * len(saved)
+    for place, text in zip(np.searchsorted(saved, ids).tolist(), new, strict=True):
+        texts[place] = text.encode(errors="replace")
+    return pack(TEXT, texts)

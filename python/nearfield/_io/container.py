@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from nearfield._binding import abi
 from nearfield._binding.arguments import FilePath, file_path
 from nearfield._binding.call import Call
 from nearfield._binding.owned import Owner
+
+Arrays: TypeAlias = Mapping[str, np.ndarray]
 
 
 class Contents(NamedTuple):
@@ -56,12 +58,14 @@ def claimed_names(path: FilePath) -> set[bytes]:
         return {file.read(64)[:28].partition(b"\0")[0] for _ in range(count)}
 
 
-def save_with(path: FilePath, save: Callable[[Path], object], more: Mapping[str, np.ndarray]) -> None:
-    """Writes what `save` does, and `more` arrays, which the library's loaders ignore."""
+def save_with(
+    path: FilePath, save: Callable[[Path], object], more: Arrays | Callable[[Contents], Arrays]
+) -> None:
+    """Writes what `save` does, and `more` arrays, which may be made from what it wrote."""
     name, call = file_path("path", path), file_call()
 
     def extend(contents: Contents) -> None:
-        views = call.view_stored(more)
+        views = call.view_stored(more(contents) if callable(more) else more, may_be_empty=True)
         matrices = {**contents.matrices, **{key: view.matrix for key, view in views.items()}}
         entries = [abi.NamedMatrix(key.encode(), matrix) for key, matrix in matrices.items()]
         array = (abi.NamedMatrix * len(entries))(*entries)

@@ -1,115 +1,197 @@
-/* The loops over byte codes, written once. Each codes.c first defines
- *   sums                 a vector of 32-bit integers, which `total` adds up
- *   add_line, add_half   add the squared differences, or the products under dot, of 64 or 32 codes
- *   above                a bit for each of 32 codes that is above its counterpart
+/* The loops over codes, written once. Each codes.c first defines
+ *   sums                 a vector of 32-bit integers, of which `totals` adds up four
+ *   add_line, add_half   add the products of 64 or 32 bytes' fields with a query's planes, which lie `pitch`
+ *                        apart. With 7 `bits`, a byte is one field, below 128
  * then includes this file, and fills its table with CODE_KERNELS. */
 #include "cpu/isa/lanes.h"
 
-/* Rows are fetched this far ahead of the one being scored: on Zen 3, neither half nor twice as far was
- * faster. */
-enum { BYTES_AHEAD = 3072 };
+enum { TOGETHER = 4, CENTRE_BITS = 7 };
 
-enum { GUIDED_RUN = 32 };
-
-/* As integers, magnitudes keep their order, with infinity and NaN above the rest. */
-static double peak(const double *values, int64_t width) {
-    int64_t most = 0;
-    for (int64_t j = 0; j < width; j++)
-        most = nf_max(most, nf_double_key(fabs(values[j])));
-    return nf_key_double(most);
-}
-
-static int64_t quantise(const double *restrict values, const double *restrict origin, double scale,
-                        int64_t width, uint8_t *restrict codes) {
-    int64_t clipping = 0;
-    for (int64_t j = 0; j < width; j++) {
-        codes[j] = nf_code_of(values[j], origin[j], scale);
-        clipping += nf_clipping_of(values[j], origin[j], scale);
-    }
-    return clipping;
-}
-
-NF_INLINE int32_t code_distance(bool dot, const uint8_t *query, const uint8_t *row, int64_t bytes,
-                                const uint8_t *next) {
-    sums sum = {0};
+NF_INLINE void multiply(int bits, const uint8_t *const rows[TOGETHER], const int8_t *planes, int64_t pitch,
+                        int64_t bytes, uint32_t *dots) {
+    sums sum[TOGETHER];
     int64_t j = 0;
-    for (; j + NF_CACHE_LINE <= bytes; j += NF_CACHE_LINE) {
-        __builtin_prefetch(next + j);
-        sum = add_line(dot, query + j, row + j, sum);
-    }
-    __builtin_prefetch(next + bytes - 1);
-    if (j < bytes) sum = add_half(dot, query + j, row + j, sum);
-    return dot ? -total(sum) : total(sum);
+    for (int r = 0; r < TOGETHER; r++)
+        sum[r] = (sums){0};
+    for (; j + 32 < bytes; j += NF_CACHE_LINE)
+        for (int r = 0; r < TOGETHER; r++)
+            sum[r] = add_line(bits, rows[r] + j, planes + j, pitch, sum[r]);
+    for (int r = 0; j < bytes && r < TOGETHER; r++)
+        sum[r] = add_half(bits, rows[r] + j, planes + j, pitch, sum[r]);
+    totals(sum, dots);
 }
 
-NF_INLINE void score_as(bool dot, const nf_beam_search_job *job, const uint8_t *query, const int32_t *nodes,
-                        int64_t count, int32_t *distances) {
-    const uint8_t *codes = job->codes;
-    int64_t bytes = job->code_bytes, ahead = nf_div_up(BYTES_AHEAD, bytes);
-    for (int64_t i = 0; i < nf_min(ahead, count); i++)
-        nf_prefetch(codes + nodes[i] * bytes, bytes);
+/* ---- Scoring ---- */
+
+NF_INLINE void score_at(int bits, const nf_scorer *scorer, int64_t query, const int8_t *planes,
+                        const int32_t *nodes, int64_t count, float *restrict scores) {
+    const nf_codebook book = {scorer->book.dims, bits, 0, NULL};
+    const uint8_t *records = scorer->records;
+    uint32_t dots[NF_MAX_DEGREE];
+    for (int64_t i = 0; i < count; i += TOGETHER) {
+        const uint8_t *rows[TOGETHER];
+        for (int r = 0; r < TOGETHER; r++)
+            rows[r] = records + nodes[nf_min(i + r, count - 1)] * nf_record_bytes(&book);
+        multiply(bits, rows, planes, nf_plane_bytes(&book), nf_code_bytes(&book), dots + i);
+    }
+    nf_query_fit fit = scorer->queries.fits[query];
+    const float *products = scorer->queries.products + query * scorer->book.centre_count;
     for (int64_t i = 0; i < count; i++)
-        distances[i] = code_distance(dot, query, codes + nodes[i] * bytes, bytes,
-                                     codes + nodes[nf_min(i + ahead, count - 1)] * bytes);
+        scores[i] =
+            nf_score(scorer->scoring, bits, fit, products, *nf_terms_at(&book, records, nodes[i]), dots[i]);
 }
 
-static void score(const nf_beam_search_job *job, const uint8_t *query, const int32_t *nodes, int64_t count,
-                  int32_t *distances) {
-    if (nf_is_product(job->metric))
-        score_as(true, job, query, nodes, count, distances);
-    else
-        score_as(false, job, query, nodes, count, distances);
-}
-
-NF_INLINE nf_bit_lanes count_bits(nf_bit_lanes words) {
-    words -= words >> 1 & 0x55555555u;
-    words = (words & 0x33333333u) + (words >> 2 & 0x33333333u);
-    return ((words + (words >> 4)) & 0x0f0f0f0fu) * 0x01010101u >> 24;
-}
-
-/* For a run of edges, the bits in which each one's direction differs from the query's. */
-NF_INLINE void disagree(const nf_beam_search_job *job, const uint8_t *query, int64_t node, int64_t first,
-                        int64_t count, int32_t *restrict bits) {
-    int64_t degree = job->degree, words = job->code_bytes / 32;
-    const uint8_t *row = job->codes + node * job->code_bytes;
-    const uint32_t *signs = job->guidance.signs + node * words * degree + first;
-    for (int64_t w = 0; w < words; w++, signs += degree) {
-        uint32_t wanted = above(query + 32 * w, row + 32 * w);
-        int64_t e = 0;
-        for (; e + NF_LANES <= count; e += NF_LANES) {
-            nf_bit_lanes sum = (nf_bit_lanes)nf_load_lanes(bits + e) +
-                               count_bits((nf_bit_lanes)nf_load_lanes(signs + e) ^ wanted);
-            memcpy(bits + e, &sum, sizeof sum);
-        }
-        for (; e < count; e++)
-            bits[e] += __builtin_popcount(signs[e] ^ wanted);
+static void score(const nf_scorer *scorer, int64_t query, const int8_t *planes, const int32_t *nodes,
+                  int64_t count, float *scores) {
+    switch (scorer->book.bits) {
+    case 1: score_at(1, scorer, query, planes, nodes, count, scores); break;
+    case 2: score_at(2, scorer, query, planes, nodes, count, scores); break;
+    case 4: score_at(4, scorer, query, planes, nodes, count, scores); break;
+    default: score_at(8, scorer, query, planes, nodes, count, scores);
     }
 }
 
-static void guide(const nf_beam_search_job *job, const uint8_t *query, int64_t node, int32_t *chosen) {
-    const int32_t *edges = job->edges + node * job->degree;
-    int64_t sign_words = job->code_bytes / 32 * job->degree;
-    nf_prefetch(job->guidance.signs + node * sign_words, sign_words * (int64_t)sizeof(uint32_t));
-    for (int64_t first = 0; first < job->degree; first += GUIDED_RUN) {
-        int64_t count = nf_min(GUIDED_RUN, job->degree - first);
-        int32_t keys[GUIDED_RUN] = {0}, ranks[GUIDED_RUN] = {0};
-        if (job->guidance.at_random)
-            for (int64_t e = 0; e < count; e++)
-                keys[e] = (int32_t)(nf_random(node, first + e) % 1024);
-        else
-            disagree(job, query, node, first, count, keys);
-        for (int32_t e = 0; e < count; e++)
-            keys[e] = edges[first + e] < 0 ? INT32_MAX : keys[e] * GUIDED_RUN + e;
-        for (int64_t e = 0; e < count; e += NF_LANES) {
-            nf_int_lanes own = (nf_int_lanes)nf_load_lanes(keys + e), rank = {0};
-            for (int64_t other = 0; other < count; other++)
-                rank -= keys[other] < own;
-            memcpy(ranks + e, &rank, sizeof rank);
-        }
-        for (int64_t e = 0; e < count; e++)
-            chosen[first + e] = edges[first + e] | -(ranks[e] >= job->guidance.keep);
+/* ---- Rotating ---- */
+
+static void flip_signs(float *x, int64_t dims, uint64_t seed, int round) {
+    for (int64_t block = 0; block < dims / NF_ROTATION_BLOCK; block++) {
+        uint64_t flips = nf_flips(seed, round, block);
+        for (int half = 0; half < 2; half++, x += 32, flips >>= 32)
+#pragma GCC unroll 1 /* left as a loop, it is vectorised */
+            for (int j = 0; j < 32; j++)
+                x[j] = nf_bits_float(nf_float_bits(x[j]) ^ (uint32_t)flips >> j << 31);
     }
+}
+
+/* Two stages of the transform: between values `apart`, and twice that. */
+NF_INLINE void butterflies(float *x, int64_t dims, int64_t apart) {
+    for (int64_t first = 0; first < dims; first += 4 * apart) {
+        float *a = x + first, *b = a + apart, *c = b + apart, *d = c + apart;
+#pragma GCC ivdep
+        for (int64_t j = 0; j < apart; j++) {
+            float sum = a[j] + b[j], gap = a[j] - b[j], next_sum = c[j] + d[j], next_gap = c[j] - d[j];
+            a[j] = sum + next_sum;
+            b[j] = gap + next_gap;
+            c[j] = sum - next_sum;
+            d[j] = gap - next_gap;
+        }
+    }
+}
+
+static void rotate(float *x, int64_t dims, uint64_t seed) {
+    flip_signs(x, dims, seed, 0);
+    butterflies(x, dims, 1);
+    butterflies(x, dims, 4);
+    butterflies(x, dims, 16);
+    flip_signs(x, dims, seed, 1);
+    for (int64_t apart = dims / NF_ROTATION_BLOCK; apart < dims; apart *= 4)
+        butterflies(x, dims, apart);
+}
+
+/* ---- Encoding ---- */
+
+static nf_query_fit round_query(const float *restrict x, int64_t dims, bool finite, int8_t *restrict codes) {
+    uint32_t peak = 0;
+    int32_t sum = 0, squares = 0;
+    for (int64_t j = 0; j < dims; j++) {
+        uint32_t magnitude = nf_float_bits(fabsf(x[j]));
+        peak = magnitude > peak ? magnitude : peak;
+    }
+    float gain = nf_query_gain(nf_bits_float(peak));
+    for (int64_t j = 0; j < dims; j++) {
+        /* Adding 1.5 * 2^23 leaves the nearest integer in the low bits. */
+        int32_t code = (int32_t)(nf_float_bits(x[j] * gain + 0x1.8p23f) - nf_float_bits(0x1.8p23f));
+        codes[j] = (int8_t)code;
+        sum += code;
+        squares += code * code;
+    }
+    return nf_fit_query(nf_bits_float(peak), sum, squares, finite);
+}
+
+static void multiply_centres(const nf_codebook *book, const int8_t *codes, int32_t sum, float *products) {
+    uint32_t dots[NF_MAX_CENTRES];
+    for (int64_t c = 0; c < book->centre_count; c += TOGETHER) {
+        const uint8_t *rows[TOGETHER];
+        for (int r = 0; r < TOGETHER; r++)
+            rows[r] = book->centres + nf_min(c + r, book->centre_count - 1) * book->dims;
+        multiply(CENTRE_BITS, rows, codes, 0, book->dims, dots + c);
+    }
+    for (int64_t c = 0; c < book->centre_count; c++)
+        products[c] = (float)((int32_t)dots[c] - NF_CENTRE_ZERO * sum);
+}
+
+static void find_nearest_centres(const float *products, int count, uint8_t *nearest) {
+    uint32_t keys[NF_MAX_CENTRES], last = UINT32_MAX;
+    for (int c = 0; c < count; c++)
+        keys[c] = nf_centre_key(products[c], c);
+    for (int rank = 0; rank < NF_NEAREST_CENTRES; rank++) {
+        uint32_t best = 0;
+        for (int c = 0; c < count; c++)
+            best = keys[c] > best ? keys[c] : best;
+        last = best ? best : last;
+        nearest[rank] = nf_centre_of_key(last);
+        keys[nearest[rank]] = 0;
+    }
+}
+
+static float dot_of(const float *a, const float *b, int64_t dims) {
+    nf_lanes lanes[2] = {{0}};
+    double total = 0;
+    for (int64_t j = 0; j < dims; j += 2 * (int64_t)NF_LANES)
+        for (int64_t i = 0; i < 2; i++)
+            lanes[i] += nf_load_lanes(a + j + i * NF_LANES) * nf_load_lanes(b + j + i * NF_LANES);
+    for (int lane = 0; lane < NF_LANES; lane++)
+        total += lanes[0][lane] + lanes[1][lane];
+    return (float)total;
+}
+
+/* `x` has room for the centre and the levels after it, and is left holding the residual. */
+static void write_record(const nf_encode_job *job, int64_t i, float *restrict x) {
+    const nf_codebook *book = &job->book;
+    int64_t dims = book->dims, bytes = nf_code_bytes(book);
+    int nearest = job->queries.fits[i].nearest[0], bits = (int)book->bits;
+    float *centre = x + dims, *levels = centre + dims;
+    const uint8_t *stored = book->centres + nearest * dims;
+    for (int64_t j = 0; j < dims; j++)
+        centre[j] = (float)(stored[j] - NF_CENTRE_ZERO);
+    nf_code_sums all = {.xx = dot_of(x, x, dims)};
+    float weight = dot_of(x, centre, dims) / fmaxf(dot_of(centre, centre, dims), 1);
+    for (int64_t j = 0; j < dims; j++)
+        x[j] -= weight * centre[j];
+    all.rr = dot_of(x, x, dims);
+
+    uint8_t *restrict record = job->records + i * nf_record_bytes(book);
+    float gain = nf_code_gain(book, all.rr);
+    memset(record, 0, (size_t)nf_record_bytes(book));
+    for (int field = 0; field < 8 / bits; field++) {
+        for (int64_t j = 0; j < bytes; j++) {
+            int32_t code = nf_code_of(x[field * bytes + j], gain, bits);
+            record[j] |= (uint8_t)(code << field * bits);
+            levels[field * bytes + j] = (float)(2 * code + 1 - (1 << bits));
+        }
+    }
+    all.rv = dot_of(x, levels, dims);
+    all.vv = dot_of(levels, levels, dims);
+    all.cv = dot_of(centre, levels, dims);
+    *(nf_record_terms *)nf_terms_at(book, record, 0) = nf_make_terms(job, i, all, weight, nearest);
+}
+
+static void encode(const nf_encode_job *job, int64_t i, const double *restrict values, float *restrict room) {
+    int64_t width = job->rows.width, dims = job->book.dims, infinities = 0;
+    int8_t *codes = job->queries.codes + i * dims;
+    float *products = job->queries.products + i * job->book.centre_count;
+    const double *origin = job->origin, scale = job->scale;
+    for (int64_t j = 0; j < width; j++) {
+        room[j] = nf_scaled(values[j], origin[j], scale);
+        infinities += nf_double_key(fabs(values[j])) >= nf_double_key(INFINITY);
+    }
+    memset(room + width, 0, (size_t)(dims - width) * sizeof *room);
+    rotate(room, dims, job->seed);
+    job->queries.fits[i] = round_query(room, dims, !infinities, codes);
+    multiply_centres(&job->book, codes, job->queries.fits[i].sum, products);
+    find_nearest_centres(products, (int)job->book.centre_count, job->queries.fits[i].nearest);
+    if (job->records) write_record(job, i, room);
 }
 
 #define CODE_KERNELS                                                                                         \
-    { peak, quantise, score, guide }
+    { encode, score }

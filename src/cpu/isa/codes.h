@@ -1,29 +1,32 @@
-/* The kernels over byte codes that each instruction set supplies. `bytes` is always a multiple of 32. */
+/* The kernels over the codes of ops/codes.h that each instruction set supplies. */
 #ifndef NF_CPU_ISA_CODES_H
 #define NF_CPU_ISA_CODES_H
 
 #include "cpu/isa/dense.h"
 #include "ops/beam_search.h"
 
+/* A query's codes, cut into a plane for each field of a record's bytes. Each plane is padded with zeros to
+ * this many bytes, so that whole vectors may run on into the record's terms. */
+static inline int64_t nf_plane_bytes(const nf_codebook *book) {
+    return nf_round_up(nf_code_bytes(book), NF_CACHE_LINE);
+}
+
 typedef struct nf_code_kernels {
-    /* The largest magnitude, which is not finite if any value is not. */
-    double (*peak)(const double *values, int64_t width);
-    /* Returns the row's clipping. */
-    int64_t (*quantise)(const double *values, const double *origin, double scale, int64_t width,
-                        uint8_t *codes);
-    /* The code distance from the query to each of the nodes. */
-    void (*score)(const nf_beam_search_job *job, const uint8_t *query, const int32_t *nodes, int64_t count,
-                  int32_t *distances);
-    /* Copies the node's edges, with -1 for those that the guidance leaves out. */
-    void (*guide)(const nf_beam_search_job *job, const uint8_t *query, int64_t node, int32_t *chosen);
+    /* Row i of a job, whose `values` are normalised already if it asks for that. `room` holds 3 dims floats.
+     */
+    void (*encode)(const nf_encode_job *job, int64_t i, const double *values, float *room);
+    /* A query's score of each of at most NF_MAX_DEGREE nodes. */
+    void (*score)(const nf_scorer *scorer, int64_t query, const int8_t *planes, const int32_t *nodes,
+                  int64_t count, float *scores);
 } nf_code_kernels;
 
 extern const nf_code_kernels nf_scalar_codes, nf_avx2_codes, nf_avx512_codes, nf_neon_codes;
 
 NF_INLINE void nf_prefetch(const void *memory, int64_t bytes) {
-    for (int64_t at = 0; at < bytes; at += NF_CACHE_LINE)
-        __builtin_prefetch((const char *)memory + at);
-    __builtin_prefetch((const char *)memory + bytes - 1);
+    const char *first = memory, *end = first + bytes;
+    __builtin_prefetch(first);
+    for (first += NF_CACHE_LINE - (uintptr_t)first % NF_CACHE_LINE; first < end; first += NF_CACHE_LINE)
+        __builtin_prefetch(first);
 }
 
 #endif

@@ -1,226 +1,299 @@
-/* The beam search over a search graph: one query at a time on each thread. */
+/* The beam search over a search graph. A thread takes turns among a few queries, so that the records and
+ * edges of each arrive from memory while the others are scored. */
 #include "cpu/heuristics.h"
-#include "cpu/ops/distances.h"
-#include "cpu/ops/query_order.h"
+#include "cpu/workers.h"
 
-enum { LEAST_VISITED_BITS = 10, MOST_VISITED_BITS = 16 };
+enum { SEARCHERS = 2, LEAST_VISITED_BITS = 10, MOST_VISITED_BITS = 16, GUIDED_RUN = 32 };
 
-/* A task reads about this many bytes of codes, which takes longer than starting a thread. */
+/* A task reads about this many bytes of records, which takes longer than starting a thread. */
 enum { TASK_BYTES = 2 << 20 };
 
 /* Ordered queries run in longer tasks, so that neighbours share a core's cache. */
 enum { MOST_MERGED_TASKS = 16 };
 
-/* A key of the beam sorts by (code distance, node). Its lowest bit is set once the node is expanded. */
+/* A key of the beam sorts by (score, node). Its lowest bit is set once the node is expanded. */
 typedef uint64_t beam_key;
-
-static beam_key key_of(int32_t distance, int32_t node) {
-    return nf_pair((uint32_t)distance ^ 0x80000000u, (uint32_t)node << 1);
-}
 
 static int32_t node_at(beam_key key) {
     return (int32_t)((uint32_t)key >> 1);
 }
 
-static int32_t distance_at(beam_key key) {
-    return (int32_t)((uint32_t)(key >> 32) ^ 0x80000000u);
-}
-
 typedef struct batch {
     const nf_beam_search_job *job;
-    const nf_dense_kernels *kernels;
-    const nf_code_kernels *code_kernels;
+    const nf_code_kernels *kernels;
     int64_t task_queries;
     int visited_bits;
-    uint64_t *order; /* NULL takes the queries as they come */
+    uint64_t *order; /* the queries are in its low halves; NULL takes them as they come */
 } batch;
 
 typedef struct searcher {
     const nf_beam_search_job *job;
-    const nf_code_kernels *kernels;
-    const uint8_t *query;
+    int64_t query; /* -1 while it has none */
+    int8_t *planes;
 
-    beam_key *beam;     /* [effort] ascending */
+    beam_key *beam;     /* [effort] ascending, with room for a merge */
     int64_t size, open; /* every key before `open` is expanded */
 
     /* The last node met with each hash. One that is forgotten is scored again, and the beam refuses it. */
     int32_t *visited;
     int visited_bits;
 
-    int64_t scored, expanded;
-    nf_distance_computer computer;
+    int64_t entered, steps;
+    int32_t fresh[NF_MAX_DEGREE]; /* to be scored next */
+    int64_t fresh_count;
+    int64_t scored, expanded, shortlisted;
 } searcher;
 
 static void lay_out(const batch *all, nf_scratch *scratch, searcher *s) {
     const nf_beam_search_job *job = all->job;
-    *s = (searcher){.job = job, .kernels = all->code_kernels, .visited_bits = all->visited_bits};
-    NF_CARVE(scratch, s->beam, job->effort);
+    *s = (searcher){job, -1, .visited_bits = all->visited_bits};
+    NF_CARVE(scratch, s->planes, 8 / job->scorer.book.bits * nf_plane_bytes(&job->scorer.book));
+    NF_CARVE(scratch, s->beam, job->effort + NF_MAX_DEGREE);
     NF_CARVE(scratch, s->visited, (int64_t)1 << s->visited_bits);
-    if (job->reranked)
-        s->computer = nf_make_distance_computer(all->kernels, job->queries, job->nodes, scratch);
 }
 
-/* ---- The beam ---- */
+/* ---- Direction-guided selection ---- */
 
-/* How many of the ascending keys are below `key`. */
-static int64_t rank_of(const uint64_t *keys, int64_t count, uint64_t key) {
-    if (count == 0) return 0;
-    int64_t low = 0;
-    for (; count > 1; count -= count / 2)
-        low += count / 2 & -(int64_t)(keys[low + count / 2] < key);
-    return low + (keys[low] < key);
-}
-
-/* Returns the new count. The last key drops out of a full array. */
-static int64_t insert(uint64_t *keys, int64_t count, int64_t capacity, int64_t at, uint64_t key) {
-    if (at == capacity) return count;
-    count = nf_min(count + 1, capacity);
-    memmove(keys + at + 1, keys + at, (size_t)(count - 1 - at) * sizeof *keys);
-    keys[at] = key;
-    return count;
-}
-
-static void offer(searcher *s, beam_key key) {
+/* The bits in which the direction of each of a node's edges differs from the query's. */
+static void count_disagreements(const searcher *s, int32_t node, int32_t *differing) {
     const nf_beam_search_job *job = s->job;
-    int64_t at = rank_of(s->beam, s->size, key);
-    if (at == job->effort || (at < s->size && node_at(s->beam[at]) == node_at(key))) return;
-    s->size = insert(s->beam, s->size, job->effort, at, key);
-    s->open = nf_min(s->open, at);
-    nf_prefetch(job->edges + node_at(key) * job->degree, job->degree * (int64_t)sizeof *job->edges);
+    int64_t words = job->scorer.book.dims / 32;
+    for (int64_t e = 0; e < job->degree; e++)
+        differing[e] = job->guidance.at_random ? (int32_t)(nf_random(node, e) % 1024) : 0;
+    for (int32_t w = 0; !job->guidance.at_random && w < words; w++) {
+        const uint32_t *signs = job->guidance.signs + (node * words + w) * job->degree;
+        uint32_t wanted = 0;
+        for (int32_t j = 0; j < 32; j++)
+            wanted |= (uint32_t)nf_query_is_above(&job->scorer, s->query, node, 32 * w + j) << j;
+        for (int64_t e = 0; e < job->degree; e++)
+            differing[e] += __builtin_popcount(signs[e] ^ wanted);
+    }
 }
 
-/* Scores those of at most NF_MAX_DEGREE nodes that are new, and offers them to the beam. */
-static void visit(searcher *s, const int32_t *nodes, int64_t count) {
-    int32_t unvisited[NF_MAX_DEGREE], distances[NF_MAX_DEGREE], *visited = s->visited;
-    int64_t fresh = 0;
+/* Copies the node's edges, with -1 for those that the guidance leaves out. */
+static void guide(const searcher *s, int32_t node, int32_t *chosen) {
+    const nf_beam_search_job *job = s->job;
+    const int32_t *edges = job->edges + node * job->degree;
+    int32_t keys[NF_MAX_DEGREE];
+    count_disagreements(s, node, keys);
+    for (int32_t e = 0; e < job->degree; e++)
+        keys[e] = edges[e] < 0 ? INT32_MAX : keys[e] * GUIDED_RUN + e % GUIDED_RUN;
+    for (int64_t e = 0; e < job->degree; e++) {
+        int64_t first = e / GUIDED_RUN * GUIDED_RUN;
+        int32_t rank = 0;
+        for (int64_t other = first; other < nf_min(first + GUIDED_RUN, job->degree); other++)
+            rank += keys[other] < keys[e];
+        chosen[e] = rank < job->guidance.keep ? edges[e] : -1;
+    }
+}
+
+/* ---- A turn ---- */
+
+/* Keeps those of at most NF_MAX_DEGREE nodes that are new, and asks for their records. */
+static void meet(searcher *s, const int32_t *nodes, int64_t count) {
+    const nf_scorer *scorer = &s->job->scorer;
+    int32_t *visited = s->visited;
+    int64_t fresh = 0, bytes = nf_record_bytes(&scorer->book);
     int shift = 32 - s->visited_bits;
     for (int64_t i = 0; i < count; i++) {
         int32_t node = nodes[i], *slot = &visited[(uint32_t)node * 0x9e3779b1u >> shift];
-        unvisited[fresh] = node;
+        s->fresh[fresh] = node;
         fresh += (*slot != node) & (node >= 0);
         *slot = node;
     }
-    if (fresh == 0) return;
-    s->kernels->score(s->job, s->query, unvisited, fresh, distances);
-    s->scored += fresh;
+    const uint8_t *records = scorer->records;
+    for (int64_t i = 0; i < fresh; i++) {
+        const uint8_t *record = records + s->fresh[i] * bytes;
+        for (int64_t at = 0; at < bytes; at += NF_CACHE_LINE)
+            __builtin_prefetch(record + at);
+    }
+    s->fresh_count = fresh;
+}
+
+static void meet_entries(searcher *s) {
+    const nf_beam_search_job *job = s->job;
+    int32_t nodes[NF_MAX_DEGREE];
+    int64_t count = nf_min(NF_MAX_DEGREE, job->entry_count - s->entered);
+    for (int64_t i = 0; i < count; i++, s->entered++) {
+        nodes[i] = nf_entry_of(job, s->query, s->entered);
+        int32_t copies = 0;
+        for (int64_t before = 0; before < i; before++)
+            copies += nodes[before] == nodes[i];
+        if (copies) nodes[i] = -1;
+    }
+    meet(s, nodes, count);
+}
+
+static void expand_next(searcher *s) {
+    const nf_beam_search_job *job = s->job;
+    int32_t node = node_at(s->beam[s->open]), chosen[NF_MAX_DEGREE];
+    bool guided = job->guidance.signs && s->steps < job->guidance.steps;
+    s->beam[s->open] |= 1;
+    s->steps++;
+    if (guided) guide(s, node, chosen);
+    meet(s, guided ? chosen : job->edges + node * job->degree, job->degree);
+}
+
+/* The candidates' binary searches take their steps together, so that none waits for its own last load. */
+static void find_places(const searcher *s, const beam_key *candidates, int64_t count, int64_t *places) {
+    const beam_key *beam = s->beam;
+    memset(places, 0, (size_t)count * sizeof *places);
+    for (int64_t span = s->size; span > 1; span -= span / 2)
+        for (int64_t i = 0; i < count; i++)
+            places[i] += span / 2 & -(int64_t)(beam[places[i] + span / 2] < candidates[i]);
+    for (int64_t i = 0; s->size && i < count; i++)
+        places[i] += beam[places[i]] < candidates[i];
+}
+
+/* Merges distinct candidates into the beam, from the last, but for those that it holds. */
+static void merge_candidates(searcher *s, beam_key *candidates, int64_t count) {
+    const nf_beam_search_job *job = s->job;
+    int64_t places[NF_MAX_DEGREE], kept = 0, end = s->size;
+    uint8_t order[NF_MAX_DEGREE];
+    beam_key *beam = s->beam;
+    find_places(s, candidates, count, places);
+    beam[s->size] = UINT64_MAX;
+    for (int64_t i = 0; i < count; i++) {
+        int64_t place = places[kept] = places[i];
+        candidates[kept] = candidates[i];
+        kept += beam[place] >> 1 != candidates[i] >> 1;
+    }
+    for (int64_t i = 0; i < kept; i++) {
+        int64_t rank = 0;
+        for (int64_t other = 0; other < kept; other++)
+            rank += candidates[other] < candidates[i];
+        order[rank] = (uint8_t)i;
+        __builtin_prefetch(job->edges + node_at(candidates[i]) * job->degree);
+        __builtin_prefetch(job->edges + (node_at(candidates[i]) + 1) * job->degree - 1);
+    }
+    for (int64_t rank = kept - 1; rank >= 0; rank--) {
+        int64_t place = places[order[rank]];
+        memmove(beam + place + rank + 1, beam + place, (size_t)(end - place) * sizeof *beam);
+        beam[place + rank] = candidates[order[rank]];
+        end = place;
+    }
+    s->size = nf_min(s->size + kept, job->effort);
+    s->open = nf_min(s->open, end);
+}
+
+static void score_fresh(const batch *all, searcher *s) {
+    float scores[NF_MAX_DEGREE];
+    all->kernels->score(&s->job->scorer, s->query, s->planes, s->fresh, s->fresh_count, scores);
+    s->scored += s->fresh_count;
 
     /* Most fall short of a full beam, unpredictably, so they are sifted out without a branch. */
     beam_key candidates[NF_MAX_DEGREE],
         threshold = s->size == s->job->effort ? s->beam[s->size - 1] : UINT64_MAX;
     int64_t kept = 0;
-    for (int64_t i = 0; i < fresh; i++) {
-        candidates[kept] = key_of(distances[i], unvisited[i]);
+    for (int64_t i = 0; i < s->fresh_count; i++) {
+        candidates[kept] = nf_neighbor_at(scores[i], (int32_t)((uint32_t)s->fresh[i] << 1));
         kept += candidates[kept] < threshold;
     }
-    for (int64_t i = 0; i < kept; i++)
-        offer(s, candidates[i]);
+    if (kept) merge_candidates(s, candidates, kept);
+    while (s->open < s->size && s->beam[s->open] & 1)
+        s->open++;
 }
 
 /* ---- One query ---- */
 
-static void enter(searcher *s, int64_t query) {
-    const nf_beam_search_job *job = s->job;
-    s->query = job->query_codes + query * job->code_bytes;
-    s->size = s->open = 0;
+static void begin_query(searcher *s, int64_t query) {
+    const nf_scorer *scorer = &s->job->scorer;
+    int64_t bytes = nf_code_bytes(&scorer->book), pitch = nf_plane_bytes(&scorer->book);
+    s->query = query;
+    s->size = s->open = s->entered = s->steps = 0;
     memset(s->visited, 0xff, sizeof *s->visited << s->visited_bits);
-    for (int64_t first = 0; first < job->entry_count; first += NF_MAX_DEGREE) {
-        int32_t nodes[NF_MAX_DEGREE];
-        int64_t count = nf_min(NF_MAX_DEGREE, job->entry_count - first);
-        for (int64_t i = 0; i < count; i++) {
-            int32_t id = job->entries ? nf_neighbor_id(job->entries[query * job->entry_stride + first + i])
-                                      : (int32_t)(first + i);
-            nodes[i] = id >= 0 && job->entry_map ? job->entry_map[id] : id;
-        }
-        visit(s, nodes, count);
+    for (int64_t field = 0; field < 8 / scorer->book.bits; field++) {
+        memcpy(s->planes + field * pitch, scorer->queries.codes + query * scorer->book.dims + field * bytes,
+               (size_t)bytes);
+        memset(s->planes + field * pitch + bytes, 0, (size_t)(pitch - bytes));
     }
+    nf_prefetch(scorer->queries.products + query * scorer->book.centre_count,
+                scorer->book.centre_count * (int64_t)sizeof(float));
 }
 
-static void expand_all(searcher *s) {
+static void end_query(searcher *s) {
     const nf_beam_search_job *job = s->job;
-    for (int64_t step = 0; s->open < s->size; step++) {
-        int32_t node = node_at(s->beam[s->open]), chosen[NF_MAX_DEGREE];
-        const int32_t *edges = job->edges + node * job->degree;
-        bool guided = job->guidance.signs && step < job->guidance.steps;
-        s->beam[s->open] |= 1;
-        if (guided) s->kernels->guide(job, s->query, node, chosen);
-        visit(s, guided ? chosen : edges, job->degree);
-        s->expanded++;
-        while (s->open < s->size && s->beam[s->open] & 1)
-            s->open++;
-    }
-}
-
-static void drop_forbidden(searcher *s) {
-    int64_t kept = 0;
-    for (int64_t i = 0; i < s->size; i++) {
+    nf_neighbor *list = job->shortlists + s->query * job->room;
+    int64_t count = 0;
+    float limit = INFINITY;
+    for (int64_t i = 0; i < s->size && count < job->room; i++) {
         int32_t node = node_at(s->beam[i]);
-        s->beam[kept] = s->beam[i];
-        kept += s->job->allowed[node / 32] >> node % 32 & 1;
+        if (nf_neighbor_distance(s->beam[i]) > limit) break;
+        if (job->allowed && !(job->allowed[node / 32] >> node % 32 & 1)) continue;
+        list[count++] = nf_neighbor_as(s->beam[i], node);
+        if (count == job->k) limit = nf_rerank_limit(job, s->query, list[count - 1]);
     }
-    s->size = kept;
-}
-
-static void write_list(searcher *s, int64_t query) {
-    const nf_beam_search_job *job = s->job;
-    nf_neighbor *list = job->lists + query * job->k;
-    int64_t count = nf_min(s->size, job->reranked ? job->reranked : job->k), listed = 0;
-    for (int64_t i = 0; i < count; i++) {
-        int32_t node = node_at(s->beam[i]), next = node_at(s->beam[nf_min(i + 1, count - 1)]);
-        if (job->reranked) {
-            nf_neighbor found =
-                nf_neighbor_at((float)nf_direct_distance(&s->computer, query, node, next), node);
-            listed = insert(list, listed, job->k, rank_of(list, listed, found), found);
-        } else {
-            list[listed++] = nf_neighbor_at((float)distance_at(s->beam[i]), node);
-        }
-    }
-    while (listed < job->k)
-        list[listed++] = NF_NO_NEIGHBOR;
-}
-
-static int64_t query_at(const batch *all, int64_t position) {
-    return all->order ? nf_ordered_query(all->order, position) : position;
+    if (job->crowded)
+        job->crowded[s->query] =
+            s->size == job->effort && nf_neighbor_distance(s->beam[s->size - 1]) <= limit;
+    s->expanded += s->steps;
+    s->shortlisted += count;
+    while (count < job->room)
+        list[count++] = NF_NO_NEIGHBOR;
+    s->query = -1;
 }
 
 static void search_task(void *argument, int64_t task, nf_scratch scratch) {
     const batch *all = argument;
     const nf_beam_search_job *job = all->job;
-    searcher s;
-    lay_out(all, &scratch, &s);
-    int64_t first = task * all->task_queries, end = nf_min(first + all->task_queries, job->count);
-    for (int64_t position = first; position < end; position++) {
-        int64_t query = query_at(all, position), next = query_at(all, nf_min(position + 1, end - 1));
-        enter(&s, query);
-        expand_all(&s);
-        if (job->allowed) drop_forbidden(&s);
-        nf_prefetch(job->query_codes + next * job->code_bytes, job->code_bytes);
-        s.computer.upcoming = next;
-        write_list(&s, query);
+    int64_t next = task * all->task_queries,
+            end = nf_min(next + all->task_queries, job->scorer.queries.count);
+    searcher searchers[SEARCHERS];
+    for (int i = 0; i < SEARCHERS; i++)
+        lay_out(all, &scratch, &searchers[i]);
+    for (int64_t left = end - next; left;) {
+        for (searcher *s = searchers; s < searchers + SEARCHERS; s++) {
+            if (s->query < 0 && next == end) continue;
+            if (s->query < 0) {
+                begin_query(s, all->order ? (uint32_t)all->order[next] : next);
+                next++;
+            } else {
+                score_fresh(all, s);
+            }
+            if (s->entered < job->entry_count) {
+                meet_entries(s);
+            } else if (s->open < s->size) {
+                expand_next(s);
+            } else {
+                end_query(s);
+                left--;
+            }
+        }
     }
-    if (!job->tally) return;
-    nf_atomic_add(&job->tally[0], s.scored);
-    nf_atomic_add(&job->tally[1], s.expanded);
+    for (const searcher *s = searchers; job->tally && s < searchers + SEARCHERS; s++) {
+        nf_atomic_add(&job->tally[0], s->scored);
+        nf_atomic_add(&job->tally[1], s->expanded);
+        nf_atomic_add(&job->tally[2], s->shortlisted);
+    }
+}
+
+/* ---- The batch ---- */
+
+/* Like queries become neighbours, so that each finds nodes that the ones before it left in the cache. */
+static nf_status order_by_centre(nf_device *device, const nf_scorer *scorer, uint64_t *order) {
+    for (int64_t i = 0; i < scorer->queries.count; i++) {
+        const uint8_t *nearest = scorer->queries.fits[i].nearest;
+        order[i] = nf_pair((uint32_t)nearest[0] << 8 | nearest[1], (uint32_t)i);
+    }
+    return device->table->sort(device, order, scorer->queries.count, 32, 48);
 }
 
 nf_status nf_cpu_beam_search(nf_device *device, const nf_beam_search_job *job) {
-    int64_t mark = nf_mark(device), met = job->effort * job->degree + job->entry_count;
-    batch all = {job,
-                 nf_cpu_isa(device)->dense,
-                 nf_cpu_isa(device)->codes,
-                 nf_div_up(TASK_BYTES, met * (job->code_bytes + NF_CACHE_LINE)),
-                 (int)nf_clamp(nf_bits_for(4 * met), LEAST_VISITED_BITS, MOST_VISITED_BITS),
-                 NULL};
+    int64_t mark = nf_mark(device), count = job->scorer.queries.count;
+    int64_t met = job->effort * job->degree + job->entry_count;
+    batch all = {job, nf_cpu_isa(device)->codes,
+                 nf_max(TASK_BYTES / (met * (nf_record_bytes(&job->scorer.book) + NF_CACHE_LINE)), SEARCHERS),
+                 (int)nf_clamp(nf_bits_for(2 * met), LEAST_VISITED_BITS, MOST_VISITED_BITS), NULL};
     nf_scratch measured = {0};
     lay_out(&all, &measured, &(searcher){0});
     nf_workers workers;
-    NF_TRY(nf_make_workers(device, measured.used, &workers));
+    NF_TRY(nf_make_workers(device, SEARCHERS * measured.used, &workers));
     if (nf_query_order_pays(device, job)) {
-        NF_NEW(device, all.order, job->count);
-        NF_TRY(nf_order_queries(device, job, all.order));
-        all.task_queries *=
-            nf_clamp(job->count / (all.task_queries * workers.size * 8), 1, MOST_MERGED_TASKS);
+        NF_NEW(device, all.order, count);
+        NF_TRY(order_by_centre(device, &job->scorer, all.order));
+        all.task_queries *= nf_clamp(count / (all.task_queries * workers.size * 8), 1, MOST_MERGED_TASKS);
     }
-    NF_TRY(nf_run_workers(&workers, nf_div_up(job->count, all.task_queries), search_task, &all));
+    NF_TRY(nf_run_workers(&workers, nf_div_up(count, all.task_queries), search_task, &all));
     nf_release(device, mark);
     return NF_OK;
 }

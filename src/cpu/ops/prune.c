@@ -22,6 +22,7 @@ static void count_detours(const nf_prune_job *job, const int32_t *list, int64_t 
             __builtin_prefetch(job->lists + list[j] * k + m);
     }
     for (int64_t j = 0; j + 1 < length; j++) {
+        if (job->spared && job->spared[list[j]]) continue;
         const int32_t *onward = job->lists + list[j] * k;
         for (int64_t m = 0; m < k; m++) {
             int64_t place = places[onward[m]], idle = k + (m & (IDLE_COUNTERS - 1));
@@ -57,7 +58,7 @@ static void prune_node(const nf_prune_job *job, int64_t node, uint8_t *places) {
 static void prune_task(void *argument, int64_t task, int worker) {
     const pruner *self = argument;
     const nf_prune_job *job = self->job;
-    int64_t first = job->first + task * TASK_NODES;
+    int64_t first = task * TASK_NODES;
     for (int64_t node = first; node < nf_min(first + TASK_NODES, job->nodes); node++)
         prune_node(job, node, self->places + worker * (1 + job->nodes) + 1);
 }
@@ -66,7 +67,7 @@ nf_status nf_cpu_prune(nf_device *device, const nf_prune_job *job) {
     int64_t mark = nf_mark(device);
     pruner self = {.job = job};
     NF_NEW_FILLED(device, self.places, device->threads * (1 + job->nodes), 0);
-    NF_TRY(nf_parallel(device, nf_div_up(job->nodes - job->first, TASK_NODES), prune_task, &self));
+    NF_TRY(nf_parallel(device, nf_div_up(job->nodes, TASK_NODES), prune_task, &self));
     nf_release(device, mark);
     return NF_OK;
 }

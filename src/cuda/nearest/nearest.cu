@@ -86,7 +86,7 @@ static nf_status sample_maxima(search *self, const int32_t *probes, const nf_pac
     nf_query_batch *batch = &self->batch;
     nf_bucketing bucketing;
     NF_TRY(bucket_queries(self, probes, 1, &bucketing));
-    batch->order = batch->shortlist.queries.local_ids;
+    if (batch->job.buckets) batch->order = batch->shortlist.queries.local_ids;
 
     int64_t mark = nf_mark(device), least = least_pieces(self->shape.k);
     int64_t room = nf_spare(device) / 2 / (batch->count * MAXIMA_CLASSES * (int64_t)sizeof(uint32_t));
@@ -124,7 +124,8 @@ static double share_of(const search *self, pending queries) {
 static void set_batch(search *self, pending queries) {
     nf_query_batch *batch = &self->batch;
     batch->count = queries.count;
-    batch->order = batch->shortlist.queries.local_ids = NULL;
+    batch->shortlist.queries.local_ids = NULL;
+    batch->order = !queries.rows && queries.count == batch->queries.rows.count ? batch->job.order : NULL;
     batch->shortlist.queries.rows = queries.rows;
     batch->shortlist.queries.first_row = (int32_t)queries.first;
     batch->shortlist.limits = queries.limits;

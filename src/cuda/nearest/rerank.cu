@@ -76,6 +76,8 @@ static __global__ void __launch_bounds__(THREADS)
     for (int first = 0; first < count; first += SUBWARPS_PER_WARP) {
         int i = min(first + lane() / SUBWARP, count - 1);
         int32_t id = nf_neighbor_id(keys[i]);
+        if (i + SUBWARPS_PER_WARP < count)
+            prefetch_row(&s.candidates.rows, nf_neighbor_id(keys[i + SUBWARPS_PER_WARP]));
         float distance = (float)direct_distance<T>(&s.queries, row, &s.candidates, id);
         __syncwarp();
         if (lane() == (i - first) * SUBWARP) keys[i] = nf_neighbor_at(distance, id);

@@ -4,12 +4,6 @@
 
 #include "cuda/rows/subwarp.cuh"
 
-/* 2^shift subwarps share a row to encode. A few rows leave the GPU idle, and a subwarp takes 2 us over each
- * span, so each then gets a warp. */
-static inline int choose_encode_shift(int64_t rows) {
-    return rows <= 256 ? 2 : 0;
-}
-
 /* Launches of direct distances are cut to under 0.1 s, for cancelling. */
 static inline int64_t pairs_per_launch(int64_t width) {
     return (INT64_C(1) << 35) / nf_round_up(width, SPAN);

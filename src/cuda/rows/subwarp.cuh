@@ -120,6 +120,12 @@ NF_DEVICE void prefetch(const void *address) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+/* By a subwarp. */
+NF_DEVICE void prefetch_row(const nf_rows *rows, int64_t i) {
+    for (int byte = 128 * subwarp_lane(); byte < nf_row_bytes(rows); byte += 128 * SUBWARP)
+        prefetch((const char *)nf_row(rows, i) + byte);
+}
+
 NF_DEVICE void prefetch_span(const char *row, nf_type type, int span, int width) {
     int64_t size = nf_type_size(type);
     for (int64_t byte = span * size; byte < min(span + SPAN, width) * size; byte += 64)

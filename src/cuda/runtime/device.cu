@@ -128,10 +128,21 @@ static nf_status find_gpu(nf_device *device) {
     return status;
 }
 
-static nf_status make_current(nf_device *device) {
+nf_status nf_cuda_free_bytes(nf_device *device, int64_t *bytes) {
     size_t unused, total;
     uint64_t reserved, used;
     cudaMemPool_t pool = known.pools[device->number];
+    NF_CUDA(device, cudaMemGetInfo(&unused, &total));
+    NF_CUDA(device, cudaMemPoolGetAttribute(pool, cudaMemPoolAttrReservedMemCurrent, &reserved));
+    NF_CUDA(device, cudaMemPoolGetAttribute(pool, cudaMemPoolAttrUsedMemCurrent, &used));
+    int64_t available = (int64_t)(unused + reserved - used);
+    *bytes = nf_max(available - nf_min(HEADROOM_BYTES, available / 2), 0);
+    nf_atomic_store(&known.cached_limits[device->number],
+                    available > (int64_t)total / 4 ? (int64_t)total / CACHED_SHARE : 0);
+    return NF_OK;
+}
+
+static nf_status make_current(nf_device *device) {
     NF_CUDA(device, cudaSetDevice(device->number));
     (void)cudaGetLastError(); /* or a launch would report what an earlier call's clean-up ignored */
     const nf_call *lead = device->call->lead;
@@ -139,16 +150,8 @@ static nf_status make_current(nf_device *device) {
         NF_CUDA(device, cudaStreamCreateWithFlags(&nf_state_of(device)->own_stream, cudaStreamNonBlocking));
     /* Asking for the free memory takes 80 us or more, so a brief call trusts what a GPU with plenty free had
      * last time. */
-    int64_t *cached_limit = &known.cached_limits[device->number];
-    device->limit = nf_atomic_load(cached_limit);
-    if (device->call->brief && device->limit) return NF_OK;
-    NF_CUDA(device, cudaMemGetInfo(&unused, &total));
-    NF_CUDA(device, cudaMemPoolGetAttribute(pool, cudaMemPoolAttrReservedMemCurrent, &reserved));
-    NF_CUDA(device, cudaMemPoolGetAttribute(pool, cudaMemPoolAttrUsedMemCurrent, &used));
-    int64_t available = (int64_t)(unused + reserved - used);
-    device->limit = nf_max(available - nf_min(HEADROOM_BYTES, available / 2), 0);
-    nf_atomic_store(cached_limit, available > (int64_t)total / 4 ? (int64_t)total / CACHED_SHARE : 0);
-    return NF_OK;
+    device->limit = nf_atomic_load(&known.cached_limits[device->number]);
+    return device->call->brief && device->limit ? NF_OK : nf_cuda_free_bytes(device, &device->limit);
 }
 
 /* A pool's threshold counts memory in use too, so large indexes would leave no cache. */

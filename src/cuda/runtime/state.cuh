@@ -32,6 +32,7 @@ static inline nf_cuda_state *nf_state_of(const nf_device *device) {
 nf_status nf_cuda_open(nf_device *device);
 void nf_cuda_close(nf_device *device);
 nf_status nf_cuda_describe(nf_device *device, nf_device_info *info);
+nf_status nf_cuda_free_bytes(nf_device *device, int64_t *bytes);
 bool nf_cuda_admit(nf_device *device, int32_t number);
 cudaMemPool_t nf_memory_pool_of(const nf_device *device);
 

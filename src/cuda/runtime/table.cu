@@ -95,6 +95,7 @@ static constexpr nf_device_table make_table(void) {
     table.open = nf_cuda_open;
     table.close = nf_cuda_close;
     table.describe = nf_cuda_describe;
+    table.free_bytes = nf_cuda_free_bytes;
     table.allocate = allocate;
     table.release = release;
     table.fill = fill;
@@ -126,6 +127,7 @@ static constexpr nf_device_table make_table(void) {
     table.encode = nf_cuda_encode;
     table.beam_search = nf_cuda_beam_search;
     table.entry_scan = nf_cuda_entry_scan;
+    table.rerank = nf_cuda_rerank;
     table.prune = nf_cuda_prune;
     table.best_moves = nf_cuda_best_moves;
     table.contract = nf_cuda_contract;

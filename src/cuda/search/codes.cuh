@@ -1,34 +1,112 @@
-/* Distances between byte codes, as ops/beam_search.h defines them. */
+/* Scoring records, as ops/codes.h defines it. A warp scores 32 at a time on the tensor cores: four lanes
+ * read each, 16 bytes to a lane, and one field of all their bytes is a matrix that multiplies the query. */
 #ifndef NF_CUDA_SEARCH_CODES_CUH
 #define NF_CUDA_SEARCH_CODES_CUH
 
 #include "cuda/rows/subwarp.cuh"
 #include "ops/beam_search.h"
 
-/* Dot's distances are offset by this, so that all sort as unsigned integers. */
-static const uint32_t DOT_OFFSET = 0x80000000u;
+/* A query in shared memory. */
+typedef struct shared_query {
+    /* [8 / bits][plane_chunks] the codes that each field of a record's bytes meets, padded with zeros. */
+    const uint4 *planes;
+    const float *products;
+    nf_query_fit fit;
+} shared_query;
 
-template <bool DOT>
-NF_DEVICE uint32_t add_four(uint32_t query, uint32_t code, uint32_t sum) {
-    if (DOT) return (uint32_t)__dp4a((int)(query ^ 0x80808080u), (int)(code ^ 0x80808080u), (int)sum);
-    uint32_t gaps = __vabsdiffu4(query, code);
-    return __dp4a(gaps, gaps, sum);
+/* Of 16 bytes, in fours. */
+NF_SCALAR int plane_chunks(const nf_codebook *book) {
+    return (int)((uint32_t)book->dims * (uint32_t)book->bits + 511) / 512 * 4;
 }
 
-template <bool DOT>
-NF_DEVICE uint32_t add_sixteen(uint4 query, uint4 codes, uint32_t sum) {
-    sum = add_four<DOT>(query.x, codes.x, add_four<DOT>(query.y, codes.y, sum));
-    return add_four<DOT>(query.z, codes.z, add_four<DOT>(query.w, codes.w, sum));
+NF_SCALAR int plane_bytes(const nf_codebook *book) {
+    return 8 / (int)book->bits * 16 * plane_chunks(book);
 }
 
-template <bool DOT>
-NF_DEVICE uint32_t key_of_sum(uint32_t sum) {
-    return DOT ? DOT_OFFSET - sum : sum;
+/* A multiple of 16. */
+NF_SCALAR int shared_query_bytes(const nf_codebook *book) {
+    return plane_bytes(book) + ((int)book->centre_count + 3) / 4 * 16;
 }
 
-template <bool DOT>
-NF_DEVICE float distance_of_key(uint32_t key) {
-    return DOT ? (float)(int32_t)(key - DOT_OFFSET) : (float)key;
+/* The block's threads along x share the work, and must synchronise after it. */
+NF_DEVICE shared_query share_query(const nf_scorer *scorer, int64_t query, char *memory) {
+    const nf_codebook *book = &scorer->book;
+    const uint2 *codes = (const uint2 *)(scorer->queries.codes + query * book->dims);
+    int pitch = 2 * plane_chunks(book), length = (int)nf_code_bytes(book) / 8;
+    float *products = (float *)(memory + plane_bytes(book));
+    for (int i = threadIdx.x; i < plane_bytes(book) / 8; i += blockDim.x)
+        ((uint2 *)memory)[i] = i % pitch < length ? __ldg(codes + i / pitch * length + i % pitch) : uint2{};
+#pragma unroll 8
+    for (int i = threadIdx.x; i < book->centre_count; i += blockDim.x)
+        products[i] = __ldg(scorer->queries.products + query * book->centre_count + i);
+    return {(const uint4 *)memory, products, scorer->queries.fits[query]};
+}
+
+/* Adds the products of one field of 16 records' 64 bytes with the query's. Four lanes hold each of the two
+ * records, and get their sums in sums[0] and sums[2]. */
+NF_DEVICE void multiply_field(int (&sums)[4], uint4 first, uint4 second, uint32_t mask, uint4 plane) {
+#pragma unroll
+    for (int half = 0; half < 2; half++)
+        asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+            "{%0, %1, %2, %3};"
+            : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+            : "r"((half ? first.z : first.x) & mask), "r"((half ? second.z : second.x) & mask),
+              "r"((half ? first.w : first.y) & mask), "r"((half ? second.w : second.y) & mask),
+              "r"(half ? plane.z : plane.x), "r"(half ? plane.w : plane.y));
+}
+
+/* STRETCHES times 64 bytes of the four `nodes` of a lane and its neighbours, from the lane's `chunk` on. A field
+ * is masked where it lies, and its sum shifted instead. */
+template <int STRETCHES>
+NF_DEVICE void multiply_records(const nf_scorer *scorer, const shared_query *query, const int32_t (&nodes)[4],
+                                uint32_t chunk, int (&dots)[4]) {
+    uint32_t bits = (uint32_t)scorer->book.bits, pitch = (uint32_t)nf_record_bytes(&scorer->book);
+    uint4 codes[STRETCHES][4];
+#pragma unroll
+    for (int s = 0; s < STRETCHES; s++) {
+        const uint8_t *first = scorer->records + min(16 * (chunk + 4 * s), pitch - 16);
+#pragma unroll
+        for (int n = 0; n < 4; n++)
+            codes[s][n] = __ldg((const uint4 *)(first + (uint64_t)(uint32_t)nodes[n] * pitch));
+    }
+    const uint4 *plane = query->planes + chunk;
+#pragma unroll 1
+    for (uint32_t shift = 0, mask = 0x01010101u * ((1u << bits) - 1); shift < 8; shift += bits, mask <<= bits) {
+        int sums[2][4] = {};
+#pragma unroll
+        for (int s = 0; s < STRETCHES; s++) {
+            multiply_field(sums[0], codes[s][0], codes[s][1], mask, plane[4 * s]);
+            multiply_field(sums[1], codes[s][2], codes[s][3], mask, plane[4 * s]);
+        }
+#pragma unroll
+        for (int n = 0; n < 4; n++)
+            dots[n] += sums[n / 2][n % 2 * 2] >> shift;
+        plane += plane_chunks(&scorer->book);
+    }
+}
+
+/* The score of each lane's node. A lane without one gives node 0, which stays in the cache. The terms are read
+ * last, from a line that has come with the codes. */
+template <int V = 1>
+NF_DEVICE float score_nodes(const nf_scorer *scorer, const shared_query *query, int32_t node) {
+    uint32_t chunks = plane_chunks(&scorer->book), pitch = (uint32_t)nf_record_bytes(&scorer->book), chunk = 0;
+    const uint8_t *record = scorer->records + (uint64_t)(uint32_t)node * pitch;
+    int32_t nodes[4];
+    int dots[4] = {};
+#pragma unroll
+    for (int n = 0; n < 4; n++)
+        nodes[n] = __shfl_sync(ALL_LANES, node, n, 4);
+    uint4 tail;
+    if (V & 1) tail = __ldg((const uint4 *)(record + pitch) - 1);
+#pragma unroll 1
+    for (; chunk + 8 <= chunks; chunk += 8)
+        multiply_records<2>(scorer, query, nodes, chunk + threadIdx.x % 4, dots);
+    if (chunk < chunks) multiply_records<1>(scorer, query, nodes, chunk + threadIdx.x % 4, dots);
+    if (!(V & 1)) tail = __ldg((const uint4 *)(record + pitch) - 1);
+    nf_record_terms terms;
+    memcpy(&terms, &tail, sizeof terms);
+    int dot = threadIdx.x & 2 ? (threadIdx.x & 1 ? dots[3] : dots[2]) : threadIdx.x & 1 ? dots[1] : dots[0];
+    return nf_score(scorer->scoring, (int)scorer->book.bits, query->fit, query->products, terms, (uint32_t)dot);
 }
 
 #endif

@@ -52,13 +52,14 @@ NF_DEVICE void load_list(const hashed_list *list, const int32_t *ids, int k, int
 static __global__ void __launch_bounds__(BLOCK_WARPS *WARP) prune_nodes(nf_prune_job job, int bits) {
     extern __shared__ int32_t hashed_lists[];
     int lane = threadIdx.x % WARP, k = (int)job.k;
-    int64_t node = job.first + global_thread() / WARP;
+    int64_t node = global_thread() / WARP;
     if (node >= job.nodes) return;
     int32_t *own = hashed_lists + threadIdx.x / WARP * list_words(k, bits);
     hashed_list list = {own, own + k, own + 2 * k, bits};
     load_list(&list, job.lists + node * k, k, lane);
 
     for (int j = 0; j + 1 < k && list.ids[j] >= 0; j++) {
+        if (job.spared && __ldg(job.spared + list.ids[j])) continue;
         const int32_t *onward = job.lists + (int64_t)list.ids[j] * k;
         for (int m = lane; m < k; m += WARP) {
             int place = place_of(&list, __ldg(onward + m));
@@ -78,7 +79,7 @@ static __global__ void __launch_bounds__(BLOCK_WARPS *WARP) prune_nodes(nf_prune
 nf_status nf_cuda_prune(nf_device *device, const nf_prune_job *job) {
     int bits = nf_bits_for(SLOTS_PER_ENTRY * job->k);
     size_t shared_bytes = BLOCK_WARPS * list_words((int)job->k, bits) * sizeof(int32_t); /* at most 40 KB */
-    NF_LAUNCH(device, prune_nodes, nf_div_up(job->nodes - job->first, BLOCK_WARPS), BLOCK_WARPS * WARP,
-              shared_bytes, *job, bits);
+    NF_LAUNCH(device, prune_nodes, nf_div_up(job->nodes, BLOCK_WARPS), BLOCK_WARPS * WARP, shared_bytes, *job,
+              bits);
     return NF_OK;
 }

@@ -2,11 +2,7 @@
 #ifndef NF_INDEX_STEPS_DIAGNOSIS_H
 #define NF_INDEX_STEPS_DIAGNOSIS_H
 
-#include "ops/beam_search.h"
-#include "ops/step.h"
-
-#define NF_DIAGNOSIS_STEPS(X) X(diagnose, 1024)
-NF_DIAGNOSIS_STEPS(NF_DECLARE_STEP)
+#include "ops/codes.h"
 
 /* A query's difficulty, as nf_float_key gives it, with the flags below in its lowest bits.
  *
@@ -16,29 +12,41 @@ NF_DIAGNOSIS_STEPS(NF_DECLARE_STEP)
 typedef uint32_t nf_diagnosis;
 
 enum {
-    NF_APPROXIMATE = 1, /* the list is not from a scan. The other flags matter only with this */
-    NF_UNFILLED = 2,    /* it has too few nodes */
-    NF_FLAT = 4, /* its later distances hardly differ: the codes' rounding, or a short beam, may have chosen
-                    among many */
-    NF_CLUMPED = 8,  /* its nodes are so near that many may have the very same codes */
-    NF_CLIPPED = 16, /* the query lies far enough outside the codes' range to change the ranking */
-    NF_OUTSIDE = 32, /* so far outside that the ranking means nothing */
+    NF_APPROXIMATE =
+        1,           /* the list is not from an exact scan. The flags up to NF_SLOW matter only with this */
+    NF_UNFILLED = 2, /* it has too few nodes */
+    NF_CROWDED = 4,  /* as in nf_beam_search_job */
+    NF_FLAT = 8,     /* its later distances hardly differ: the codes' error, or a short beam, may have chosen
+                        among     many */
+    NF_CLUMPED = 16, /* it is crowded with nodes so near that the codes cannot rank them at all */
+    NF_FAR = 32,     /* the query lies farther out than the rows do */
+    NF_OUTSIDE = 64, /* so much farther that nothing measured says anything of it */
     /* Its distances rise more slowly than most rows' do, as where rows spread in more dimensions: the slowest
      * of all, or the next.  */
-    NF_SLOWEST = 64,
-    NF_SLOW = 128,
-    NF_FLAG_BITS = 255
+    NF_SLOWEST = 128,
+    NF_SLOW = 256,
+    NF_NOT_FINITE = 512, /* the query holds NaN or infinity */
+    NF_FLAG_BITS = 1023
 };
 
 /* The k at which difficulty is read, and at which the tuner makes its choices. */
 enum { NF_BASE_K = 10 };
 
-/* Rounding moves a code distance by 0.4 steps in the root mean square, whatever the width. */
-#define NF_FLAT_STEPS 1.5
+/* In standard errors of the codes: a gap that they surely see, and a distance within which they see none. */
+#define NF_SURE_GAP 4.0f
+#define NF_CLUMP_RADIUS 8.0f
 
-/* Clipping a query by this share of its neighbours' distance moves them by about the gap between two. */
-#define NF_CLIPPED_SHARE 0.05
-#define NF_OUTSIDE_SHARE 0.5
+/* How many times as far as NF_FAR a query is NF_OUTSIDE. */
+#define NF_OUTSIDE_REACH 4.0f
+
+/* What held-out rows are like as queries. Lengths are scaled as the codes' are. All are 0 until measured. */
+typedef struct nf_usual {
+    float squares;   /* of their distance from the origin, at the median */
+    float farthest;  /* the squares beyond which a query is NF_FAR */
+    float error;     /* nf_standard_error, at the median */
+    float flat_gap;  /* by which the later distances of nearly every list differ */
+    float slopes[2]; /* below which a list is NF_SLOWEST, and NF_SLOW */
+} nf_usual;
 
 NF_SCALAR uint32_t nf_difficulty_of(nf_diagnosis diagnosis) {
     return diagnosis & ~(uint32_t)NF_FLAG_BITS;
@@ -55,85 +63,71 @@ NF_SCALAR nf_diagnosis nf_merge_diagnoses(nf_diagnosis a, nf_diagnosis b) {
     return nf_difficulty_of(a < b ? a : b) | ((a | b) & NF_FLAG_BITS);
 }
 
-typedef struct nf_diagnose_args {
-    nf_diagnosis *diagnoses;
-    const nf_neighbor *lists; /* [queries][listed] */
-    int64_t listed, due;      /* a list must have `due` nodes */
-    int64_t rank;             /* among the allowed nodes, of what is the NF_BASE_K-th among all */
-    int64_t flat_from;        /* the rank that the list's last is compared with */
-    const uint8_t *codes;     /* the queries' */
-    const nf_code_fit *fits;
-    int64_t width;
+typedef struct nf_symptoms {
     nf_metric metric;
-    double scale;              /* of the nodes' codes */
-    const uint8_t *mean;       /* the codes of the mean row; NULL if the index was not tuned */
-    double variance;           /* the mean code distance of the rows from it */
-    double flat_steps;         /* a list is flat where those two differ by less */
-    double slopes[2];          /* below which it is NF_SLOWEST, and NF_SLOW */
-    bool approximate, rounded; /* `rounded` unless the codes hold the queries and the rows exactly */
-} nf_diagnose_args;
-
-/* A list's distance in steps of the codes. Under dot, `length` is the query's. */
-NF_SCALAR double nf_in_steps(const nf_diagnose_args *a, nf_neighbor neighbor, double length) {
-    double steps = a->scale * nf_length_of_distance(a->metric, nf_neighbor_distance(neighbor));
-    return !nf_is_product(a->metric) ? steps : length > 0 ? steps / length : 0;
-}
+    double scale; /* of the codes */
+    nf_usual usual;
+    nf_codebook book;
+    const uint8_t *records;
+    const nf_query_fit *fits;
+    const double *inverse_norms; /* of the queries; read under dot */
+    const uint8_t *crowded;      /* NULL unless the lists are from a beam search */
+    bool approximate;
+    int64_t due;  /* a list must have so many nodes */
+    int64_t rank; /* among the allowed nodes, of what is the NF_BASE_K-th among all */
+} nf_symptoms;
 
 /* The share of a list's last distance that is gained in its later half: about ln 2 over the intrinsic
  * dimension. */
-NF_SCALAR double nf_slope_of(nf_metric metric, double middle, double last) {
-    double end = nf_length_of_distance(metric, last);
-    return end != 0 ? (end - nf_length_of_distance(metric, middle)) / fabs(end) : 0;
+NF_SCALAR float nf_slope_of(float middle, float last) {
+    return last != 0 ? (last - middle) / fabsf(last) : 0;
 }
 
-/* The squared distance of some codes from others, or where those are NULL from NF_CODE_ZERO. */
-NF_SCALAR int32_t nf_code_distance(const uint8_t *codes, const uint8_t *others, int64_t bytes) {
-    int32_t sum = 0;
-#ifdef __CUDA_ARCH__
-    codes = (const uint8_t *)__builtin_assume_aligned(codes, 32);
-    others = (const uint8_t *)__builtin_assume_aligned(others, 32);
-#endif
-    for (int64_t first = 0; first < bytes; first += 32) {
-        for (int64_t j = first; j < first + 32; j++) {
-            int16_t difference = (int16_t)(codes[j] - (others ? others[j] : (uint8_t)NF_CODE_ZERO));
-            sum += difference * difference;
-        }
-    }
-    return sum;
+/* `unit` is the codes' scale, and under dot also the query's inverse norm. */
+NF_SCALAR float nf_scaled_length(nf_metric metric, double unit, float distance) {
+    return (float)(unit * nf_length_of_distance(metric, distance));
 }
 
-NF_SCALAR void nf_diagnose(const nf_diagnose_args *a, int64_t i) {
-    const nf_neighbor *list = a->lists + i * a->listed;
-    int64_t bytes = nf_code_bytes(a->width), found = a->listed;
+/* The flags of a beam search's list, which has more than `listed / 2` nodes. */
+NF_SCALAR uint32_t nf_judge_list(const nf_symptoms *a, int64_t query, const nf_neighbor *list, int64_t listed,
+                                 int64_t found, double unit) {
+    bool dot = nf_is_product(a->metric), crowded = a->crowded[query];
+    nf_neighbor base = list[nf_min(NF_BASE_K, found) - 1];
+    float error = nf_standard_error(dot ? NF_BY_PRODUCT : NF_BY_DISTANCE, a->fits[query],
+                                    *nf_terms_at(&a->book, a->records, nf_neighbor_id(base)));
+    float middle = nf_scaled_length(a->metric, unit, nf_neighbor_distance(list[listed / 2 - 1])),
+          last = nf_scaled_length(a->metric, unit, nf_neighbor_distance(list[found - 1]));
+    /* Where the codes' error is greater than usual, the gap must be too, until they surely see it. */
+    float least_gap = NF_SURE_GAP * error, slope = nf_slope_of(middle, last);
+    if (a->usual.error > 0) least_gap = fminf(least_gap, a->usual.flat_gap * error / a->usual.error);
+    uint32_t flags = crowded ? NF_CROWDED : 0;
+    if (last - middle < fmaxf(crowded ? least_gap : 0, dot ? 0 : a->usual.flat_gap)) flags |= NF_FLAT;
+    if (crowded && !dot &&
+        nf_scaled_length(a->metric, unit, nf_neighbor_distance(base)) < NF_CLUMP_RADIUS * error)
+        flags |= NF_CLUMPED;
+    return flags | (slope < a->usual.slopes[0] ? NF_SLOWEST : slope < a->usual.slopes[1] ? NF_SLOW : 0);
+}
+
+NF_SCALAR nf_diagnosis nf_diagnose(const nf_symptoms *a, int64_t query, const nf_neighbor *list,
+                                   int64_t listed) {
+    nf_query_fit fit = a->fits[query];
+    bool dot = nf_is_product(a->metric);
+    int64_t found = listed;
     while (found > 0 && list[found - 1] == NF_NO_NEIGHBOR)
         found--;
     uint32_t flags = !a->approximate ? 0 : found < a->due ? NF_APPROXIMATE | NF_UNFILLED : NF_APPROXIMATE;
-    a->diagnoses[i] = nf_difficulty_of(nf_float_key(INFINITY)) | flags;
-    if (found == 0 || a->due == 0) return;
+    if (!fit.finite) flags |= NF_NOT_FINITE;
+    if (found == 0 || a->due == 0 || !fit.finite) return nf_difficulty_of(nf_float_key(INFINITY)) | flags;
 
-    const uint8_t *codes = a->codes + i * bytes;
-    bool dot = nf_is_product(a->metric);
-    double squares = nf_code_distance(codes, dot ? NULL : a->mean, bytes);
-    double length = dot && squares > 0 ? sqrt(squares) / a->fits[i].scale : 0;
-    double radius = nf_in_steps(a, list[nf_min(a->rank, found) - 1], length);
-    double difficulty = dot ? radius : radius / sqrt(fmax(squares + a->variance, 1.0));
-    double base = nf_in_steps(a, list[nf_min(NF_BASE_K, found) - 1], length);
-    if (a->rounded && !dot && found >= NF_BASE_K && base * base < 4 * (double)a->width) flags |= NF_CLUMPED;
-    if (a->approximate && !dot) {
-        double clipped = sqrt((double)a->fits[i].clipping) - NF_FLAT_STEPS;
-        double scale = fmin(base, (double)NF_MOST_CLIPPING); /* or the farthest queries would pass */
-        if (clipped > NF_CLIPPED_SHARE * scale) flags |= NF_CLIPPED;
-        if (clipped > NF_OUTSIDE_SHARE * scale) flags |= NF_OUTSIDE;
-    }
-    if (a->approximate && found > a->flat_from) {
-        double spread =
-            nf_in_steps(a, list[found - 1], length) - nf_in_steps(a, list[a->flat_from - 1], length);
-        if (spread < fmax(a->flat_steps, a->rounded ? NF_FLAT_STEPS : 0)) flags |= NF_FLAT;
-        double slope = nf_slope_of(a->metric, nf_neighbor_distance(list[a->flat_from - 1]),
-                                   nf_neighbor_distance(list[found - 1]));
-        flags |= slope < a->slopes[0] ? NF_SLOWEST : slope < a->slopes[1] ? NF_SLOW : 0;
-    }
-    a->diagnoses[i] = nf_difficulty_of(nf_float_key((float)difficulty)) | flags;
+    double unit = dot ? a->scale * a->inverse_norms[query] : a->scale;
+    float radius = nf_scaled_length(a->metric, unit, nf_neighbor_distance(list[nf_min(a->rank, found) - 1]));
+    float difficulty = dot ? radius : radius / sqrtf(fmaxf(fit.squares + a->usual.squares, 0x1p-40f));
+    if (a->crowded && listed > 1 && found > listed / 2)
+        flags |= nf_judge_list(a, query, list, listed, found, unit);
+    if (a->crowded && a->usual.farthest > 0 && fit.squares > a->usual.farthest)
+        flags |= fit.squares > NF_OUTSIDE_REACH * NF_OUTSIDE_REACH * a->usual.farthest ? NF_FAR | NF_OUTSIDE
+                                                                                       : NF_FAR;
+    return nf_difficulty_of(nf_float_key(difficulty)) | flags;
 }
 
 #endif

@@ -40,6 +40,8 @@ NF_SCALAR void nf_size_islands(const nf_size_islands_args *a, int64_t i) {
 
 /* ---- Ghosts ---- */
 
+#define NF_NO_ISLAND 0x80000000u
+
 /* Sorted, these put the islands' roots first, the largest island's foremost, and the rest at random. */
 typedef struct nf_ghost_keys_args {
     uint64_t *keys;
@@ -49,7 +51,7 @@ typedef struct nf_ghost_keys_args {
 
 NF_SCALAR void nf_ghost_keys(const nf_ghost_keys_args *a, int64_t i) {
     int64_t size = a->sizes ? a->sizes[i] : 0;
-    uint32_t order = size ? (uint32_t)(INT32_MAX - size) : (uint32_t)nf_random(a->seed, i) | 0x80000000u;
+    uint32_t order = size ? (uint32_t)(INT32_MAX - size) : (uint32_t)nf_random(a->seed, i) | NF_NO_ISLAND;
     a->keys[i] = nf_pair(order, (uint32_t)i);
 }
 
@@ -95,7 +97,7 @@ NF_SCALAR int32_t nf_first_reached(const int32_t *edges, int64_t degree, const i
     return -1;
 }
 
-/* A orphan is an unreached node that is to get an edge from a reached one, its adopter. */
+/* An orphan is an unreached node that is to get an edge from a reached one, its adopter. */
 typedef struct nf_flag_orphans_args {
     int64_t *flags;
     const int64_t *reached;
@@ -135,8 +137,15 @@ NF_SCALAR int32_t nf_force_edge(int32_t *edges, int64_t degree, int64_t slot, in
     return before;
 }
 
-/* An edge adopter -> w becomes adopter -> orphan -> w, so that what was reached stays so. Orphans take turns
- * at the last half of the adopter's edges. Each adopter is served at its first key. */
+/* An edge adopter -> w becomes adopter -> orphan -> w, so that what was reached stays so. `edges` are the
+ * adopter's, and `onward` the orphan's. Orphans take turns at the last half of the adopter's edges. */
+NF_SCALAR void nf_splice(int32_t *edges, int32_t *onward, int64_t degree, int64_t turn, int32_t orphan) {
+    int32_t displaced = nf_force_edge(edges, degree, degree - 1 - turn % (degree / 2), orphan);
+    if (displaced >= 0 && !nf_holds(onward, degree, displaced))
+        nf_force_edge(onward, degree, degree - 1, displaced);
+}
+
+/* Each adopter is served at its first key. */
 typedef struct nf_splice_orphans_args {
     int32_t *edges;
     const uint64_t *keys;
@@ -147,11 +156,8 @@ NF_SCALAR void nf_splice_orphans(const nf_splice_orphans_args *a, int64_t i) {
     uint64_t adopter = a->keys[i] >> 32;
     if (i > 0 && a->keys[i - 1] >> 32 == adopter) return;
     for (int64_t at = i; at < a->count && a->keys[at] >> 32 == adopter; at++) {
-        int32_t orphan = (int32_t)(uint32_t)a->keys[at], *onward = a->edges + orphan * a->degree;
-        int64_t slot = a->degree - 1 - (at - i) % (a->degree / 2);
-        int32_t displaced = nf_force_edge(a->edges + adopter * a->degree, a->degree, slot, orphan);
-        if (displaced >= 0 && !nf_holds(onward, a->degree, displaced))
-            nf_force_edge(onward, a->degree, a->degree - 1, displaced);
+        int32_t orphan = (int32_t)(uint32_t)a->keys[at];
+        nf_splice(a->edges + adopter * a->degree, a->edges + orphan * a->degree, a->degree, at - i, orphan);
     }
 }
 

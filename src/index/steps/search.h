@@ -1,120 +1,80 @@
-/* The steps of searching an index: filters, scans, ids and the ring. */
+/* The steps of searching an index: scans, answers and the ring. */
 #ifndef NF_INDEX_STEPS_SEARCH_H
 #define NF_INDEX_STEPS_SEARCH_H
 
-#include "ops/jobs.h"
-#include "ops/step.h"
+#include "index/steps/diagnosis.h"
+#include "index/steps/ids.h"
 
 #define NF_SEARCH_STEPS(X)                                                                                   \
-    X(allow_nodes, 4096)                                                                                     \
-    X(count_allowed, 16384)                                                                                  \
+    X(count_bits, 16384)                                                                                     \
+    X(list_bits, 4096)                                                                                       \
     X(least_id_keys, 8192)                                                                                   \
-    X(place_scanned, 16384)                                                                                  \
-    X(map_ids, 16384)                                                                                        \
-    X(map_duplicate_ids, 512)                                                                                \
-    X(follow_links, 16384)                                                                                   \
-    X(merge_shards, 4096)                                                                                    \
-    X(scatter_words, 16384)
+    X(place_scanned, 16384) X(label_cells, 16384) X(choose_probes, 1024) X(count_cell_ranks, 1024)           \
+        X(answer_queries, 256) X(follow_links, 16384) X(merge_shards, 4096) X(scatter_words, 16384)
 NF_SEARCH_STEPS(NF_DECLARE_STEP)
 
 #define NF_SEARCH_HOST_STEPS(X) X(select_nearest, 1)
 NF_SEARCH_HOST_STEPS(NF_DECLARE_STEP)
 
-NF_SCALAR bool nf_has_node(const uint32_t *bits, int64_t node) {
-    return bits[node / 32] >> node % 32 & 1;
-}
-
-/* Sets a bit that is clear. The bitmap has a whole number of 64-bit words. */
-NF_SCALAR void nf_put_node(uint32_t *bits, int64_t node) {
-    nf_atomic_add((int64_t *)bits + node / 64, (int64_t)(UINT64_C(1) << node % 64));
-}
-
-/* ---- Filters ---- */
-
-/* The ids that a shard's nodes may answer with. */
-typedef struct nf_id_map {
-    const int64_t *starts, *ids;
-    const uint64_t *allow; /* ascending; NULL allows all */
-    int64_t allow_count;
-} nf_id_map;
-
-NF_SCALAR bool nf_id_allowed(const nf_id_map *id_map, int64_t id) {
-    int64_t low = 0;
-    if (!id_map->allow) return true;
-    for (int64_t count = id_map->allow_count; count > 1; count -= count / 2)
-        if (id_map->allow[low + count / 2] <= (uint64_t)id) low += count / 2;
-    return id_map->allow_count > 0 && id_map->allow[low] == (uint64_t)id;
-}
-
-/* -1 for a node with none. */
-NF_SCALAR int64_t nf_least_allowed_id(const nf_id_map *id_map, int64_t node) {
-    for (int64_t place = id_map->starts[node]; place < id_map->starts[node + 1]; place++)
-        if (nf_id_allowed(id_map, id_map->ids[place])) return id_map->ids[place];
-    return -1;
-}
-
-typedef struct nf_allow_nodes_args {
-    uint32_t *allowed;
-    nf_id_map id_map;
-    const uint32_t *mask; /* may be NULL */
-} nf_allow_nodes_args;
-
-NF_SCALAR void nf_allow_nodes(const nf_allow_nodes_args *a, int64_t i) {
-    if (a->mask && nf_has_node(a->mask, i)) return;
-    if (nf_least_allowed_id(&a->id_map, i) >= 0) nf_put_node(a->allowed, i);
-}
-
-typedef struct nf_count_allowed_args {
-    int64_t *count;
-    const uint32_t *allowed;
-} nf_count_allowed_args;
-
-NF_SCALAR void nf_count_allowed(const nf_count_allowed_args *a, int64_t i) {
-    int64_t count = 0;
-    for (uint32_t word = a->allowed[i]; word; word &= word - 1)
-        count++;
-    if (count) nf_atomic_add(a->count, count);
-}
-
 /* ---- Exact scans ---- */
 
-/* (half of the least allowed id, node), for sorting by the low half and then the high. Nodes that are not
- * allowed come last. */
+/* The nodes whose bits are set, in order; i counts words. Between the two steps, `places` is scanned. */
+typedef struct nf_bit_listing {
+    int32_t *nodes;
+    int64_t *places;
+    const uint32_t *bits;
+} nf_bit_listing;
+
+typedef nf_bit_listing nf_count_bits_args, nf_list_bits_args;
+
+NF_SCALAR void nf_count_bits(const nf_bit_listing *a, int64_t i) {
+    int64_t count = 0;
+    for (uint32_t word = a->bits[i]; word; word &= word - 1)
+        count++;
+    a->places[i] = count;
+}
+
+NF_SCALAR void nf_list_bits(const nf_bit_listing *a, int64_t i) {
+    for (int64_t node = 32 * i, place = a->places[i]; place < a->places[i + 1]; node++)
+        if (nf_has_bit(a->bits, node)) a->nodes[place++] = (int32_t)node;
+}
+
+/* (half of the least allowed id, node), for sorting by the low half and then the high. */
 typedef struct nf_least_id_keys_args {
     uint64_t *keys;
+    const int32_t *nodes;
     nf_id_map id_map;
-    const uint32_t *allowed; /* may be NULL */
-    bool high;
+    bool high; /* the keys are those of the low halves, sorted */
 } nf_least_id_keys_args;
 
 NF_SCALAR void nf_least_id_keys(const nf_least_id_keys_args *a, int64_t i) {
-    uint32_t node = (uint32_t)(a->high ? a->keys[i] : (uint64_t)i);
-    int64_t id = !a->allowed || nf_has_node(a->allowed, node) ? nf_least_allowed_id(&a->id_map, node) : -1;
-    a->keys[i] = nf_pair((uint32_t)((uint64_t)id >> (a->high ? 32 : 0)), node);
+    uint32_t node = a->high ? (uint32_t)a->keys[i] : (uint32_t)a->nodes[i];
+    a->keys[i] =
+        nf_pair((uint32_t)((uint64_t)nf_least_allowed_id(&a->id_map, node) >> (a->high ? 32 : 0)), node);
 }
 
 /* Lists of `found_k` places among `nodes` become lists of k nodes; i counts the entries of those. */
 typedef struct nf_place_scanned_args {
     nf_neighbor *lists;
     const nf_neighbor *found;
-    const int32_t *nodes;
+    const int32_t *nodes; /* NULL for all */
     int64_t k, found_k;
 } nf_place_scanned_args;
 
 NF_SCALAR void nf_place_scanned(const nf_place_scanned_args *a, int64_t i) {
     int64_t list = i / a->k, entry = i % a->k;
     nf_neighbor found = entry < a->found_k ? a->found[list * a->found_k + entry] : NF_NO_NEIGHBOR;
-    if (found != NF_NO_NEIGHBOR) found = nf_neighbor_as(found, a->nodes[nf_neighbor_id(found)]);
+    if (found != NF_NO_NEIGHBOR && a->nodes) found = nf_neighbor_as(found, a->nodes[nf_neighbor_id(found)]);
     a->lists[i] = found;
 }
 
-/* Lists query i's k nearest allowed nodes by (distance, least allowed id), from its distances to all. */
+/* Lists query i's k nearest nodes by (distance, least allowed id), from its distances to them. */
 typedef struct nf_select_nearest_args {
     nf_neighbor *lists;
-    const float *distances; /* [queries][nodes] */
+    const float *distances; /* [queries][count] */
     nf_id_map id_map;
-    const uint32_t *allowed; /* may be NULL */
-    int64_t nodes, k;
+    const int32_t *nodes; /* [count]; NULL for all */
+    int64_t count, k;
 } nf_select_nearest_args;
 
 NF_SCALAR bool nf_comes_before(const nf_id_map *id_map, nf_neighbor a, nf_neighbor b) {
@@ -125,9 +85,9 @@ NF_SCALAR bool nf_comes_before(const nf_id_map *id_map, nf_neighbor a, nf_neighb
 NF_SCALAR void nf_select_nearest(const nf_select_nearest_args *a, int64_t i) {
     nf_neighbor *list = a->lists + i * a->k;
     int64_t length = 0;
-    for (int64_t node = 0; node < a->nodes; node++) {
-        nf_neighbor found = nf_neighbor_at(a->distances[i * a->nodes + node], (int32_t)node);
-        if (a->allowed && !nf_has_node(a->allowed, node)) continue;
+    for (int64_t n = 0; n < a->count; n++) {
+        nf_neighbor found =
+            nf_neighbor_at(a->distances[i * a->count + n], a->nodes ? a->nodes[n] : (int32_t)n);
         if (length == a->k && !nf_comes_before(&a->id_map, found, list[length - 1])) continue;
         int64_t place = length < a->k ? length++ : length - 1;
         for (; place > 0 && nf_comes_before(&a->id_map, found, list[place - 1]); place--)
@@ -138,62 +98,84 @@ NF_SCALAR void nf_select_nearest(const nf_select_nearest_args *a, int64_t i) {
         list[length] = NF_NO_NEIGHBOR;
 }
 
-/* ---- From nodes to ids ---- */
+/* ---- Cells. A node's is its record's centre, and a query ranks them by its products with those. ---- */
 
-/* Lists of k by (distance, id), padded with -1 at infinity. */
-typedef struct nf_answers {
-    float *distances;
-    int64_t *ids;
-} nf_answers;
+typedef struct nf_label_cells_args {
+    int32_t *labels;
+    nf_codebook book;
+    const uint8_t *records;
+    const int32_t *nodes; /* NULL for all */
+    int64_t first;
+} nf_label_cells_args;
 
-typedef struct nf_id_mapping {
-    nf_answers answers;
-    const nf_neighbor *lists; /* of `listed` nodes, at least k */
-    nf_id_map id_map;
-    int64_t k, listed;
-} nf_id_mapping;
-
-typedef nf_id_mapping nf_map_ids_args, nf_map_duplicate_ids_args;
-
-/* Where node n has just the id ids[n]; i counts entries. An entry moves only among those at its distance. */
-NF_SCALAR void nf_map_ids(const nf_id_mapping *a, int64_t i) {
-    int64_t rank = i % a->k, place = i, id = -1;
-    const nf_neighbor *list = a->lists + i / a->k * a->listed;
-    nf_neighbor own = list[rank];
-    if (own != NF_NO_NEIGHBOR) {
-        const int64_t *ids = a->id_map.ids;
-        id = ids[nf_neighbor_id(own)];
-        for (int64_t j = rank - 1; j >= 0 && list[j] >> 32 == own >> 32; j--)
-            place -= ids[nf_neighbor_id(list[j])] > id;
-        for (int64_t j = rank + 1; j < a->k && list[j] >> 32 == own >> 32; j++)
-            place += list[j] != NF_NO_NEIGHBOR && ids[nf_neighbor_id(list[j])] < id;
-    }
-    a->answers.distances[place] = nf_neighbor_distance(own);
-    a->answers.ids[place] = id;
+NF_SCALAR void nf_label_cells(const nf_label_cells_args *a, int64_t i) {
+    a->labels[i] =
+        nf_terms_at(&a->book, a->records, a->nodes ? a->nodes[a->first + i] : a->first + i)->centre;
 }
 
-/* Where a node may have any number of ids; i counts lists. */
-NF_SCALAR void nf_map_duplicate_ids(const nf_id_mapping *a, int64_t i) {
-    int64_t k = a->k, length = 0, n = 0, *ids = a->answers.ids + i * k;
-    float *distances = a->answers.distances + i * k;
-    for (const nf_neighbor *list = a->lists + i * a->listed; n < k && list[n] != NF_NO_NEIGHBOR; n++) {
-        float distance = nf_neighbor_distance(list[n]);
-        const int64_t *range = a->id_map.starts + nf_neighbor_id(list[n]);
-        for (int64_t copy = range[0]; copy < range[1]; copy++) {
-            int64_t id = a->id_map.ids[copy];
-            if (length == k && (distance > distances[k - 1] || id > ids[k - 1])) break;
-            if (!nf_id_allowed(&a->id_map, id)) continue;
-            int64_t place = length < k ? length++ : k - 1;
-            distances[place] = distance;
-            for (; place > 0 && distances[place - 1] == distance && ids[place - 1] > id; place--)
-                ids[place] = ids[place - 1];
-            ids[place] = id;
-        }
-    }
-    for (; length < k; length++) {
-        distances[length] = INFINITY;
-        ids[length] = -1;
-    }
+NF_SCALAR int32_t nf_rank_of_cell(const float *products, int32_t cells, int32_t cell) {
+    int32_t rank = 0;
+    for (int32_t other = 0; other < cells; other++)
+        rank += (products[other] > products[cell]) | ((products[other] == products[cell]) & (other < cell));
+    return rank;
+}
+
+/* i counts the queries' cells. */
+typedef struct nf_choose_probes_args {
+    int32_t *probes; /* [queries][count] */
+    const float *products;
+    int64_t cells, count;
+} nf_choose_probes_args;
+
+NF_SCALAR void nf_choose_probes(const nf_choose_probes_args *a, int64_t i) {
+    int64_t query = i / a->cells;
+    int32_t cell = (int32_t)(i % a->cells),
+            rank = nf_rank_of_cell(a->products + query * a->cells, (int32_t)a->cells, cell);
+    if (rank < a->count) a->probes[query * a->count + rank] = cell;
+}
+
+/* Counts the listed nodes by the rank of their cells; i counts entries. */
+typedef struct nf_count_cell_ranks_args {
+    int64_t *counts;
+    const nf_neighbor *lists;
+    int64_t k;
+    nf_codebook book;
+    const uint8_t *records;
+    const float *products;
+} nf_count_cell_ranks_args;
+
+NF_SCALAR void nf_count_cell_ranks(const nf_count_cell_ranks_args *a, int64_t i) {
+    int32_t cells = (int32_t)a->book.centre_count;
+    if (a->lists[i] == NF_NO_NEIGHBOR) return;
+    int32_t cell = nf_terms_at(&a->book, a->records, nf_neighbor_id(a->lists[i]))->centre;
+    nf_atomic_add(&a->counts[nf_rank_of_cell(a->products + i / a->k * cells, cells, cell)], 1);
+}
+
+/* ---- Answers ---- */
+
+/* Diagnoses each list of nodes, and maps it to ids. i counts queries, or if `by_entry`, k + 1 threads for
+ * each, which wait for memory side by side. */
+typedef struct nf_answer_queries_args {
+    nf_answers answers;
+    nf_diagnosis *diagnoses;
+    const nf_neighbor *lists; /* of `listed` nodes, at least k */
+    int64_t k, listed;
+    nf_id_map id_map;
+    nf_symptoms symptoms;
+    bool by_entry;
+} nf_answer_queries_args;
+
+NF_SCALAR void nf_answer_queries(const nf_answer_queries_args *a, int64_t i) {
+    int64_t k = a->k, query = a->by_entry ? i / (k + 1) : i, rank = a->by_entry ? i % (k + 1) : k;
+    const nf_neighbor *list = a->lists + query * a->listed;
+    nf_answers own = {a->answers.distances + query * k, a->answers.ids + query * k};
+    if (rank == k) a->diagnoses[query] = nf_diagnose(&a->symptoms, query, list, a->listed);
+    if (a->by_entry && rank == k) return;
+    int64_t place = !a->by_entry ? -1 : a->id_map.slots ? nf_ids_before(&a->id_map, list, k, rank) : rank;
+    if (place >= 0)
+        nf_answer_entry(&a->id_map, list, k, rank, place, own);
+    else if (!a->by_entry || rank == 0)
+        nf_answer_list(&a->id_map, list, k, own);
 }
 
 /* ---- The ring ---- */
@@ -238,7 +220,7 @@ NF_SCALAR void nf_merge_shards(const nf_merge_shards_args *a, int64_t i) {
     a->merged.ids[list + place] = (int64_t)id;
 }
 
-/* ---- Answers that were searched for again ---- */
+/* ---- Scattering ---- */
 
 /* Row n of `from`, of `words` 32-bit words, goes to row picks[n]; i counts words. */
 typedef struct nf_scatter_words_args {

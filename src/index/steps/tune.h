@@ -2,35 +2,52 @@
 #ifndef NF_INDEX_STEPS_TUNE_H
 #define NF_INDEX_STEPS_TUNE_H
 
+#include "index/steps/ids.h"
 #include "index/steps/link.h"
-#include "index/steps/search.h"
 
 #define NF_TUNE_STEPS(X)                                                                                     \
     X(hold_out_keys, 16384)                                                                                  \
-    X(mask_nodes, 16384)                                                                                     \
-    X(mask_edges, 2048)                                                                                      \
+    X(spare_nodes, 16384)                                                                                    \
+    X(mask_edges, 65536)                                                                                     \
     X(mask_entries, 16384)                                                                                   \
     X(mix_queries, 2048)
 NF_TUNE_STEPS(NF_DECLARE_STEP)
 
 /* ---- The hold-out ---- */
 
+/* Holding out more than one node in this many would thin the graph. */
+enum { NF_NODES_PER_HELD_OUT = 16 };
+
+/* The tuner holds out the nodes with the least keys. A key goes by the node's id, which compaction keeps. */
+NF_SCALAR uint32_t nf_hold_out_key(nf_node_ids node, uint64_t seed) {
+    return node.count ? (uint32_t)(nf_random(~seed, (uint64_t)node.least) >> 33) : UINT32_MAX;
+}
+
 typedef struct nf_hold_out_keys_args {
     uint64_t *keys;
-    nf_hold_out_order order;
+    const nf_node_ids *nodes;
+    uint64_t seed;
 } nf_hold_out_keys_args;
 
 NF_SCALAR void nf_hold_out_keys(const nf_hold_out_keys_args *a, int64_t i) {
-    a->keys[i] = nf_pair(nf_hold_out_key(&a->order, i), (uint32_t)i);
+    a->keys[i] = nf_pair(nf_hold_out_key(a->nodes[i], a->seed), (uint32_t)i);
 }
 
-typedef struct nf_mask_nodes_args {
-    uint32_t *mask;
-    const int32_t *nodes; /* distinct */
-} nf_mask_nodes_args;
+/* Whether a node may be held out. Like a query, it is then to have no say in how its neighbours are linked.
+ * Where such nodes brought them together, the tuner measured a recall of 0.77 as 0.95; and where they stood
+ * in for the edges between them, one of 0.85 as 0.77. */
+NF_SCALAR bool nf_is_spared(nf_node_ids node, uint64_t seed) {
+    return nf_hold_out_key(node, seed) < (UINT32_C(1) << 31) / NF_NODES_PER_HELD_OUT;
+}
 
-NF_SCALAR void nf_mask_nodes(const nf_mask_nodes_args *a, int64_t i) {
-    nf_put_node(a->mask, a->nodes[i]);
+typedef struct nf_spare_nodes_args {
+    uint8_t *spared;
+    const nf_node_ids *nodes;
+    uint64_t seed;
+} nf_spare_nodes_args;
+
+NF_SCALAR void nf_spare_nodes(const nf_spare_nodes_args *a, int64_t i) {
+    a->spared[i] = nf_is_spared(a->nodes[i], a->seed);
 }
 
 typedef struct nf_masking {
@@ -38,44 +55,20 @@ typedef struct nf_masking {
     const int32_t *from, *edges;
     const uint32_t *mask;
     int64_t degree;
-    bool cut_shortcuts;
 } nf_masking;
 
 typedef nf_masking nf_mask_edges_args, nf_mask_entries_args;
 
-/* Whether a held-out node among `edges` has an edge to `node`. */
-NF_SCALAR bool nf_is_shortcut(const nf_masking *a, const int32_t *edges, int32_t node) {
-    for (int64_t rank = 0; rank < a->degree; rank++)
-        if (edges[rank] >= 0 && nf_has_node(a->mask, edges[rank]) &&
-            nf_holds(a->from + edges[rank] * a->degree, a->degree, node))
-            return true;
-    return false;
-}
-
-/* Every other edge of node i to a held-out node goes on along that node's edge of the same rank, if that
- * leads somewhere new. Against unseen queries, leaving all as holes understated a recall of 0.9 by 0.04 on
- * Gaussian rows, and mending all overstated it by 0.005. */
+/* i counts edges. */
 NF_SCALAR void nf_mask_edges(const nf_masking *a, int64_t i) {
-    const int32_t *from = a->from + i * a->degree;
-    int32_t *to = a->to + i * a->degree;
-    for (int64_t rank = 0; rank < a->degree; rank++) {
-        int32_t node = from[rank];
-        if (node >= 0 && nf_has_node(a->mask, node)) {
-            node = (i + rank) % 2 ? a->from[node * a->degree + rank] : -1;
-            if (node < 0 || node == i || nf_has_node(a->mask, node)) node = -1;
-            for (int64_t other = 0; other < a->degree; other++)
-                if (other < rank ? to[other] == node : from[other] == node) node = -1;
-        } else if (node >= 0 && a->cut_shortcuts && nf_is_shortcut(a, from, node)) {
-            node = -1;
-        }
-        to[rank] = node;
-    }
+    int32_t node = a->from[i];
+    a->to[i] = node >= 0 && nf_has_bit(a->mask, node) ? -1 : node;
 }
 
 /* An entry at a held-out node moves along the last of its `edges`, which lead to no held-out one. */
 NF_SCALAR void nf_mask_entries(const nf_masking *a, int64_t i) {
     int32_t node = a->to[i] = a->from[i];
-    if (node < 0 || !nf_has_node(a->mask, node)) return;
+    if (node < 0 || !nf_has_bit(a->mask, node)) return;
     for (int64_t edge = node * a->degree; edge < (node + 1) * a->degree; edge++)
         if (a->edges[edge] >= 0) a->to[i] = a->edges[edge];
 }

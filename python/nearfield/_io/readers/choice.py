@@ -43,6 +43,7 @@ class Column(NamedTuple):
     mean: float = 0  # if it is whole
     counts_rows: bool = False
     is_quoted: bool = False  # JSON's strings
+    is_id: bool = False  # the user says so
 
 
 def is_number(text: str) -> bool:
@@ -77,6 +78,11 @@ def find_columns(path: Path, names: Sequence[str], wanted: Sequence[str]) -> lis
                 raise ValueError(f"{path} has {ends[0]!r} after {ends[1]!r}, so {item!r} is no range")
             places += range(first, last + 1)
     return places
+
+
+def marking_ids(columns: list[Column], name: str | None) -> list[Column]:
+    place = None if name is None else place_of(name, [column.name for column in columns])
+    return [column._replace(is_id=True) if p == place else column for p, column in enumerate(columns)]
 
 
 def choose_vectors(
@@ -184,6 +190,8 @@ def _list(
 
 
 def _is_id(column: Column, place: int) -> bool:
+    if column.is_id:
+        return True
     if column.is_named:
         return is_name_of_id(column.name, column.has_fractions)
     return place == 0 and column.is_whole and column.counts_rows

@@ -22,7 +22,7 @@ from nearfield._io.readers.cells import (
     plain,
     to_floats,
 )
-from nearfield._io.readers.choice import Column, Kind, choose_vectors, other_candidates
+from nearfield._io.readers.choice import Column, Kind, choose_vectors, marking_ids, other_candidates
 from nearfield._io.readers.columns import concatenated
 from nearfield._io.readers.csv import open_csv
 from nearfield._io.readers.files import TABLE_FORMATS, Request, spilled, suffix_of
@@ -274,7 +274,8 @@ def read_table(path: Path, request: Request) -> ParsedFile:
             table = Table(source)
             if not source.names or not any(map(rows_in, source.batches([0]))):
                 raise NoRowsError(f"{path} has no rows")
-            places, notes = choose_vectors(path, table.columns, request.columns, table.lengths)
+            columns = marking_ids(table.columns, request.ids)
+            places, notes = choose_vectors(path, columns, request.columns, table.lengths)
             others, chosen = table.others(places), [table.names[place] for place in places]
             is_named = table.columns[places[0]].kind != "list" and all(source.names[p] for p in places)
             mapped = table.mapped(places)
@@ -288,7 +289,7 @@ def read_table(path: Path, request: Request) -> ParsedFile:
                 else partial(_load, whole_path, request, others, table.has_decimal_commas),
                 source.notes + notes,
                 tuple(chosen) if is_named else None,
-                other_candidates(table.columns, places),
+                other_candidates(columns, places),
             )
             yield from table.blocks(places)
 

@@ -1,46 +1,44 @@
-/* AVX2 kernels over byte codes. */
+/* AVX2 kernels over codes. */
 #include "cpu/isa/codes.h"
 
 #include <immintrin.h>
 
 typedef __m256i sums;
 
-NF_INLINE __m256i load(const uint8_t *codes) {
-    return _mm256_load_si256((const __m256i *)codes);
+NF_INLINE __m256i load(const void *bytes) {
+    return _mm256_load_si256((const __m256i *)bytes);
 }
 
-NF_INLINE __m256i centred(const uint8_t *codes) {
-    return load(codes) ^ _mm256_set1_epi8(-NF_CODE_ZERO);
+/* The products of one field, summed in pairs. */
+NF_INLINE __m256i pairs_of(__m256i codes, int shift, int bits, const int8_t *plane) {
+    return _mm256_maddubs_epi16(_mm256_srli_epi16(codes, shift) & _mm256_set1_epi8((char)((1 << bits) - 1)),
+                                load(plane));
 }
 
-/* Codes lie within 127 of zero, so vpmaddubsw's sum of two products cannot saturate. */
-NF_INLINE sums terms(bool dot, const uint8_t *a, const uint8_t *b) {
-    if (dot) {
-        __m256i x = centred(a),
-                pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(x), _mm256_sign_epi8(centred(b), x));
-        return _mm256_madd_epi16(pairs, _mm256_set1_epi16(1));
-    }
-    __m256i x = load(a), y = load(b), gaps = _mm256_sub_epi8(_mm256_max_epu8(x, y), _mm256_min_epu8(x, y));
-    __m256i even = gaps & _mm256_set1_epi16(0xff), odd = _mm256_srli_epi16(gaps, 8);
-    return _mm256_add_epi32(_mm256_madd_epi16(even, even), _mm256_madd_epi16(odd, odd));
+NF_INLINE sums widen(__m256i pairs, int16_t factor) {
+    return _mm256_madd_epi16(pairs, _mm256_set1_epi16(factor));
 }
 
-NF_INLINE sums add_half(bool dot, const uint8_t *a, const uint8_t *b, sums sum) {
-    return _mm256_add_epi32(sum, terms(dot, a, b));
+/* A pair of 8-bit codes' products could saturate, so those go a half at a time. */
+NF_INLINE sums add_half(int bits, const uint8_t *record, const int8_t *planes, int64_t pitch, sums sum) {
+    __m256i codes = load(record), pairs = _mm256_setzero_si256();
+    if (bits == 7) return _mm256_add_epi32(sum, widen(_mm256_maddubs_epi16(codes, load(planes)), 1));
+    if (bits == 8)
+        return _mm256_add_epi32(sum, _mm256_add_epi32(widen(pairs_of(codes, 0, 4, planes), 1),
+                                                      widen(pairs_of(codes, 4, 4, planes), 16)));
+    for (int field = 0; field < 8 / bits; field++)
+        pairs = _mm256_add_epi16(pairs, pairs_of(codes, field * bits, bits, planes + field * pitch));
+    return _mm256_add_epi32(sum, widen(pairs, 1));
 }
 
-NF_INLINE sums add_line(bool dot, const uint8_t *a, const uint8_t *b, sums sum) {
-    return add_half(dot, a + 32, b + 32, add_half(dot, a, b, sum));
+NF_INLINE sums add_line(int bits, const uint8_t *record, const int8_t *planes, int64_t pitch, sums sum) {
+    return add_half(bits, record + 32, planes + 32, pitch, add_half(bits, record, planes, pitch, sum));
 }
 
-NF_INLINE int32_t total(sums sum) {
-    __m128i four = _mm_add_epi32(_mm256_castsi256_si128(sum), _mm256_extracti128_si256(sum, 1));
-    __m128i two = _mm_add_epi32(four, _mm_unpackhi_epi64(four, four));
-    return _mm_cvtsi128_si32(two) + _mm_extract_epi32(two, 1);
-}
-
-NF_INLINE uint32_t above(const uint8_t *a, const uint8_t *b) {
-    return (uint32_t)_mm256_movemask_epi8(_mm256_cmpgt_epi8(centred(a), centred(b)));
+NF_INLINE void totals(const sums *sum, uint32_t *dots) {
+    __m256i both = _mm256_hadd_epi32(_mm256_hadd_epi32(sum[0], sum[1]), _mm256_hadd_epi32(sum[2], sum[3]));
+    _mm_storeu_si128((__m128i *)dots,
+                     _mm_add_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256(both, 1)));
 }
 
 #include "cpu/isa/code_loops.h"

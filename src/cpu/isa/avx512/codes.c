@@ -1,32 +1,37 @@
-/* AVX-512 kernels over byte codes, which are widened to 16 bits for VNNI's vpdpwssd. */
+/* AVX-512 kernels over codes, by VNNI's vpdpbusd. */
 #include "cpu/isa/codes.h"
 
 #include <immintrin.h>
 
 typedef __m512i sums;
 
-NF_INLINE __m256i load(const uint8_t *codes) {
-    return _mm256_load_si256((const __m256i *)codes);
+NF_INLINE sums add_fields(int bits, __m512i codes, const int8_t *planes, int64_t pitch, sums sum) {
+    if (bits >= 7) return _mm512_dpbusd_epi32(sum, codes, _mm512_load_si512(planes));
+    for (int field = 0; field < 8 / bits; field++)
+        sum = _mm512_dpbusd_epi32(
+            sum, _mm512_srli_epi16(codes, field * bits) & _mm512_set1_epi8((char)((1 << bits) - 1)),
+            _mm512_load_si512(planes + field * pitch));
+    return sum;
 }
 
-NF_INLINE sums add_half(bool dot, const uint8_t *a, const uint8_t *b, sums sum) {
-    __m512i x = _mm512_cvtepu8_epi16(load(a)), y = _mm512_cvtepu8_epi16(load(b));
-    __m512i zero = _mm512_set1_epi16(NF_CODE_ZERO), gaps = _mm512_sub_epi16(x, y);
-    return dot ? _mm512_dpwssd_epi32(sum, _mm512_sub_epi16(x, zero), _mm512_sub_epi16(y, zero))
-               : _mm512_dpwssd_epi32(sum, gaps, gaps);
+NF_INLINE sums add_half(int bits, const uint8_t *record, const int8_t *planes, int64_t pitch, sums sum) {
+    return add_fields(bits, _mm512_zextsi256_si512(_mm256_load_si256((const __m256i *)record)), planes, pitch,
+                      sum);
 }
 
-/* The line is summed apart, so that only one addition waits for the line before. */
-NF_INLINE sums add_line(bool dot, const uint8_t *a, const uint8_t *b, sums sum) {
-    return _mm512_add_epi32(sum, add_half(dot, a + 32, b + 32, add_half(dot, a, b, _mm512_setzero_si512())));
+NF_INLINE sums add_line(int bits, const uint8_t *record, const int8_t *planes, int64_t pitch, sums sum) {
+    return add_fields(bits, _mm512_loadu_si512(record), planes, pitch, sum);
 }
 
-NF_INLINE int32_t total(sums sum) {
-    return _mm512_reduce_add_epi32(sum);
-}
-
-NF_INLINE uint32_t above(const uint8_t *a, const uint8_t *b) {
-    return _mm256_cmpgt_epu8_mask(load(a), load(b));
+NF_INLINE void totals(const sums *sum, uint32_t *dots) {
+    __m512i low =
+        _mm512_add_epi32(_mm512_unpacklo_epi32(sum[0], sum[1]), _mm512_unpackhi_epi32(sum[0], sum[1]));
+    __m512i high =
+        _mm512_add_epi32(_mm512_unpacklo_epi32(sum[2], sum[3]), _mm512_unpackhi_epi32(sum[2], sum[3]));
+    __m512i all = _mm512_add_epi32(_mm512_unpacklo_epi64(low, high), _mm512_unpackhi_epi64(low, high));
+    __m256i both = _mm256_add_epi32(_mm512_castsi512_si256(all), _mm512_extracti64x4_epi64(all, 1));
+    _mm_storeu_si128((__m128i *)dots,
+                     _mm_add_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256(both, 1)));
 }
 
 #include "cpu/isa/code_loops.h"

@@ -1,44 +1,40 @@
-/* NEON kernels over byte codes, without the dot-product extension. */
+/* NEON kernels over codes, without the dot-product extension. */
 #include "cpu/isa/codes.h"
 
 #include <arm_neon.h>
 
 typedef int32x4_t sums;
 
-NF_INLINE int8x16_t centred(const uint8_t *codes) {
-    return vreinterpretq_s8_u8(veorq_u8(vld1q_u8(codes), vdupq_n_u8(NF_CODE_ZERO)));
+/* Adds the products of one field, which is below 128, in pairs. */
+NF_INLINE int16x8_t add_pairs(int16x8_t pairs, uint8x16_t codes, int shift, int bits, const int8_t *plane) {
+    int8x16_t field = vreinterpretq_s8_u8(codes >> shift & (uint8_t)((1 << bits) - 1)),
+              query = vld1q_s8(plane);
+    return vmlal_high_s8(vmlal_s8(pairs, vget_low_s8(field), vget_low_s8(query)), field, query);
 }
 
-/* Of 16 codes. They lie within 127 of zero, so two products fit 16 bits. */
-NF_INLINE sums terms(bool dot, const uint8_t *a, const uint8_t *b) {
-    if (dot) {
-        int8x16_t x = centred(a), y = centred(b);
-        return vpaddlq_s16(vmlal_high_s8(vmull_s8(vget_low_s8(x), vget_low_s8(y)), x, y));
-    }
-    uint8x16_t gaps = vabdq_u8(vld1q_u8(a), vld1q_u8(b));
-    uint32x4_t low = vpaddlq_u16(vmull_u8(vget_low_u8(gaps), vget_low_u8(gaps)));
-    return vreinterpretq_s32_u32(vpadalq_u16(low, vmull_high_u8(gaps, gaps)));
+/* Of 16 bytes. A pair of 8-bit codes' products could overflow, so those go a half at a time. */
+NF_INLINE sums add_quarter(int bits, const uint8_t *record, const int8_t *planes, int64_t pitch, sums sum) {
+    uint8x16_t codes = vld1q_u8(record);
+    int16x8_t pairs = vdupq_n_s16(0);
+    if (bits == 8)
+        return vpadalq_s16(sum + 16 * vpaddlq_s16(add_pairs(pairs, codes, 4, 4, planes)),
+                           add_pairs(pairs, codes, 0, 4, planes));
+    for (int field = 0; field < 8 / bits; field++)
+        pairs = add_pairs(pairs, codes, field * bits, bits, planes + field * pitch);
+    return vpadalq_s16(sum, pairs);
 }
 
-NF_INLINE sums add_half(bool dot, const uint8_t *a, const uint8_t *b, sums sum) {
-    return sum + (terms(dot, a, b) + terms(dot, a + 16, b + 16));
+NF_INLINE sums add_half(int bits, const uint8_t *record, const int8_t *planes, int64_t pitch, sums sum) {
+    return add_quarter(bits, record + 16, planes + 16, pitch, add_quarter(bits, record, planes, pitch, sum));
 }
 
-NF_INLINE sums add_line(bool dot, const uint8_t *a, const uint8_t *b, sums sum) {
-    return add_half(dot, a + 32, b + 32, add_half(dot, a, b, sum));
+NF_INLINE sums add_line(int bits, const uint8_t *record, const int8_t *planes, int64_t pitch, sums sum) {
+    return add_half(bits, record + 32, planes + 32, pitch, add_half(bits, record, planes, pitch, sum));
 }
 
-NF_INLINE int32_t total(sums sum) {
-    return vaddvq_s32(sum);
-}
-
-/* Each comparison keeps its own bit of a byte, and three pairwise additions gather eight of them. */
-NF_INLINE uint32_t above(const uint8_t *a, const uint8_t *b) {
-    uint8x16_t places = vreinterpretq_u8_u64(vdupq_n_u64(UINT64_C(0x8040201008040201)));
-    uint8x16_t bits = vpaddq_u8(vcgtq_u8(vld1q_u8(a), vld1q_u8(b)) & places,
-                                vcgtq_u8(vld1q_u8(a + 16), vld1q_u8(b + 16)) & places);
-    bits = vpaddq_u8(bits, bits);
-    return vgetq_lane_u32(vreinterpretq_u32_u8(vpaddq_u8(bits, bits)), 0);
+NF_INLINE void totals(const sums *sum, uint32_t *dots) {
+    vst1q_u32(dots,
+              vreinterpretq_u32_s32(vpaddq_s32(vpaddq_s32(sum[0], sum[1]), vpaddq_s32(sum[2], sum[3]))));
 }
 
 #include "cpu/isa/code_loops.h"

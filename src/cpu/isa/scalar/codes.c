@@ -1,28 +1,22 @@
-/* The reference kernels over byte codes, in plain C. */
+/* The reference kernels over codes, in plain C. */
 #include "cpu/isa/codes.h"
 
 typedef int32_t sums;
 
-NF_INLINE sums add_half(bool dot, const uint8_t *a, const uint8_t *b, sums sum) {
+NF_INLINE sums add_half(int bits, const uint8_t *record, const int8_t *planes, int64_t pitch, sums sum) {
+    for (int field = 0; field < 8 / bits; field++)
 #pragma GCC unroll 1 /* left as a loop, it is vectorised */
-    for (int j = 0; j < 32; j++)
-        sum += dot ? (a[j] - NF_CODE_ZERO) * (b[j] - NF_CODE_ZERO) : (a[j] - b[j]) * (a[j] - b[j]);
+        for (int j = 0; j < 32; j++)
+            sum += (int16_t)(record[j] >> field * bits & ((1 << bits) - 1)) * planes[field * pitch + j];
     return sum;
 }
 
-NF_INLINE sums add_line(bool dot, const uint8_t *a, const uint8_t *b, sums sum) {
-    return add_half(dot, a + 32, b + 32, add_half(dot, a, b, sum));
+NF_INLINE sums add_line(int bits, const uint8_t *record, const int8_t *planes, int64_t pitch, sums sum) {
+    return add_half(bits, record + 32, planes + 32, pitch, add_half(bits, record, planes, pitch, sum));
 }
 
-NF_INLINE int32_t total(sums sum) {
-    return sum;
-}
-
-NF_INLINE uint32_t above(const uint8_t *a, const uint8_t *b) {
-    uint32_t bits = 0;
-    for (int j = 0; j < 32; j++)
-        bits |= (uint32_t)(a[j] > b[j]) << j;
-    return bits;
+NF_INLINE void totals(const sums *sum, uint32_t *dots) {
+    memcpy(dots, sum, 4 * sizeof *dots);
 }
 
 #include "cpu/isa/code_loops.h"

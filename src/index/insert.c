@@ -1,0 +1,118 @@
+/* Linking new nodes into a shard's graph, on the host, at a cost in proportion to their number. They get
+ * edges as at building, and each old node that they lead to is offered an edge back. */
+#include "index/change.h"
+
+#include "index/link.h"
+#include "index/steps/change.h"
+
+typedef struct insertion {
+    nf_call *call;
+    const nf_contents *index;
+    const nf_shard *shard;
+    int64_t first, count, k;
+    nf_neighbor *lists; /* [count][listed]: old nodes, and then new ones */
+    int64_t listed;
+    uint64_t *keys; /* (far end, new node): the adoptions, and then the forward edges */
+    int64_t key_count;
+} insertion;
+
+static nf_status list_new_neighbors(const insertion *self, const double *box) {
+    nf_call *call = self->call;
+    int64_t mark = nf_mark(call->device), host_mark = nf_mark(call->host), k = self->k;
+    nf_linking among;
+    nf_graph graph;
+    const nf_neighbor *found;
+    nf_bounding_box covering = nf_box_over((double *)box, self->index->width);
+    NF_TRY(nf_begin_linking(call, self->index, self->shard, self->first, self->count, &covering, &among));
+    NF_TRY(nf_find_neighbors(&among, nf_random(self->index->seed, (uint64_t)self->first), &graph));
+    NF_BRING(call, graph.home, call->host, graph.lists, self->count * (k + 1), &found);
+    for (int64_t i = 0; i < self->count; i++) {
+        nf_neighbor *list = self->lists + i * self->listed + k;
+        for (int64_t j = 0, length = 0; length < k; j++) {
+            nf_neighbor own = found[i * (k + 1) + j];
+            if (nf_neighbor_id(own) == i) continue;
+            list[length++] = own == NF_NO_NEIGHBOR
+                                 ? own
+                                 : nf_neighbor_as(own, (int32_t)(self->first + nf_neighbor_id(own)));
+        }
+    }
+    nf_release(call->device, mark);
+    nf_release(call->host, host_mark);
+    return NF_OK;
+}
+
+/* Under dot, the two kinds of neighbour were found by different measures. */
+static nf_status measure_alike(const insertion *self) {
+    nf_call *call = self->call;
+    int64_t entries = self->count * self->listed;
+    nf_source all;
+    nf_neighbor *there;
+    NF_TRY(nf_rows_of(call, self->index, self->shard, 0, self->first + self->count, &all));
+    NF_BRING(call, call->host, all.home, self->lists, entries, &there);
+    NF_EACH(all.home, measure_inverted, entries, there, all.rows, self->first, self->listed);
+    if (there != self->lists) NF_COPY(call->device, self->lists, there, entries);
+    return NF_OK;
+}
+
+static nf_status link_forward(insertion *self, const int32_t *old_edges, nf_patch *patch) {
+    nf_device *host = self->call->host;
+    int64_t count = self->count, degree = self->index->degree;
+    int32_t *candidates, *forward;
+    self->key_count = count * (1 + degree);
+    NF_NEW(host, self->keys, self->key_count);
+    NF_NEW(host, candidates, count * self->k);
+    NF_NEW(host, forward, count * degree);
+    NF_NEW(host, patch->new_edges, count * degree);
+    NF_EACH(host, merge_candidates, count, candidates, self->keys, self->lists, self->k, self->listed,
+            self->first);
+    NF_EACH(host, prune_candidates, count, forward, candidates, old_edges, self->k, degree, self->first,
+            nf_host_items(self->shard->ids), self->index->seed);
+    NF_EACH(host, reverse_keys, count * degree, self->keys + count, forward, degree, self->first, count);
+
+    /* A new node enters the next shard where its adopter does. */
+    const int32_t *links;
+    NF_TRY(nf_array_on(host, self->shard->links, (void *)&links));
+    if (links) NF_NEW(host, patch->new_links, count);
+    for (int64_t i = 0; i < count; i++) {
+        if (links) patch->new_links[i] = links[self->keys[i] >> 32];
+        self->keys[i] |= NF_ADOPTED;
+    }
+    NF_DO(host, sort, self->keys, self->key_count, 32, 32 + nf_bits_for(self->first + count + 1));
+    NF_EACH(host, blend_edges, count, patch->new_edges, forward, self->keys, self->key_count, degree,
+            self->first);
+    return NF_OK;
+}
+
+static nf_status link_back(const insertion *self, const int32_t *old_edges, nf_patch *patch) {
+    nf_device *host = self->call->host;
+    int64_t end = nf_labels_below(self->keys, false, self->key_count, self->first), *starts;
+    NF_NEW(host, starts, nf_min(end, self->first) + 1);
+    NF_NEW(host, patch->nodes, nf_min(end, self->first));
+    for (int64_t at = 0; at < end; at++) {
+        if (at && self->keys[at] >> 32 == self->keys[at - 1] >> 32) continue;
+        starts[patch->count] = at;
+        patch->nodes[patch->count++] = (int32_t)(self->keys[at] >> 32);
+    }
+    starts[patch->count] = end;
+    NF_NEW(host, patch->edges, patch->count * self->index->degree);
+    nf_linking_back back = {patch->edges, patch->new_edges,    old_edges,  self->keys,
+                            starts,       self->index->degree, self->first};
+    NF_DO(host, each, nf_step_adopt_new_nodes, patch->count, &back);
+    return host->table->each(host, nf_step_offer_new_nodes, patch->count, &back);
+}
+
+nf_status nf_plan_edges(nf_change *self, int64_t shard, const nf_neighbor *found) {
+    nf_call *call = self->call;
+    const nf_shard *own = &self->draft->shards[shard];
+    int64_t count = self->fresh[shard], k = nf_candidates_for(self->draft->degree);
+    insertion job = {call, self->draft, own, own->nodes, count, k, .listed = count > 1 ? 2 * k : k};
+    const int32_t *old_edges;
+    NF_NEW(call->host, job.lists, count * job.listed);
+    for (int64_t i = 0; i < count; i++)
+        memcpy(job.lists + i * job.listed, found + i * k, (size_t)k * sizeof *found);
+    if (count > 1) NF_TRY(list_new_neighbors(&job, self->box));
+    if (nf_is_product(self->draft->metric)) NF_TRY(measure_alike(&job));
+    NF_TRY(nf_array_on(call->host, own->edges, (void *)&old_edges));
+    NF_TRY(link_forward(&job, old_edges, &self->patches[shard]));
+    return link_back(&job, old_edges, &self->patches[shard]);
+}

@@ -1,0 +1,171 @@
+/* One batch's beam search in one shard: among the ghosts, among the nodes, and then on the rows. */
+#include "index/search.h"
+
+/* Without portals, a beam search enters the shard at this many of the best ghosts, or at the best of each of
+ * NF_GHOST_ENTRIES runs. */
+enum { BEST_GHOSTS = 8 };
+
+/* A GPU reads this many bytes of ghosts' records from its cache sooner than one beam search gets through
+ * them. */
+enum { ENTRY_SCAN_BYTES = 32 << 20 };
+
+/* Rows from the host are reranked this many bytes at a time. */
+enum { GATHERED_BYTES = 256 << 20 };
+
+/* Guidance ends after this share of a beam search's steps, as in the paper. It takes about so many beyond its
+ * effort. */
+static const double GUIDED_SHARE = 0.7, APPROACH_STEPS = 4;
+
+/* ---- Reranking ---- */
+
+/* Reranks queries [first, first + count) from the rows that `picks` names. */
+static nf_status rerank_gathered(nf_call *call, const nf_source *rows, nf_rerank_job job, int64_t first,
+                                 int64_t count, const int64_t *starts, const int32_t *picks) {
+    nf_device *device = call->device;
+    nf_points queries = *job.queries, nodes = *job.nodes;
+    nf_source picked = *rows;
+    char *gathered;
+    picked.rows.picks = picks;
+    picked.rows.count = starts[count];
+    NF_NEW(device, gathered, starts[count] * nf_row_bytes(&rows->rows));
+    NF_TRY(nf_move_rows(call, device, gathered, &picked));
+    NF_BRING(call, call->host, device, starts, count, &job.starts);
+    nodes.rows = nf_dense_rows(gathered, rows->rows.type, starts[count], rows->rows.width);
+    queries.rows = nf_slice(&queries.rows, first, count);
+    if (queries.inverse_norms) queries.inverse_norms += first;
+    job.queries = &queries;
+    job.nodes = &nodes;
+    job.shortlists += first * job.room;
+    job.lists += first * job.k;
+    return device->table->rerank(device, &job);
+}
+
+nf_status nf_rerank(nf_call *call, const nf_source *rows, nf_rerank_job job) {
+    nf_device *device = call->device, *host = call->host;
+    if (rows->home == device) return device->table->rerank(device, &job);
+    int64_t count = job.queries->rows.count, mark = nf_mark(device), host_mark = nf_mark(host), *starts;
+    int64_t most = nf_min(nf_spare(device) / 2, GATHERED_BYTES) / (nf_row_bytes(&rows->rows) + 8);
+    const nf_neighbor *shortlists;
+    int32_t *picks;
+    NF_BRING(call, device, host, job.shortlists, count * job.room, &shortlists);
+    NF_NEW(host, starts, count + 1);
+    NF_NEW(host, picks, nf_min(most + job.room, count * job.room));
+    for (int64_t first = 0, taken; first < count; first += taken) {
+        int64_t picked = starts[0] = 0;
+        for (taken = 0; first + taken < count && (!taken || picked + job.room <= most);
+             starts[++taken] = picked) {
+            const nf_neighbor *list = shortlists + (first + taken) * job.room;
+            for (int64_t j = 0; j < job.room && list[j] != NF_NO_NEIGHBOR; j++)
+                picks[picked++] = nf_neighbor_id(list[j]);
+        }
+        NF_TRY(rerank_gathered(call, rows, job, first, taken, starts, picks));
+        nf_release(device, mark);
+        NF_TRY(nf_poll(call));
+    }
+    nf_release(host, host_mark);
+    return NF_OK;
+}
+
+/* ---- The beam search ---- */
+
+/* A beam search that is to be thorough also takes more care over where it starts. */
+static nf_status search_ghosts(const nf_shard_view *self, const nf_batch *batch, const nf_scorer *ghosts) {
+    nf_device *device = self->call->device;
+    nf_beam_search_job job = {*ghosts, .degree = NF_GHOST_DEGREE, .entry_count = NF_GHOST_ENTRIES};
+    NF_TRY(nf_array_on(device, self->shard->ghost_edges, (void *)&job.edges));
+    job.k = job.room = BEST_GHOSTS;
+    job.effort = nf_clamp(self->request->setting.effort / 4, BEST_GHOSTS, 256);
+    job.shortlists = batch->best_ghosts;
+    job.tally = self->tally ? self->tally->ghosts : NULL;
+    job.small_batch = self->request->small_batch;
+    return device->table->beam_search(device, &job);
+}
+
+/* Sets the entries of `job`. */
+static nf_status enter_by_ghosts(const nf_shard_view *self, const nf_batch *batch, nf_beam_search_job *job) {
+    nf_device *device = self->call->device;
+    nf_scorer ghosts = job->scorer;
+    ghosts.nodes = job->entry_count = self->shard->ghosts;
+    NF_TRY(nf_array_on(device, self->shard->ghost_nodes, (void *)&job->entry_map));
+    if (ghosts.nodes <= NF_GHOST_ENTRIES) return NF_OK;
+    if (self->shard->portals && !self->call->internal.ghosts) {
+        job->entry_count = (int64_t)NF_NEAREST_CENTRES * NF_PORTALS;
+        return nf_array_on(device, self->shard->portals, (void *)&job->portals);
+    }
+    NF_TRY(nf_array_on(device, self->shard->ghost_records, (void *)&ghosts.records));
+    bool scans =
+        job->small_batch && device->table->entry_scan &&
+        self->request->queries.rows.count * ghosts.nodes * nf_record_bytes(&ghosts.book) <= ENTRY_SCAN_BYTES;
+    job->entries = batch->best_ghosts;
+    job->entry_count = job->entry_stride = scans ? NF_GHOST_ENTRIES : BEST_GHOSTS;
+    if (!scans) return search_ghosts(self, batch, &ghosts);
+    return device->table->entry_scan(device,
+                                     &(nf_entry_scan_job){ghosts, NF_GHOST_ENTRIES, batch->best_ghosts});
+}
+
+/* A long beam is after the last few neighbours, which the codes are the likeliest to misplace. */
+static float slack_at(int64_t effort, int64_t k) {
+    return (float)(1.5 + 0.5 * log2((double)nf_max(effort, k) / (double)k));
+}
+
+nf_status nf_beam_search_batch(const nf_shard_view *view, const nf_batch *batch, const nf_neighbor *entries) {
+    nf_call *call = view->call;
+    nf_device *device = call->device;
+    const nf_request *request = view->request;
+    const nf_contents *index = request->index;
+    bool inverted = request->linking && nf_is_product(index->metric);
+    int64_t mark = nf_mark(device);
+    nf_beam_search_job job = {{inverted ? NF_BY_INVERSION : nf_scoring_of(index), view->encoder.book,
+                               batch->coded, view->records, view->shard->nodes},
+                              .degree = index->degree,
+                              .entries = entries,
+                              .entry_count = 1,
+                              .entry_stride = 1,
+                              .small_batch = request->small_batch};
+    NF_TRY(nf_array_on(device, view->shard->edges, (void *)&job.edges));
+    if (!entries) NF_TRY(enter_by_ghosts(view, batch, &job));
+    if (call->internal.guidance > 0) {
+        job.guidance = (nf_guidance){NULL, call->internal.guidance,
+                                     (int64_t)(GUIDED_SHARE * ((double)view->effort + APPROACH_STEPS)),
+                                     call->internal.random_guidance != 0};
+        NF_TRY(nf_array_on(device, view->shard->signs, (void *)&job.guidance.signs));
+    }
+    job.effort = view->effort;
+    job.k = request->listed;
+    job.room = request->linking ? job.k : job.effort;
+    job.slack = slack_at(request->setting.effort, job.k);
+    job.allowed = view->allowed;
+    job.shortlists = inverted ? batch->lists : batch->shortlists;
+    job.crowded = batch->crowded;
+    job.tally = view->tally ? view->tally->nodes : NULL;
+    if (job.effort > request->setting.effort) NF_NEW(device, job.shortlists, batch->count * job.room);
+    NF_DO(device, beam_search, &job);
+    nf_points nodes = {view->rows.rows, {.metric = index->metric}, view->inverse_norms, NULL};
+    if (!inverted)
+        NF_TRY(nf_rerank(
+            call, &view->rows,
+            (nf_rerank_job){&batch->points, &nodes, job.shortlists, job.room, job.k, NULL, batch->lists}));
+    nf_release(device, mark);
+    return NF_OK;
+}
+
+nf_status nf_find_nodes(nf_call *call, const nf_contents *index, int64_t shard, const nf_source *rows,
+                        int64_t k, int64_t effort, nf_neighbor *lists) {
+    int64_t count = rows->rows.count, mark = nf_mark(call->device);
+    nf_request request = {
+        index,          *rows, .setting = {k, effort}, .listed = k, .small_batch = count <= NF_FEW_QUERIES,
+        .linking = true};
+    nf_shard_view view;
+    NF_TRY(nf_place_index(call, index));
+    NF_TRY(nf_open_shard_view(call, &request, shard, &view));
+    int64_t step = nf_queries_at_a_time(call, &request, nf_batch_bytes(&request));
+    for (int64_t first = 0; first < count; first += step) {
+        nf_batch batch;
+        NF_TRY(nf_open_batch(&view, first, nf_min(step, count - first), &batch));
+        NF_TRY(nf_beam_search_batch(&view, &batch, NULL));
+        NF_COPY(call->device, lists + first * k, batch.lists, batch.count * k);
+        nf_release(call->device, mark);
+        NF_TRY(nf_poll(call));
+    }
+    return NF_OK;
+}

@@ -1,0 +1,204 @@
+/* The steps that bring new rows into a graph, and take removed ones out. */
+#ifndef NF_INDEX_STEPS_CHANGE_H
+#define NF_INDEX_STEPS_CHANGE_H
+
+#include "index/steps/reach.h"
+#include "index/steps/tune.h"
+#include "neighbors/steps/dedup.h"
+#include "ops/prune.h"
+
+#define NF_CHANGE_STEPS(X) X(match_rows, 1024) X(measure_inverted, 256)
+NF_CHANGE_STEPS(NF_DECLARE_STEP)
+
+#define NF_CHANGE_HOST_STEPS(X)                                                                              \
+    X(merge_candidates, 256)                                                                                 \
+    X(prune_candidates, 16)                                                                                  \
+    X(adopt_new_nodes, 256) X(offer_new_nodes, 256) X(bypass_tombstones, 256) X(check_node_lists, 4096)
+NF_CHANGE_HOST_STEPS(NF_DECLARE_STEP)
+
+/* ---- New rows. They lie after the `first` rows of the nodes. ---- */
+
+/* Keeps matches[i] only if that node has the very same row. */
+typedef struct nf_match_rows_args {
+    int32_t *matches;
+    nf_rows rows;
+    int64_t first;
+} nf_match_rows_args;
+
+NF_SCALAR void nf_match_rows(const nf_match_rows_args *a, int64_t i) {
+    if (a->matches[i] >= 0 && !nf_rows_equal(&a->rows, a->first + i, &a->rows, a->matches[i]))
+        a->matches[i] = -1;
+}
+
+/* Puts the entries of lists at the distances of NF_BY_INVERSION, from the rows. */
+typedef struct nf_measure_inverted_args {
+    nf_neighbor *lists;
+    nf_rows rows;
+    int64_t first, k;
+} nf_measure_inverted_args;
+
+NF_SCALAR void nf_measure_inverted(const nf_measure_inverted_args *a, int64_t i) {
+    int32_t node = nf_neighbor_id(a->lists[i]);
+    if (node < 0) return;
+    const void *row = nf_row(&a->rows, a->first + i / a->k), *other = nf_row(&a->rows, node);
+    double gaps = 0, squares = 0;
+    for (int64_t j = 0; j < a->rows.width; j++) {
+        double value = nf_value(other, a->rows.type, j), gap = nf_value(row, a->rows.type, j) - value;
+        gaps = fma(gap, gap, gaps);
+        squares = fma(value, value, squares);
+    }
+    a->lists[i] = nf_neighbor_at(gaps < 1e38 * squares ? (float)(gaps / squares) : 1e38f, node);
+}
+
+/* ---- Their edges ---- */
+
+/* The k nearest of each new node's `listed`, and its adopter: the nearest of those that are old. */
+typedef struct nf_merge_candidates_args {
+    int32_t *candidates;
+    uint64_t *adoptions; /* (adopter, new node) */
+    nf_neighbor *lists;  /* they get sorted */
+    int64_t k, listed, first;
+} nf_merge_candidates_args;
+
+NF_SCALAR void nf_merge_candidates(const nf_merge_candidates_args *a, int64_t i) {
+    nf_neighbor *list = a->lists + i * a->listed;
+    for (int64_t j = 1; j < a->listed; j++) {
+        nf_neighbor own = list[j];
+        int64_t to = j;
+        for (; to > 0 && list[to - 1] > own; to--)
+            list[to] = list[to - 1];
+        list[to] = own;
+    }
+    for (int64_t j = a->listed - 1; j >= 0; j--) {
+        int32_t node = nf_neighbor_id(list[j]);
+        if (j < a->k) a->candidates[i * a->k + j] = node;
+        if (node >= 0 && node < a->first) a->adoptions[i] = nf_pair((uint32_t)node, (uint32_t)(a->first + i));
+    }
+}
+
+/* Prunes as nf_prune_job does. An old node's edges stand in for its list. */
+typedef struct nf_prune_candidates_args {
+    int32_t *forward;
+    const int32_t *candidates, *old_edges;
+    int64_t k, degree, first;
+    const nf_node_ids *old_nodes;
+    uint64_t seed;
+} nf_prune_candidates_args;
+
+NF_SCALAR void nf_prune_candidates(const nf_prune_candidates_args *a, int64_t i) {
+    const int32_t *list = a->candidates + i * a->k;
+    int32_t detours[NF_MAX_PRUNED_K] = {0}, *forward = a->forward + i * a->degree;
+    int64_t length = 0, chosen = 0;
+    for (; length < a->k && list[length] >= 0; length++)
+        if (list[length] < a->first) NF_PREFETCH(a->old_edges + list[length] * a->degree);
+    for (int64_t j = 0; j < length; j++) {
+        bool old = list[j] < a->first;
+        if (old && nf_is_spared(a->old_nodes[list[j]], a->seed)) continue;
+        const int32_t *onward =
+            old ? a->old_edges + list[j] * a->degree : a->candidates + (list[j] - a->first) * a->k;
+        for (int64_t later = j + 1; later < length; later++)
+            detours[later] += nf_holds(onward, old ? a->degree : a->k, list[later]);
+    }
+    for (int32_t count = 0; chosen < nf_min(length, a->degree); count++)
+        for (int64_t j = 0; j < length && chosen < a->degree; j++)
+            if (detours[j] == count) forward[chosen++] = list[j];
+    nf_end_list(forward, chosen, a->degree);
+}
+
+/* The edges that old nodes get to new ones. i counts those old nodes. Each has a run of keys, (old node, new
+ * node), of which those with NF_ADOPTED come first. */
+typedef struct nf_linking_back {
+    int32_t *edges; /* [old nodes][degree] */
+    int32_t *new_edges;
+    const int32_t *old_edges;
+    const uint64_t *keys;
+    const int64_t *starts;
+    int64_t degree, first;
+} nf_linking_back;
+
+#define NF_ADOPTED 0x80000000u
+
+typedef nf_linking_back nf_adopt_new_nodes_args, nf_offer_new_nodes_args;
+
+/* Takes a free edge, or else the last of the later half that leads where the new node does too. So every node
+ * that could be reached still can. */
+NF_SCALAR bool nf_link_back(int32_t *edges, const int32_t *onward, int64_t degree, int32_t node) {
+    if (nf_holds(edges, degree, node)) return true;
+    for (int64_t slot = degree - 1; slot >= degree / 2; slot--) {
+        if (edges[slot] >= 0 && !nf_holds(onward, degree, edges[slot])) continue;
+        nf_force_edge(edges, degree, slot, node);
+        return true;
+    }
+    return false;
+}
+
+NF_SCALAR void nf_adopt_new_nodes(const nf_linking_back *a, int64_t i) {
+    int32_t *edges = a->edges + i * a->degree;
+    memcpy(edges, a->old_edges + (int64_t)(a->keys[a->starts[i]] >> 32) * a->degree,
+           (size_t)a->degree * sizeof *edges);
+    for (int64_t at = a->starts[i]; at < a->starts[i + 1] && a->keys[at] & NF_ADOPTED; at++) {
+        int32_t node = (int32_t)((uint32_t)a->keys[at] & ~NF_ADOPTED),
+                *onward = a->new_edges + (node - a->first) * a->degree;
+        if (!nf_link_back(edges, onward, a->degree, node))
+            nf_splice(edges, onward, a->degree, at - a->starts[i], node);
+    }
+}
+
+/* By now the new nodes' edges are final. */
+NF_SCALAR void nf_offer_new_nodes(const nf_linking_back *a, int64_t i) {
+    for (int64_t at = a->starts[i], offers = 0; at < a->starts[i + 1] && offers < a->degree / 2; at++) {
+        int32_t node = (int32_t)(uint32_t)a->keys[at];
+        if (a->keys[at] & NF_ADOPTED) continue;
+        offers += nf_link_back(a->edges + i * a->degree, a->new_edges + (node - a->first) * a->degree,
+                               a->degree, node);
+    }
+}
+
+/* ---- Tombstones ---- */
+
+/* An edge to a tombstone gives way to the first of the tombstone's own edges that the node lacks. */
+typedef struct nf_bypass_tombstones_args {
+    int32_t *to;
+    const int32_t *from, *kept, *renumbered;
+    int64_t degree;
+} nf_bypass_tombstones_args;
+
+NF_SCALAR void nf_bypass_tombstones(const nf_bypass_tombstones_args *a, int64_t i) {
+    const int32_t *own = a->from + a->kept[i] * a->degree;
+    int32_t *edges = a->to + i * a->degree;
+    int64_t length = 0;
+    for (int64_t e = 0; e < a->degree; e++)
+        if (own[e] >= 0) length = nf_append_new(edges, length, i, a->renumbered[own[e]]);
+    for (int64_t e = 0; e < a->degree; e++) {
+        if (own[e] < 0 || a->renumbered[own[e]] >= 0) continue;
+        const int32_t *beyond = a->from + own[e] * a->degree;
+        for (int64_t j = 0, before = length; j < a->degree && length == before; j++)
+            if (beyond[j] >= 0) length = nf_append_new(edges, length, i, a->renumbered[beyond[j]]);
+    }
+    nf_end_list(edges, length, a->degree);
+}
+
+/* ---- A file's edges ---- */
+
+/* Counts the lists that name a node out of range, or twice, or after a -1. */
+typedef struct nf_check_node_lists_args {
+    int64_t *faults;
+    const int32_t *lists;
+    int64_t length;
+    int32_t least, end;
+} nf_check_node_lists_args;
+
+NF_SCALAR void nf_check_node_lists(const nf_check_node_lists_args *a, int64_t i) {
+    const int32_t *list = a->lists + i * a->length;
+    int wrong = 0;
+    for (int64_t n = 0; n < a->length; n++) {
+        int copies = 0;
+        for (int64_t m = 0; m < a->length; m++)
+            copies += list[m] == list[n];
+        wrong += list[n] < a->least || list[n] >= a->end ||
+                 (list[n] >= 0 && (copies > 1 || (n && list[n - 1] < 0)));
+    }
+    if (wrong) nf_atomic_add(a->faults, 1);
+}
+
+#endif
