@@ -68,6 +68,11 @@ nf_add_run(conformance avx512 --differing)
 nf_add_run(conformance scalar --differing ${quick})
 nf_add_run(conformance cpu-direct --differing ${quick})
 
+# With the shared memory of a T4 and of an L4. The first also lacks memory pools, as a virtual GPU may.
+add_test(NAME conformance.cuda-64-kb COMMAND conformance cuda --quick --shared-kb=64 --no-pools)
+add_test(NAME conformance.cuda-100-kb COMMAND conformance cuda --quick --shared-kb=100)
+set_tests_properties(conformance.cuda-64-kb conformance.cuda-100-kb PROPERTIES SKIP_RETURN_CODE 77)
+
 nf_add_test(tour ops/tour.c ON cpu cuda)
 
 # ---- The library, folder by folder ----
@@ -103,6 +108,19 @@ if(NOT NF_SANITIZE)
   nf_add_run(faults_saves cpu)
   nf_add_run(faults_threads mock)
   nf_add_run(faults_threads cuda)
+endif()
+
+# ---- Other cards ----
+
+# The plug-in's runtime is compiled as host code, and needs only CUDA's headers.
+if(TARGET nearfield_cuda)
+  enable_language(CXX)
+  get_directory_property(cuda_headers DIRECTORY ../src/cuda DEFINITION CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES)
+  nf_add_test(cards cuda/cards.c cuda/mock_cards.cu support/faults_jobs.c ON cuda
+    WRAP dlopen dlsym nf_system_has_gpu_driver)
+  set_source_files_properties(cuda/mock_cards.cu PROPERTIES LANGUAGE CXX)
+  target_compile_features(cards PRIVATE cxx_std_17)
+  target_include_directories(cards SYSTEM PRIVATE ${cuda_headers})
 endif()
 
 # ---- Programs that see only the public interface ----

@@ -30,8 +30,7 @@ set_target_properties(nearfield_cuda PROPERTIES
 
 # The same objects again, with a witness that names each launch for tests/cuda/sanitize.py.
 if(NF_TESTS)
-  set(watched __cudaRegisterFunction __cudaGetKernel __cudaLaunchKernel cudaLaunchKernel
-    cudaMallocFromPoolAsync cudaFreeAsync)
+  set(watched __cudaRegisterFunction __cudaGetKernel __cudaLaunchKernel cudaLaunchKernel cudaMallocFromPoolAsync)
   list(TRANSFORM watched PREPEND LINKER:--wrap=)
   add_library(nearfield_witness MODULE ${PROJECT_SOURCE_DIR}/tests/support/witness.cu $<TARGET_OBJECTS:nearfield_cuda>)
   add_dependencies(nearfield_witness nearfield_cuda)

@@ -20,6 +20,7 @@ static struct {
     pthread_once_t once;
     const nf_device_table *table;
     pid_t process; /* that loaded it */
+    int64_t cards; /* atomic: as it last found them */
     char problem[400];
 } plugin = {.once = PTHREAD_ONCE_INIT};
 
@@ -60,7 +61,9 @@ static nf_status open_device(nf_call *call, int32_t number, nf_device **opened) 
     device->threads = (int)nf_clamp(call->context.threads, 1, MAX_THREADS);
     if (number != NF_HOST) NF_TRY(cuda_table(call, &device->table));
     const nf_device_table *table = device->table;
-    NF_TRY(table->open(device));
+    nf_status status = table->open(device);
+    if (number != NF_HOST) nf_atomic_store(&plugin.cards, device->cards);
+    NF_TRY(status);
     nf_open_arena(device, (nf_allocator){table->allocate, table->release, table->wait});
     call->opened_count++;
     *opened = device;
@@ -74,12 +77,19 @@ static void close_device(nf_device *device) {
     device->table->close(device);
 }
 
+/* Without the plug-in, the driver must stand for the card. Hiding every card is a way to ask for the CPU. */
+static bool has_gpu(void) {
+    if (plugin.table) return nf_atomic_load(&plugin.cards) > 0;
+    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    return !(visible && (!*visible || *visible == '-')) && nf_system_has_gpu_driver("");
+}
+
 static nf_status open_gpu_or_cpu(nf_call *call, int32_t number, bool data_on_gpu) {
     nf_status status = open_device(call, number, &call->device);
     if (status != NF_DEVICE_ERROR || data_on_gpu) return status;
     call->status = NF_OK;
     nf_error reason = call->error;
-    NF_TRY(nf_tell(call, NF_NOTE, "using the CPU: %s", reason.message));
+    NF_TRY(nf_tell(call, has_gpu() ? NF_WARNING : NF_NOTE, "using the CPU: %s", reason.message));
     return open_device(call, NF_HOST, &call->device);
 }
 

@@ -23,9 +23,9 @@ typedef struct nf_block {
 struct nf_device {
     const struct nf_device_table *table;
     struct nf_call *call;
-    int32_t number;       /* as in nf_matrix.device */
-    int32_t cards;        /* how many GPUs the machine has, if this is one */
-    void *state;          /* the back end's own */
+    int32_t number; /* as in nf_matrix.device */
+    int32_t cards;  /* the machine's GPUs, if this is one. A failed `open` leaves 0 only if there are none */
+    void *state;    /* the back end's own */
     void *state_room[16]; /* for it to lie in, so that a device opens without allocating */
     int threads;
     nf_pool *pool;

@@ -163,6 +163,11 @@ int64_t nf_system_cores(void) {
                                                                : sysconf(_SC_NPROCESSORS_ONLN);
 }
 
+bool nf_system_has_gpu_driver(const char *root) {
+    char path[PATH_MAX];
+    return snprintf(path, sizeof path, "%s/dev/nvidiactl", root) < PATH_MAX && access(path, F_OK) == 0;
+}
+
 bool nf_system_has_dot_product(void) {
 #if defined(__aarch64__)
     return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;

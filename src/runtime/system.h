@@ -27,6 +27,9 @@ int64_t nf_system_cores(void);
 /* Whether the processor is a 64-bit Arm with the dot-product extension. */
 bool nf_system_has_dot_product(void);
 
+/* Whether NVIDIA's kernel driver is there to be used, which it is only beside a card. */
+bool nf_system_has_gpu_driver(const char *root);
+
 int64_t nf_system_installed_memory(void);
 
 /* Asks for huge pages under memory that is aligned to them. */

@@ -117,8 +117,8 @@ class Session:
             common = ["--error-exitcode", "1", "--print-limit", "10", "--max-connections", "64"]
             command = [self.options.sanitizer, "--tool", tool, *common, *TOOLS[tool][0], *command]
             command.append("--cases=" + ",".join(str(case.number) for case in cases))
-        if tool == "memcheck":
-            environment["NEARFIELD_UNPOOLED"] = "1"
+        if tool == "memcheck":  # in a pool, an overrun of one block may be a good access to the next
+            command.append("--no-pools")
         log = self.folder / f"{next(self.serial):03}-{tool or 'plain'}-{'-'.join(suite)}.log"
         log.write_text(" ".join(map(str, command)) + "\n")
         with log.open("a") as output:

@@ -150,13 +150,12 @@ static bool sends(int chunks, int64_t count, bool picked, int threads) {
         picks[i] = (int32_t)(i * 7919 % picks.size());
     nf_rows rows = {words.data(), NF_UINT8, chunks * count, WIDTH, WIDTH, picked ? picks.data() : NULL};
     nf_call call = {};
-    nf_cuda_state state = {};
     nf_device device = {};
-    device.call = &call, device.state = &state, device.threads = threads;
+    device.call = &call, device.threads = threads;
 
     asked = 0;
     nf_status status = pass(&device, &rows, chunks, slots.data(), all.data());
-    nf_close_uploads(&state.uploads);
+    nf_close_uploads(&nf_state_of(&device)->uploads);
     bool right =
         held == 0 && status == call.status && (status == NF_OK || (status == NF_NO_MEMORY && refused));
     for (int64_t row = 0; status == NF_OK && row < rows.count; row++)

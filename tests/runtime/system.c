@@ -97,6 +97,9 @@ static void check_machine(const machine *m) {
     EXPECT(memory.resident == m->resident && memory.total == m->total && cores == m->cores,
            "%lld and %lld bytes, and %lld cores", (long long)memory.resident, (long long)memory.total,
            (long long)cores);
+    EXPECT(!nf_system_has_gpu_driver(root), "a GPU was made up");
+    write_file(root, "dev/nvidiactl", "");
+    EXPECT(nf_system_has_gpu_driver(root), "a GPU was missed");
     (void)nftw(root, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
 }
 

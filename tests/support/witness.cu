@@ -69,21 +69,8 @@ WRAP(cudaError_t, __cudaLaunchKernel, cudaKernel_t handle, dim3 blocks, dim3 thr
 }
 #endif
 
-/* A pool may lay two allocations end to end, where an overrun of one is a good access to the other. memcheck
- * puts padding after those of cudaMalloc. */
-static bool unpooled(void) {
-    return getenv("NEARFIELD_UNPOOLED") != NULL;
-}
-
 WRAP(cudaError_t, cudaMallocFromPoolAsync, void **memory, size_t bytes, cudaMemPool_t pool,
      cudaStream_t stream) {
     printf("@bytes %zu\n", bytes);
-    return unpooled() ? cudaMalloc(memory, bytes)
-                      : REAL(cudaMallocFromPoolAsync)(memory, bytes, pool, stream);
-}
-
-WRAP(cudaError_t, cudaFreeAsync, void *memory, cudaStream_t stream) {
-    if (!unpooled()) return REAL(cudaFreeAsync)(memory, stream);
-    (void)cudaStreamSynchronize(stream);
-    return cudaFree(memory);
+    return REAL(cudaMallocFromPoolAsync)(memory, bytes, pool, stream);
 }

@@ -2,29 +2,26 @@
 #include "cuda/runtime/state.cuh"
 
 #include <cuda.h>
+#include <dlfcn.h>
 #include <stdio.h>
 
-enum { MAX_GPUS = 64 };
-
-/* Freed memory stays mapped, up to this share of the GPU, because mapping it again costs more than a small
- * job. The driver takes it back when another allocation in the process needs it. */
-enum { CACHED_SHARE = 8 };
-
-/* Kept clear of the free memory, for the driver's own needs and the pool's rounding. */
-static const int64_t HEADROOM_BYTES = INT64_C(256) << 20;
+/* The oldest cards with the matrix products that the kernels are built on. */
+enum { LEAST_CAPABILITY = 75 };
 
 /* What is learnt about a GPU once, and kept for the life of the process. */
+typedef struct card {
+    nf_gpu gpu;
+    int64_t total_bytes;
+    bool examined, has_pools;
+    char problem[300]; /* why it can never be used, or empty */
+} card;
+
 static struct {
     pthread_mutex_t lock;
-    nf_gpu gpus[MAX_GPUS];
-    cudaMemPool_t pools[MAX_GPUS];
-    signed char admitted[MAX_GPUS][MAX_GPUS]; /* to the first's pool: 1, -1, or 0 if not yet asked */
-    int64_t cached_limits[MAX_GPUS];          /* atomic; 0 unless the GPU was found to have plenty free */
-    int64_t caches[MAX_GPUS];                 /* that share, in bytes */
-    int64_t lasting[MAX_GPUS];                /* atomic; what the pool's threshold allows for beside it */
+    card cards[NF_MAX_GPUS];
     decltype(&cuCtxGetCurrent) get_context;
     decltype(&cuCtxSetCurrent) set_context;
-} known = {PTHREAD_MUTEX_INITIALIZER, {}, {}, {}, {}, {}, {}, NULL, NULL};
+} known = {PTHREAD_MUTEX_INITIALIZER, {}, NULL, NULL};
 
 nf_status nf_cuda_check(nf_device *device, cudaError_t error, const char *what) {
     if (error == cudaSuccess) return NF_OK;
@@ -45,24 +42,100 @@ const nf_gpu *nf_gpu_of(const nf_device *device) {
     return &nf_state_of(device)->gpu;
 }
 
-cudaMemPool_t nf_memory_pool_of(const nf_device *device) {
-    return known.pools[device->number];
-}
-
 cudaStream_t nf_stream_of(const nf_device *device) {
     cudaStream_t own = nf_state_of(device)->own_stream;
     return own ? own : (cudaStream_t)device->call->context.stream;
 }
 
+/* The runtime has loaded the driver by now. It is not asked, since it might first open GPU 0. */
 void *nf_driver_function(const char *name) {
-    void *function = NULL;
-    (void)cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, NULL);
-    return function;
+    static void *const driver = dlopen("libcuda.so.1", RTLD_NOW);
+    return driver ? dlsym(driver, name) : NULL;
+}
+
+/* ---- Finding a GPU. Nothing here opens one. ---- */
+
+static nf_status explain_absence(nf_device *device, cudaError_t error) {
+    nf_call *call = device->call;
+    int driver = 0;
+    (void)cudaDriverGetVersion(&driver);
+    if (driver == 0 || error == cudaErrorStubLibrary)
+        return NF_FAIL(call, NF_DEVICE_ERROR, "no GPU can be used: there is no NVIDIA driver");
+    device->cards = error != cudaErrorNoDevice;
+    if (error == cudaErrorInsufficientDriver)
+        return NF_FAIL(
+            call, NF_DEVICE_ERROR,
+            "no GPU can be used: the NVIDIA driver is for CUDA %d.%d, but this build needs one for CUDA %d",
+            driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000);
+    return NF_FAIL(call, NF_DEVICE_ERROR, "no GPU can be used: %s", cudaGetErrorString(error));
+}
+
+static nf_status find_gpu(nf_device *device) {
+    int count = 0;
+    cudaError_t error = cudaGetDeviceCount(&count);
+    if (error != cudaSuccess) return explain_absence(device, error);
+    device->cards = count;
+    if (device->call->any_card && count > 0) device->number %= count;
+    if (device->number >= nf_min(count, NF_MAX_GPUS))
+        return NF_FAIL(device->call, NF_DEVICE_ERROR, "there is no cuda:%d: this machine has %d GPU%s",
+                       device->number, count, count == 1 ? "" : "s");
+    return NF_OK;
+}
+
+/* ---- Examining it, under the lock ---- */
+
+static __global__ void probe(void) {
+}
+
+/* With lazy loading, the driver would otherwise refuse only the first launch. */
+static nf_status load_kernels(nf_device *device, const cudaDeviceProp *gpu, card *own) {
+    cudaFuncAttributes kernel = {};
+    NF_CUDA(device, cudaSetDevice(device->number));
+    cudaError_t error = cudaFuncGetAttributes(&kernel, (const void *)probe);
+    if (error == cudaErrorMemoryAllocation) return nf_cuda_check(device, error, "loading the kernels");
+    (void)cudaGetLastError();
+    if (error != cudaSuccess)
+        (void)snprintf(
+            own->problem, sizeof own->problem,
+            "cuda:%d (%.60s) cannot load this build's kernels: %.100s. Build with NF_CUDA_ARCHITECTURES=%d%d",
+            device->number, gpu->name, cudaGetErrorString(error), gpu->major, gpu->minor);
+    own->gpu = {kernel.ptxVersion,
+                kernel.ptxVersion == 90 && nf_hopper_loads(),
+                gpu->multiProcessorCount,
+                (int)gpu->sharedMemPerBlockOptin,
+                (int)gpu->sharedMemPerMultiprocessor,
+                gpu->l2CacheSize};
+    return NF_OK;
+}
+
+static nf_status examine(nf_device *device, card *own) {
+    cudaDeviceProp gpu;
+    NF_CUDA(device, cudaGetDeviceProperties(&gpu, device->number));
+    if (10 * gpu.major + gpu.minor < LEAST_CAPABILITY)
+        (void)snprintf(own->problem, sizeof own->problem,
+                       "cuda:%d (%.60s) has compute capability %d.%d, but %d.%d is needed", device->number,
+                       gpu.name, gpu.major, gpu.minor, LEAST_CAPABILITY / 10, LEAST_CAPABILITY % 10);
+    else
+        NF_TRY(load_kernels(device, &gpu, own));
+    own->total_bytes = (int64_t)gpu.totalGlobalMem;
+    own->has_pools = gpu.memoryPoolsSupported;
+    own->examined = true;
+    return NF_OK;
 }
 
 /* ---- Opening and closing ---- */
 
-static __global__ void probe(void) {
+static nf_status save_context(nf_device *device) {
+    pthread_mutex_lock(&known.lock);
+    if (!known.get_context) {
+        known.get_context = (decltype(&cuCtxGetCurrent))nf_driver_function("cuCtxGetCurrent");
+        known.set_context = (decltype(&cuCtxSetCurrent))nf_driver_function("cuCtxSetCurrent");
+    }
+    bool found = known.get_context && known.set_context;
+    pthread_mutex_unlock(&known.lock);
+    if (!found) return nf_cuda_check(device, cudaErrorInsufficientDriver, "cuCtxGetCurrent");
+    known.get_context((CUcontext *)&nf_state_of(device)->callers_context);
+    return NF_OK;
 }
 
 static nf_gpu within_forced_limit(nf_gpu gpu, int64_t kilobytes) {
@@ -72,125 +145,42 @@ static nf_gpu within_forced_limit(nf_gpu gpu, int64_t kilobytes) {
     return gpu;
 }
 
-static nf_status read_properties(nf_device *device) {
-    int number = device->number;
-    if (known.pools[number]) return NF_OK;
-    cudaDeviceProp gpu;
-    NF_CUDA(device, cudaGetDeviceProperties(&gpu, number));
-    if (10 * gpu.major + gpu.minor < 75)
-        return NF_FAIL(device->call, NF_DEVICE_ERROR,
-                       "cuda:%d (%s) has compute capability %d.%d, but 7.5 is needed", number, gpu.name,
-                       gpu.major, gpu.minor);
-    if (!known.get_context) {
-        known.get_context = (decltype(&cuCtxGetCurrent))nf_driver_function("cuCtxGetCurrent");
-        known.set_context = (decltype(&cuCtxSetCurrent))nf_driver_function("cuCtxSetCurrent");
-    }
-    if (!known.get_context || !known.set_context)
-        return nf_cuda_check(device, cudaErrorInsufficientDriver, "cuCtxGetCurrent");
-    CUcontext callers;
-    cudaFuncAttributes kernel = {};
-    known.get_context(&callers);
-    NF_CUDA(device, cudaSetDevice(number));
-    cudaError_t loaded = cudaFuncGetAttributes(&kernel, probe);
-    known.gpus[number] = {kernel.ptxVersion,
-                          kernel.ptxVersion == 90 && nf_hopper_loads(),
-                          gpu.multiProcessorCount,
-                          (int)gpu.sharedMemPerBlockOptin,
-                          (int)gpu.sharedMemPerMultiprocessor,
-                          gpu.l2CacheSize};
-    known.set_context(callers);
-    NF_TRY(nf_cuda_check(device, loaded, "loading the kernels"));
-    cudaMemPoolProps properties = {};
-    properties.allocType = cudaMemAllocationTypePinned;
-    properties.location = {cudaMemLocationTypeDevice, number};
-    uint64_t cached = known.caches[number] = (int64_t)gpu.totalGlobalMem / CACHED_SHARE;
-    NF_CUDA(device, cudaMemPoolCreate(&known.pools[number], &properties));
-    NF_CUDA(device, cudaMemPoolSetAttribute(known.pools[number], cudaMemPoolAttrReleaseThreshold, &cached));
-    return NF_OK;
-}
-
-static nf_status find_gpu(nf_device *device) {
-    int count = 0;
-    cudaError_t error = cudaGetDeviceCount(&count);
-    if (error != cudaSuccess)
-        return NF_FAIL(device->call, NF_DEVICE_ERROR, "no GPU can be used: %s",
-                       error == cudaErrorInsufficientDriver
-                           ? "there is no NVIDIA driver, or one too old for this build"
-                           : cudaGetErrorString(error));
-    if (device->call->any_card && count > 0) device->number %= count;
-    if (device->number >= nf_min(count, MAX_GPUS))
-        return NF_FAIL(device->call, NF_DEVICE_ERROR, "there is no cuda:%d: this machine has %d GPU%s",
-                       device->number, count, count == 1 ? "" : "s");
-    device->cards = count;
-    pthread_mutex_lock(&known.lock);
-    nf_status status = read_properties(device);
-    pthread_mutex_unlock(&known.lock);
-    return status;
-}
-
-nf_status nf_cuda_free_bytes(nf_device *device, int64_t *bytes) {
-    size_t unused, total;
-    uint64_t reserved, used;
-    cudaMemPool_t pool = known.pools[device->number];
-    NF_CUDA(device, cudaMemGetInfo(&unused, &total));
-    NF_CUDA(device, cudaMemPoolGetAttribute(pool, cudaMemPoolAttrReservedMemCurrent, &reserved));
-    NF_CUDA(device, cudaMemPoolGetAttribute(pool, cudaMemPoolAttrUsedMemCurrent, &used));
-    int64_t available = (int64_t)(unused + reserved - used);
-    *bytes = nf_max(available - nf_min(HEADROOM_BYTES, available / 2), 0);
-    nf_atomic_store(&known.cached_limits[device->number],
-                    available > (int64_t)total / 4 ? (int64_t)total / CACHED_SHARE : 0);
-    return NF_OK;
-}
-
+/* Most of the runtime opens GPU 0 if none is current, so little may come before cudaSetDevice. */
 static nf_status make_current(nf_device *device) {
+    nf_cuda_state *state = nf_state_of(device);
+    card *own = &known.cards[device->number];
+    pthread_mutex_lock(&known.lock);
+    nf_status status = own->examined ? NF_OK : examine(device, own);
+    pthread_mutex_unlock(&known.lock);
+    NF_TRY(status);
+    if (*own->problem) return NF_FAIL(device->call, NF_DEVICE_ERROR, "%s", own->problem);
+    state->gpu = within_forced_limit(own->gpu, device->call->internal.shared_kb);
     NF_CUDA(device, cudaSetDevice(device->number));
     (void)cudaGetLastError(); /* or a launch would report what an earlier call's clean-up ignored */
+    NF_TRY(nf_open_memory(device, own->total_bytes, own->has_pools));
     const nf_call *lead = device->call->lead;
     if (lead && lead->device->number != NF_HOST)
-        NF_CUDA(device, cudaStreamCreateWithFlags(&nf_state_of(device)->own_stream, cudaStreamNonBlocking));
-    /* Asking for the free memory takes 80 us or more, so a brief call trusts what a GPU with plenty free had
-     * last time. */
-    device->limit = nf_atomic_load(&known.cached_limits[device->number]);
-    return device->call->brief && device->limit ? NF_OK : nf_cuda_free_bytes(device, &device->limit);
+        NF_CUDA(device, cudaStreamCreateWithFlags(&state->own_stream, cudaStreamNonBlocking));
+    return NF_OK;
 }
 
-/* A pool's threshold counts memory in use too, so large indexes would leave no cache. */
-static void allow_for_lasting(int number) {
-    cudaMemPool_t pool = known.pools[number];
-    uint64_t used;
-    if (cudaMemPoolGetAttribute(pool, cudaMemPoolAttrUsedMemCurrent, &used) != cudaSuccess) return;
-    int64_t lasting = (int64_t)used / HEADROOM_BYTES * HEADROOM_BYTES;
-    if (lasting == nf_atomic_load(&known.lasting[number])) return;
-    uint64_t threshold = lasting + known.caches[number];
-    pthread_mutex_lock(&known.lock);
-    nf_atomic_store(&known.lasting[number], lasting);
-    (void)cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &threshold);
-    pthread_mutex_unlock(&known.lock);
-    (void)cudaMemPoolTrimTo(pool, threshold);
+nf_status nf_cuda_open(nf_device *device) {
+    static_assert(sizeof(nf_cuda_state) <= sizeof device->state_room, "the state must fit its room");
+    memset(device->state_room, 0, sizeof device->state_room);
+    NF_TRY(find_gpu(device));
+    NF_TRY(save_context(device));
+    nf_status status = make_current(device);
+    if (status != NF_OK) known.set_context((CUcontext)nf_state_of(device)->callers_context);
+    return status;
 }
 
 /* The calling thread gets back the context that it had. */
 void nf_cuda_close(nf_device *device) {
     nf_cuda_state *state = nf_state_of(device);
     nf_close_uploads(&state->uploads);
-    /* The pool gives back what it holds above its threshold at a synchronisation. */
-    if (device->peak > HEADROOM_BYTES && !device->call->queued)
-        (void)cudaStreamSynchronize(nf_stream_of(device));
-    if (!device->call->queued) allow_for_lasting(device->number);
+    nf_close_memory(device);
     if (state->own_stream) (void)cudaStreamDestroy(state->own_stream);
     known.set_context((CUcontext)state->callers_context);
-}
-
-nf_status nf_cuda_open(nf_device *device) {
-    NF_TRY(find_gpu(device));
-    static_assert(sizeof(nf_cuda_state) <= sizeof device->state_room, "the state must fit its room");
-    device->state = memset(device->state_room, 0, sizeof device->state_room);
-    nf_state_of(device)->gpu =
-        within_forced_limit(known.gpus[device->number], device->call->internal.shared_kb);
-    known.get_context((CUcontext *)&nf_state_of(device)->callers_context);
-    nf_status status = make_current(device);
-    if (status != NF_OK) nf_cuda_close(device);
-    return status;
 }
 
 nf_status nf_cuda_describe(nf_device *device, nf_device_info *info) {
@@ -200,21 +190,4 @@ nf_status nf_cuda_describe(nf_device *device, nf_device_info *info) {
     info->memory = (int64_t)gpu.totalGlobalMem;
     info->processors = gpu.multiProcessorCount;
     return NF_OK;
-}
-
-bool nf_cuda_admit(nf_device *device, int32_t number) {
-    if (number == device->number) return true;
-    pthread_mutex_lock(&known.lock);
-    signed char *admitted = &known.admitted[device->number][number];
-    if (!*admitted) {
-        int reaches = 0;
-        cudaMemAccessDesc access = {{cudaMemLocationTypeDevice, number}, cudaMemAccessFlagsProtReadWrite};
-        bool opened = cudaDeviceCanAccessPeer(&reaches, number, device->number) == cudaSuccess && reaches &&
-                      cudaMemPoolSetAccess(known.pools[device->number], &access, 1) == cudaSuccess;
-        (void)cudaGetLastError();
-        *admitted = opened ? 1 : -1;
-    }
-    bool answer = *admitted > 0;
-    pthread_mutex_unlock(&known.lock);
-    return answer;
 }

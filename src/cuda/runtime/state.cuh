@@ -4,6 +4,8 @@
 
 #include "cuda/cuda.cuh"
 
+enum { NF_MAX_GPUS = 64 };
+
 /* What one thread gathers at a time. An upload of no more is left to the driver. */
 enum { NF_STAGED_TASK_BYTES = 512 << 10 };
 
@@ -18,13 +20,14 @@ typedef struct nf_uploads {
 
 typedef struct nf_cuda_state {
     nf_gpu gpu;
+    cudaMemPool_t pool; /* NULL where the GPU has none */
     void *callers_context;
     cudaStream_t own_stream; /* of a rank that another GPU leads; any other call uses the caller's */
     nf_uploads uploads;
 } nf_cuda_state;
 
 static inline nf_cuda_state *nf_state_of(const nf_device *device) {
-    return (nf_cuda_state *)device->state;
+    return (nf_cuda_state *)(const void *)device->state_room;
 }
 
 /* ---- device.cu ---- */
@@ -32,13 +35,23 @@ static inline nf_cuda_state *nf_state_of(const nf_device *device) {
 nf_status nf_cuda_open(nf_device *device);
 void nf_cuda_close(nf_device *device);
 nf_status nf_cuda_describe(nf_device *device, nf_device_info *info);
+
+/* ---- memory.cu ---- */
+
+/* These two begin and end a call, on the current GPU. The first sets the device's pool and limit. */
+nf_status nf_open_memory(nf_device *device, int64_t total_bytes, bool has_pools);
+void nf_close_memory(nf_device *device);
+
 nf_status nf_cuda_free_bytes(nf_device *device, int64_t *bytes);
+void *nf_cuda_allocate(nf_device *device, int64_t bytes);
+void nf_cuda_release(nf_device *device, void *memory);
 bool nf_cuda_admit(nf_device *device, int32_t number);
-cudaMemPool_t nf_memory_pool_of(const nf_device *device);
 
-/* ---- table.cu ---- */
+/* ---- copy.cu ---- */
 
+nf_status nf_cuda_copy(nf_device *device, void *to, int64_t to_pitch, const nf_rows *from);
 cudaMemoryType nf_memory_kind(const void *memory);
+/* Each end is on the host or on the current GPU. */
 cudaError_t nf_copy_rows(void *to, int64_t to_pitch, const nf_rows *from, cudaStream_t stream);
 
 /* ---- upload.cu ---- */
