@@ -58,13 +58,15 @@ static nf_status condense(nf_call *call, const nf_merge_row *merges, condensed *
             if (sizes[s] >= least) queue[tail++] = sides[s];
         }
         if (splits && !number) own->size = sizes[0] + sizes[1];
+        if (head % NF_POLLED_ROWS == 0) NF_TRY(nf_poll(call));
     }
-    for (int64_t node = root; node >= rows; node--)
-        if (self->nodes[node].lambda >= 0) {
-            const nf_merge_row *merge = &merges[node - rows];
+    for (int64_t node = root; node >= rows; node--) {
+        const nf_merge_row *merge = &merges[node - rows];
+        if (self->nodes[node].lambda >= 0)
             self->nodes[(int64_t)merge->left] = self->nodes[(int64_t)merge->right] = self->nodes[node];
-        }
-    return nf_poll(call);
+        if (node % NF_POLLED_ROWS == 0) NF_TRY(nf_poll(call));
+    }
+    return NF_OK;
 }
 
 /* Excess of mass: a cluster is selected unless those selected within it are together more stable. */

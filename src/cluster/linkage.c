@@ -18,6 +18,7 @@ static nf_status orient(nf_device *host, const nf_edge *edges, int64_t rows, int
         vertex *from = &vertices[edges[e].from], *to = &vertices[edges[e].to];
         *from = (vertex){from->degree + 1, from->edges ^ e};
         *to = (vertex){to->degree + 1, to->edges ^ e};
+        if (e % NF_POLLED_ROWS == 0) NF_TRY(nf_poll(host->call));
     }
     for (int32_t start = 0; start < rows; start++)
         for (int32_t leaf = start; leaf != root && vertices[leaf].degree == 1;) {
@@ -26,9 +27,10 @@ static nf_status orient(nf_device *host, const nf_edge *edges, int64_t rows, int
             vertices[leaf].degree = 0;
             vertices[parent] = (vertex){vertices[parent].degree - 1, vertices[parent].edges ^ e};
             leaf = parent;
+            if (left % NF_POLLED_ROWS == 0) NF_TRY(nf_poll(host->call));
         }
     nf_release(host, mark);
-    return nf_poll(host->call);
+    return NF_OK;
 }
 
 /* A stable sort, by each half of the weights in turn. The low halves of `keys` get the edges' numbers. */
@@ -37,6 +39,7 @@ static nf_status sort_by_weight(nf_device *host, const nf_edge *edges, int64_t c
         for (int64_t i = 0; i < count; i++) {
             uint32_t e = (uint32_t)(shift ? keys[i] : (uint64_t)i);
             keys[i] = nf_pair((uint32_t)(nf_double_key(edges[e].weight) >> shift), e);
+            if (i % NF_POLLED_ROWS == 0) NF_TRY(nf_poll(host->call));
         }
         NF_DO(host, sort, keys, count, 32, 64);
     }
@@ -87,7 +90,7 @@ nf_status nf_single_linkage(const nf_spanning_tree *tree, nf_merge_row *merges) 
         merges[m] = (nf_merge_row){from->node, to->node, edge.weight, from->size + to->size};
         *from = *to =
             (set){(from->size < to->size ? to : from)->parent, (uint32_t)(rows + m), from->size + to->size};
-        if (m % 65536 == 0) NF_TRY(nf_poll(tree->call));
+        if (m % NF_POLLED_ROWS == 0) NF_TRY(nf_poll(tree->call));
     }
     nf_release(host, mark);
     return NF_OK;
@@ -105,6 +108,8 @@ static nf_status cut(nf_call *call, const nf_matrix *linkage, double distance, i
     NF_REQUIRE(call, linkage->device == NF_HOST, "linkage is on a GPU, but must be on the host");
     NF_REQUIRE(call, distance >= 0, "cut_distance is %g, but must be at least 0", distance);
     NF_REQUIRE(call, least >= 1, "min_cluster_size is %lld, but must be at least 1", (long long)least);
+    NF_TRY(nf_stage(call, "clusters"));
+
     /* -2 is undecided. Parents come later than their children, and so are labelled first. */
     NF_NEW(call->host, found, 2 * rows - 1);
     for (int64_t node = 0; node < 2 * rows - 1; node++)
@@ -116,6 +121,7 @@ static nf_status cut(nf_call *call, const nf_matrix *linkage, double distance, i
         if (found[node] == -2 && merge.distance < distance)
             found[node] = merge.size < (double)least ? -1 : count++;
         found[(int64_t)merge.left] = found[(int64_t)merge.right] = found[node];
+        if (node % NF_POLLED_ROWS == 0) NF_TRY(nf_poll(call));
     }
     for (int64_t row = 0; row < rows; row++)
         if (found[row] == -2) found[row] = least > 1 ? -1 : count++;

@@ -206,7 +206,7 @@ static nf_status find_lightest(boruvka *self) {
             if (self->tree->component_of[nf_neighbor_id(*entry)] != self->tree->component_of[row])
                 offer(self, edge_to(self, row, *entry));
         if (self->searched[row].to >= 0) offer(self, self->searched[row]);
-        if (row % 65536 == 0) NF_TRY(nf_poll(self->tree->call));
+        if (row % NF_POLLED_ROWS == 0) NF_TRY(nf_poll(self->tree->call));
     }
     int32_t resting = find_largest(self);
     for (int64_t k = FIRST_K, count; (count = find_doubtful(self, resting)); k *= K_GROWTH)

@@ -14,6 +14,7 @@ nf_status nf_join_components(nf_spanning_tree *self, const nf_edge *lightest, in
     int64_t rows = self->source.rows.count, before = self->components;
     NF_EACH(host, iota, before, .values = merged);
     for (int32_t c = 0; c < before; c++) {
+        if (c % NF_POLLED_ROWS == 0) NF_TRY(nf_poll(self->call));
         if (lightest[c].from < 0) continue;
         int32_t one = find_set(merged, c), other = find_set(merged, self->component_of[lightest[c].to]);
         if (one == other) continue;

@@ -7,6 +7,9 @@
 #include "cluster/steps/boruvka.h"
 #include "comm/group.h"
 
+/* The host's loops over all the rows poll after so many, which miss the cache for a few milliseconds. */
+enum { NF_POLLED_ROWS = 1 << 16 };
+
 /* The arrays are on the host, and the same for every rank. Edges and components go by vertices, which are the
  * rows in some order: that of a k-d tree keeps neighbours close in memory. */
 typedef struct nf_spanning_tree {

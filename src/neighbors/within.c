@@ -129,9 +129,11 @@ static nf_status make_matrix(const nf_radius_search *search, int64_t rows, nf_sh
     nf_device *host = call->host;
     int64_t *offsets, *cuts;
     NF_NEW_FILLED(host, offsets, rows + 1, 0);
-    for (const nf_pair_run *run = search->kept; run; run = run->next)
+    for (const nf_pair_run *run = search->kept; run; run = run->next) {
         for (int64_t i = 0; i < run->count; i++)
             offsets[own.first + run->pairs[i].query]++;
+        NF_TRY(nf_poll(call));
+    }
     NF_TRY(nf_all_gather(call, host, offsets, sizeof *offsets, rows, 1));
     NF_DO(host, scan, offsets, rows);
     NF_NEW(host, cuts, call->ranks + 1);

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import note
+from scipy.sparse import csr_matrix
 
 import nearfield as nf
 from containers import arrays_of
@@ -302,11 +303,19 @@ def estimator_arrays(variant):
             "umap": lambda path: umap(metric="cosine").fit(X).save(path),
             "umap-cells": lambda path: umap(n_cells=6, overlap=3).fit(X).save(path),
             "umap-alone": lambda path: umap(init=X[:, :2]).fit(table).save(path, data=False),
+            "umap-sparse": lambda path: umap(metric="cosine").fit(csr_matrix(X * (X > 0))).save(path),
+            "umap-metric": lambda path: umap(metric="correlation").fit(X).save(path),
+            "umap-dense": lambda path: umap(metric="manhattan", output_dens=True).fit(X).save(path),
+            "pca": lambda path: nf.PCA(3, device="cpu").fit(X).save(path),
+            "pca-whitened": lambda path: nf.PCA(0.9, whiten=True, device="cpu").fit(table).save(path),
         }[variant]
     )
 
 
-@pytest.mark.parametrize("variant", ["kmeans", "kmeans-named", "umap", "umap-cells", "umap-alone"])
+UMAPS = ["umap", *(f"umap-{name}" for name in ("cells", "alone", "sparse", "metric", "dense"))]
+
+
+@pytest.mark.parametrize("variant", ["kmeans", "kmeans-named", *UMAPS, "pca", "pca-whitened"])
 @fuzzed(40)
 def test_an_estimator(variant, plain_device, tmp_path, rng):
     kind, path = variant.partition("-")[0], tmp_path / "model.nf"
@@ -321,6 +330,10 @@ def test_an_estimator(variant, plain_device, tmp_path, rng):
             queries = normal(9, model.n_features_in_)
             assert np.isin(model.predict(queries), range(len(model.cluster_centers_))).all()
             assert not np.isnan(model.transform(queries)).any()
+            assert np.isfinite(model.partial_fit(queries).cluster_centers_).all()
+        elif kind == "pca":
+            scores = model.transform(queries := normal(9, model.n_features_in_))
+            assert model.inverse_transform(scores).shape == queries.shape
         else:
             assert model.transform(QUERIES).shape == (len(QUERIES), model.embedding_.shape[1])
 

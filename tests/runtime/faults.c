@@ -1,6 +1,6 @@
 /* Each allocation of each job fails in turn: on one device, on two, and on two ranks. The call must report it
  * or do without, change nothing, leak nothing, and then work again to the same bits. --quick takes only every
- * seventh. A job that works on an object is also cancelled at each of its events. */
+ * seventh. On one device, each job is also cancelled at each of its events. */
 #include "support/faults.h"
 #include "support/ranks.h"
 
@@ -129,14 +129,13 @@ static bool run_with_cancel(scenario *s, int events) {
     context->user = &events;
     act(s, false);
     context->callback = NULL;
-    if (events < 0) {
-        expect_failure(s, NF_CANCELLED, when);
-        act(s, false);
-    }
-    expect_success(s, when);
+    bool cancelled = events < 0, retry = s->job->prepare && s->job->inspect;
+    if (cancelled) expect_failure(s, NF_CANCELLED, when);
+    if (cancelled && retry) act(s, false);
+    if (!cancelled || retry) expect_success(s, when);
     clear(s);
     EXPECT(outstanding() == held, "%s: %lld things leaked", when, (long long)(outstanding() - held));
-    return events < 0;
+    return cancelled;
 }
 
 static hashes hashes_alone(const job *j) {
@@ -160,7 +159,7 @@ static int64_t fail_each(const job *j, group_kind with) {
         reached += run_with_failure(&s, FAIL_ONE, all[i], thorough);
         if (thorough) run_with_failure(&s, FAIL_FROM_ONE, all[i], false);
     }
-    for (int events = 0; with == ALONE && j->prepare && j->inspect && run_with_cancel(&s, events);)
+    for (int events = 0; with == ALONE && run_with_cancel(&s, events);)
         events++;
     /* Checkpoints fall due by the clock, and devices take batches from a queue, so runs differ a little. */
     EXPECT(4 * reached >= 3 * tried, "only %lld of %lld allocations came again", (long long)reached,

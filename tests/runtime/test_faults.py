@@ -20,6 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*fork")
 MODELS = {
     "kmeans": lambda x: nf.KMeans(8, max_iter=2, device="cpu").fit(x),
     "umap": lambda x: nf.UMAP(n_epochs=0, init="random", device="cpu").fit(x),
+    "pca": lambda x: nf.PCA(100, device="cpu").fit(x),
     "index": lambda x: nf.Index(x, degree=4, device="cpu"),
 }
 

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from scipy.sparse import coo_matrix
+from scipy.sparse import coo_matrix, csr_matrix
 
 import nearfield as nf
 from entries import EVERY_CALL, each_of, every_call, every_entry, outliers
@@ -160,7 +160,22 @@ LONG_CALLS = {
     "propagate": lambda x, **common: nf.propagate(
         nf.knn_graph(x[:500], 5, **common), np.sign(np.arange(500)) * -1, alpha=1 - 1e-9, **common
     ),
+    "within": lambda x, **common: nf.within(x, x, 1, **common),
+    "duplicates": lambda x, **common: nf.duplicates(x, 1, recall=1, **common),
+    "hdbscan": lambda x, **common: nf.HDBSCAN(**common).fit(x),
+    "hdbscan, tree": lambda x, **common: nf.HDBSCAN(2000, **common).fit(x[:, :5]),
+    "topics": lambda x, **common: nf.topics(x, **common),
+    "pca": lambda x, **common: nf.PCA(**common).fit(x.reshape(-1, 6400)),
+    "manhattan": lambda x, **common: nf.knn(x, x, 10, metric="manhattan", **common),
+    "sparse graph": lambda x, **common: nf.knn_graph(some_entries(x), 10, recall=1, **common),
+    "sparse kmeans": lambda x, **common: nf.kmeans(some_entries(x), 2000, n_init=1000, **common),
+    "densmap": lambda x, **common: nf.UMAP(n_epochs=10**6, densmap=True, **common).fit(x[:3000]),
 }
+
+
+def some_entries(x):
+    rows = len(x) // 4
+    return csr_matrix((x[:rows, :4].ravel(), np.tile(np.arange(4), rows), 4 * np.arange(rows + 1)))
 
 
 def with_centers(centers, **common):

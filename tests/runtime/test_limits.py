@@ -12,6 +12,7 @@ import nearfield as nf
 from reference import assert_exact, assert_product, normal
 
 ROWS, COLUMNS, ENTRIES, K = 2_147_483_647, 1_048_576, 4_294_967_294, 16_777_216
+NODES = 1_073_741_823
 
 
 def phantom(*shape, dtype=">i2"):
@@ -32,6 +33,8 @@ def models():
     return SimpleNamespace(
         kmeans=nf.KMeans(2, device="cpu").fit(x),
         umap=nf.UMAP(n_epochs=1, device="cpu").fit(x),
+        pca=nf.PCA(2, device="cpu").fit(x),
+        hdbscan=nf.HDBSCAN(device="cpu").fit(x),
         index=nf.Index(x, device="cpu"),
         matrix=nf.SparseMatrix(sp.identity(20), device="cpu"),
     )
@@ -66,6 +69,18 @@ TAKING_ROWS = {
     "Index tune_queries": lambda x: nf.Index(BULKY, tune_queries=x),
     "Index.search": lambda x: models().index.search(x, 1),
     "product": lambda x: models().matrix @ x,
+    "within data": lambda x: nf.within(x, BULKY, 1),
+    "within queries": lambda x: nf.within(BULKY, x, 1),
+    "duplicates": lambda x: nf.duplicates(x, 1),
+    "duplicates against": lambda x: nf.duplicates(BULKY, 1, against=x),
+    "outliers": lambda x: nf.outliers((x, x)),
+    "PCA.fit": lambda x: nf.PCA().fit(x),
+    "PCA.transform": lambda x: models().pca.transform(x),
+    "HDBSCAN.fit": lambda x: nf.HDBSCAN().fit(x),
+    "HDBSCAN.predict": lambda x: models().hdbscan.predict(x),
+    "KMeans.partial_fit": lambda x: models().kmeans.partial_fit(x),
+    "NearestNeighbors": lambda x: nf.NearestNeighbors().fit(x),
+    "Map": lambda x: nf.Map(x),
     "topics": lambda x: nf.topics(x),
     "leiden": lambda x: nf.leiden((x, x)),
     "propagate": lambda x: nf.propagate((x, x), [0, 1]),
@@ -92,6 +107,12 @@ PAST = {
     "n_components": (lambda: nf.UMAP(n_components=COLUMNS + 1).fit(BULKY), COLUMNS),
     "n_epochs": (lambda: nf.UMAP(n_epochs=10**9 + 1).fit(BULKY), 10**9),
     "negative_sample_rate": (lambda: nf.UMAP(negative_sample_rate=10**6 + 1).fit(BULKY), 10**6),
+    "min_samples": (lambda: nf.HDBSCAN(5, K + 1).fit(phantom(K + 2, 1)), K),
+    "min_samples rows": (lambda: nf.HDBSCAN(5, 1_000_001).fit(BULKY), 1_000_000),
+    "PCA n_components": (lambda: nf.PCA(5).fit(BULKY), 4),
+    "topics rows": (lambda: nf.topics(phantom(NODES + 1, 1)), NODES),
+    "leiden rows": (lambda: nf.leiden((phantom(NODES + 1, 1),) * 2), NODES),
+    "leiden sparse rows": (lambda: nf.leiden(coordinates((NODES + 1,) * 2, 10**6)), NODES),
     "degree": (lambda: nf.Index(BULKY, degree=129), 128),
     "shards": (lambda: nf.Index(BULKY, shards=65), 64),
     "search k": (lambda: models().index.search(BULKY, 1025), 1024),

@@ -6,7 +6,7 @@
 #include "cluster/steps/kd_tree.h"
 
 #define NF_BORUVKA_STEPS(X)                                                                                  \
-    X(find_cores, 256)                                                                                       \
+    X(find_cores, 32)                                                                                        \
     X(label_nodes, 1024)                                                                                     \
     X(reuse_edges, 8192)                                                                                     \
     X(search_edges, 256)                                                                                     \
