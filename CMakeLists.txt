@@ -4,7 +4,7 @@ string(REGEX MATCH "[0-9.]+" version "${version_line}")
 project(nearfield VERSION ${version} LANGUAGES C
   DESCRIPTION "Cluster, link, map and search large sets of vectors, on CPUs and GPUs")
 
-option(NF_CUDA "Build the CUDA plug-in if nvcc is found" ON)
+option(NF_CUDA "Build the CUDA plug-in if nvcc 12.0 or later is found" ON)
 option(NF_TESTS "Build the C tests" OFF)
 option(NF_WERROR "Treat warnings as errors" OFF)
 set(NF_SANITIZE "" CACHE STRING "Sanitizers for the C code, such as address,undefined")
@@ -27,6 +27,12 @@ target_compile_definitions(nf_settings INTERFACE $<$<COMPILE_LANGUAGE:C>:_GNU_SO
 target_compile_options(nf_settings INTERFACE
   "$<$<COMPILE_LANGUAGE:C>:-Wall;-Wextra;-Wshadow;-Wconversion;-Wno-sign-conversion;-Wvla;-Wstrict-prototypes>"
   "$<$<COMPILE_LANGUAGE:C>:-Wmissing-prototypes;-ffp-contract=off;-fno-math-errno>")
+# New Clangs forget that C's enumerators are ints. Old ones know neither `#pragma GCC unroll` nor the idiom {0}.
+if(CMAKE_C_COMPILER_ID MATCHES Clang AND CMAKE_C_COMPILER_VERSION VERSION_GREATER_EQUAL 13)
+  target_compile_options(nf_settings INTERFACE $<$<COMPILE_LANGUAGE:C>:-Wno-enum-float-conversion>)
+elseif(CMAKE_C_COMPILER_ID MATCHES Clang)
+  target_compile_options(nf_settings INTERFACE "$<$<COMPILE_LANGUAGE:C>:-Wno-unknown-pragmas;-Wno-missing-braces>")
+endif()
 target_link_libraries(nf_settings INTERFACE Threads::Threads ${CMAKE_DL_LIBS} m)
 if(NF_SANITIZE)
   target_compile_options(nf_settings INTERFACE
@@ -49,7 +55,13 @@ foreach(source ${sources})
     set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS "${${CMAKE_MATCH_1}}")
   endif()
 endforeach()
-set_source_files_properties(src/cpu/isa/neon/coarse.c PROPERTIES COMPILE_OPTIONS -march=armv8.2-a+dotprod)
+
+if(APPLE)
+  list(FILTER sources EXCLUDE REGEX "/src/runtime/linux.c$")
+else()
+  list(FILTER sources EXCLUDE REGEX "/src/runtime/macos.c$")
+  set_source_files_properties(src/cpu/isa/neon/coarse.c PROPERTIES COMPILE_OPTIONS -march=armv8.2-a+dotprod)
+endif()
 
 # Instrumented, the gather's unrolled strips take several times as long to compile at -O3.
 if(NF_SANITIZE)
@@ -65,13 +77,11 @@ add_library(nearfield SHARED)
 add_library(nearfield::nearfield ALIAS nearfield)
 target_include_directories(nearfield INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(nearfield PRIVATE nf_objects)
-target_link_options(nearfield PRIVATE LINKER:--no-undefined)
+target_link_options(nearfield PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--no-undefined>)
 
-if(NF_CUDA)
-  include(CheckLanguage)
-  check_language(CUDA)
-endif()
-if(NF_CUDA AND CMAKE_CUDA_COMPILER)
+include(cmake/cuda.cmake)
+set_source_files_properties(src/ops/entry.c PROPERTIES COMPILE_DEFINITIONS "NF_NO_PLUG_IN=\"${no_plug_in}\"")
+if(NOT no_plug_in)
   add_subdirectory(src/cuda)
   set(plug_in nearfield_cuda)
 endif()

@@ -1,6 +1,7 @@
 # Each target does its own set-up, given a C compiler and Python 3.11 or later. The GPU code is built if nvcc is found.
 #
 #   make demo [INPUT=file] [LABELS=file]   map scikit-learn's digits, or your own vectors
+#   make wheel                             a manylinux wheel in dist/, for every GPU, with compilers that micromamba installs
 #   make test                              the C and Python tests
 #   make test-torch                        the tests of nearfield.torch and --embed on the CPU, with a torch that micromamba installs
 #   make test-newest                       the tests of frameworks on the newest Python and JAX, likewise from micromamba
@@ -10,6 +11,8 @@
 #   make test-neon                         the C conformance suite on Arm's kernels, cross-compiled, under qemu
 #   make test-page                         map.html in headless Chromium, which must be on PATH
 #   make test-install                      a wheel, an sdist, pip from git and cmake --install, with and without nvcc
+#   make test-oldest                       make wheel with GCC 8 and CUDA 12.0, and compile with Clang 8, all from micromamba
+#   make test-macos                        cross-compile the C library for Apple silicon
 #   make test-faults                       fail every allocation in turn, where make test fails every seventh
 #   make sanitize                          the C tests under AddressSanitizer and UndefinedBehaviorSanitizer
 #   make fuzz [FUZZ=20]                    saved files with wrong contents, under the same
@@ -26,14 +29,19 @@ PYTEST_FLAGS ?=
 FUZZ ?= 20
 SANITIZE_FLAGS ?=
 CONFORMANCE_FLAGS ?= --quick
+WHEEL_GPUS ?= all
 
 VENV := $(CURDIR)/.venv
+SUFFIX := $(if $(filter Darwin,$(shell uname)),dylib,so)
 IN_VENV := PATH="$(VENV)/bin:$$PATH"
-IN_PLACE = PYTHONPATH="$(CURDIR)/python" NEARFIELD_LIBRARY="$(abspath $(BUILD))/libnearfield.so"
-CTEST := ctest --parallel $(shell nproc) --output-on-failure --no-tests=error --test-dir
+in_place = PYTHONPATH="$(CURDIR)/python" NEARFIELD_LIBRARY="$(abspath $1)/libnearfield.$(SUFFIX)"
+IN_PLACE = $(call in_place,$(BUILD))
+CTEST = ctest --parallel $(shell nproc) --output-on-failure --no-tests=error --test-dir
 C_FILES = $(filter-out tests/release/%/nearfield.h,$(shell find include src tests examples bench -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh'))
 FRAMEWORK_TESTS = $(addprefix tests/binding/,test_frameworks.py test_dlpack.py test_jax.py)
 INSTALL = .venv/bin/uv pip install --quiet --python
+CONDA = micromamba create --quiet --yes --no-pyc --channel conda-forge --prefix "$(abspath $(@D))"
+UNOPTIMISED = -DCMAKE_C_FLAGS_RELEASE=-O0
 
 # With ccache, builds that differ only in their folder compile each file once.
 ifneq ($(shell command -v ccache),)
@@ -45,16 +53,55 @@ endif
 
 .PHONY: demo test test-torch test-gpu test-neon test-page test-install sanitize fuzz sanitize-gpu lint clean
 .PHONY: test-together test-alone test-examples test-faults test-newest sanitize-threads sanitize-uploads
-.PHONY: record-release test-large library gpu-library sanitized-library
+.PHONY: wheel test-oldest test-macos record-release test-large library gpu-library sanitized-library
 .NOTPARALLEL:
 .SILENT: demo library
 
-demo: library
-ifndef INPUT
-	$(IN_VENV) python examples/digits.py $(BUILD)/digits
+# The digits take less time to map than the library takes to optimise. Other input gets the GPU, where there is one.
+ifdef INPUT
+demo: DEMO_FLAGS = -DCMAKE_C_FLAGS_RELEASE="-O3 -DNDEBUG" -DNF_CUDA_ARCHITECTURES=80-virtual,native \
+	-DNF_CUDA=$(shell nvidia-smi -L >/dev/null 2>&1 && echo ON || echo OFF)
+demo: DEMO_INPUT = "$(INPUT)" $(if $(LABELS),--labels "$(LABELS)")
+else
+demo: DEMO_FLAGS = $(UNOPTIMISED) -DNF_CUDA=OFF
+demo: DEMO_INPUT = $(BUILD)/digits/digits.npy --labels $(BUILD)/digits/labels.npy --device cpu
 endif
-	$(IN_VENV) $(IN_PLACE) python -m nearfield map "$(or $(INPUT),$(BUILD)/digits/digits.npy)" -o $(BUILD)/demo \
-		$(if $(INPUT),$(if $(LABELS),--labels "$(LABELS)"),--labels $(BUILD)/digits/labels.npy)
+demo: .venv/has-build
+	$(IN_VENV) cmake -S . -B build-demo -G Ninja --log-level=WARNING $(DEMO_FLAGS) $(CMAKE_FLAGS)
+	$(IN_VENV) cmake --build build-demo
+	$(if $(INPUT),,$(IN_VENV) python examples/digits.py $(BUILD)/digits)
+	$(IN_VENV) $(call in_place,build-demo) python -m nearfield map $(DEMO_INPUT) -o $(BUILD)/demo
+
+# CUDA 12.9 is the last release that runs on the drivers of 12.0, and it knows Blackwell.
+wheel: build-wheel/tools/ready .venv/has-build .venv/has-install .venv/has-wheel
+	$(call manylinux,build-wheel,dist,-DNF_CUDA_ARCHITECTURES=$(WHEEL_GPUS))
+build-wheel/tools/ready: TOOLS = gxx_impl_linux-64=12 cuda-version=12.9
+
+# Optimising would take most of the time, and nvcc still assembles each instruction.
+test-oldest: export CUDAFLAGS = -Xcicc=-O0 -Xptxas=-O0
+test-oldest: build-oldest/tools/ready .venv/has-build .venv/has-install .venv/has-wheel
+	$(call manylinux,build-oldest,build-oldest,-DNF_CUDA_ARCHITECTURES=75-real $(UNOPTIMISED) -DCMAKE_CUDA_FLAGS_RELEASE=-O0)
+	$(IN_VENV) CC="$(CURDIR)/build-oldest/tools/bin/clang" cmake -S . -B build-oldest/clang -G Ninja -DNF_CUDA=OFF \
+		$(UNOPTIMISED) $(CMAKE_FLAGS)
+	$(IN_VENV) cmake --build build-oldest/clang --target nf_objects
+build-oldest/tools/ready: TOOLS = gxx_impl_linux-64=8 cuda-version=12.0 clang=8
+
+# These compilers link against glibc 2.28. The edit keeps them from writing their own folder into each library.
+build-%/tools/ready:
+	$(CONDA) $(TOOLS) sysroot_linux-64=2.28 cuda-nvcc-impl cuda-cudart-static
+	sed -i 's/%{!static:-rpath [^}]*}//' $(@D)/lib/gcc/*/*/specs
+	touch $@
+
+# $(call manylinux,folder with tools,folder for the wheel,CMake's options) builds a wheel, and tests it as users get it.
+define manylinux
+rm -rf $1/plain $1/audited
+tools="$(CURDIR)/$1/tools/bin"; gnu="$$tools/x86_64-conda-linux-gnu"; \
+	$(IN_VENV) CC="$$gnu-gcc" CUDAHOSTCXX="$$gnu-g++" CUDACXX="$$tools/nvcc" CMAKE_ARGS="$3 $(CMAKE_FLAGS)" \
+	python -m build --installer=uv --wheel --outdir=$1/plain --config-setting=build-dir=$1/objects
+$(IN_VENV) auditwheel repair --plat manylinux_2_28_x86_64 --only-plat --wheel-dir $1/audited $1/plain/*.whl
+$(IN_VENV) NEARFIELD_WHEEL="$$(realpath $1/audited/*.whl)" python -m pytest -q --noconftest tests/install -k manylinux
+mkdir -p $2 && mv -v $1/audited/*.whl $2
+endef
 
 test: test-together test-alone
 
@@ -74,8 +121,7 @@ test-torch: library build-torch/ready
 
 # PyPI's torch brings gigabytes of CUDA with it.
 build-torch/ready: | .venv/bin/uv
-	micromamba create --quiet --yes --no-pyc --prefix "$(CURDIR)/build-torch" --channel conda-forge \
-		python=3.11 pytorch-cpu nomkl
+	$(CONDA) python=3.11 pytorch-cpu nomkl
 	$(INSTALL) build-torch/bin/python hypothesis matplotlib pyarrow pytest scipy sentence-transformers torch-geometric
 	touch $@
 
@@ -85,7 +131,7 @@ test-newest: library build-newest/ready
 
 # No version is named: JAX drops old Pythons, so only a new one meets its latest release.
 build-newest/ready: | .venv/bin/uv
-	micromamba create --quiet --yes --no-pyc --prefix "$(CURDIR)/build-newest" --channel conda-forge python
+	$(CONDA) python
 	$(INSTALL) build-newest/bin/python hypothesis jax pytest rich scikit-learn
 	touch $@
 
@@ -120,6 +166,10 @@ test-neon: .venv/has-build
 	$(IN_VENV) cmake -S . -B build-arm -G Ninja --toolchain tests/support/aarch64.cmake -DNF_TESTS=ON -DNF_CUDA=OFF $(CMAKE_FLAGS)
 	$(IN_VENV) cmake --build build-arm --target conformance
 	qemu-aarch64 -L /usr/aarch64-linux-gnu build-arm/conformance neon $(CONFORMANCE_FLAGS)
+
+test-macos: .venv/has-build .venv/has-macos
+	$(IN_VENV) cmake -S . -B build-macos -G Ninja --toolchain tests/support/macos.cmake $(UNOPTIMISED) $(CMAKE_FLAGS)
+	$(IN_VENV) cmake --build build-macos
 
 sanitize: sanitized-library
 	$(IN_VENV) $(CTEST) build-sanitize
@@ -193,4 +243,4 @@ gpu-library:
 	.venv/bin/python -m pip install --quiet --disable-pip-version-check uv
 
 clean:
-	rm -rf build build-arm build-examples build-gpu build-lint build-logs build-newest build-sanitize build-threads build-torch dist .venv
+	rm -rf build $(addprefix build-,arm demo examples gpu lint logs macos newest oldest sanitize threads torch wheel) dist .venv

@@ -253,8 +253,8 @@ static nf_status run(nf_call *lead, int64_t count, nf_rank_main rank_main, void 
                       count,
                       .shared_lock = PTHREAD_MUTEX_INITIALIZER,
                       .lock = PTHREAD_MUTEX_INITIALIZER};
-    nf_open_condition(&group.ranks_condition);
-    nf_open_condition(&group.lead_condition);
+    nf_system_open_condition(&group.ranks_condition);
+    nf_system_open_condition(&group.lead_condition);
     nf_local_rank locals[NF_MAX_DEVICES];
     group.locals = locals;
     for (int64_t local = 0; local < count; local++)

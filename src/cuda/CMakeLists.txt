@@ -13,8 +13,8 @@ set_source_files_properties(${hopper} PROPERTIES
   COMPILE_OPTIONS "--generate-code=arch=compute_90a,code=sm_90a;--prec-sqrt=false;--prec-div=false")
 
 # These files of the core share no state with the rest, so the plug-in carries a copy and imports nothing.
-file(GLOB runtime CONFIGURE_DEPENDS ../runtime/*.c)
-list(APPEND runtime ../ops/buckets.c ../steps.c)
+set(runtime ${sources})
+list(FILTER runtime INCLUDE REGEX "/src/(runtime/[^/]*|ops/buckets|steps)\\.c$")
 
 add_library(nearfield_cuda MODULE ${portable} ${hopper} ${runtime})
 target_link_libraries(nearfield_cuda PRIVATE nf_settings)

@@ -38,7 +38,7 @@ static nf_status read_at(const reader *self, int64_t offset, int64_t bytes) {
     for (int64_t end = offset + bytes; self->access == NF_IN_MEMORY && offset < end;) {
         ssize_t count = pread(self->descriptor, (char *)self->header + offset, end - offset, offset);
         EXPECT(self, count != 0, "%.300s was truncated while it was being read", self->path);
-        EXPECT(self, count > 0 || errno == EINTR, "cannot read %.300s: %m", self->path);
+        EXPECT(self, count > 0 || errno == EINTR, "cannot read %.300s: %s", self->path, strerror(errno));
         offset += nf_max(count, 0);
     }
     return NF_OK;
@@ -47,7 +47,7 @@ static nf_status read_at(const reader *self, int64_t offset, int64_t bytes) {
 static nf_status make_room(reader *self) {
     struct stat about;
     self->descriptor = open(self->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe would block */
-    EXPECT(self, self->descriptor >= 0, "cannot read %.300s: %m", self->path);
+    EXPECT(self, self->descriptor >= 0, "cannot read %.300s: %s", self->path, strerror(errno));
     EXPECT(self, fstat(self->descriptor, &about) == 0 && S_ISREG(about.st_mode),
            "%.300s is not a regular file", self->path);
     EXPECT(self, about.st_size > 0, "%.300s is truncated: it is empty", self->path);
@@ -58,7 +58,8 @@ static nf_status make_room(reader *self) {
              : mmap(NULL, about.st_size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (mapping == MAP_FAILED) {
         nf_status status = errno == ENOMEM ? NF_NO_MEMORY : NF_IO_ERROR;
-        return NF_FAIL(self->call, status, "cannot %s %.300s: %m", maps ? "map" : "read", self->path);
+        return NF_FAIL(self->call, status, "cannot %s %.300s: %s", maps ? "map" : "read", self->path,
+                       strerror(errno));
     }
     if (!maps) nf_system_advise_huge_pages(mapping, about.st_size);
     self->header = mapping;
@@ -218,7 +219,7 @@ nf_matrix nf_find_array(const nf_file *file, const char *name) {
 void nf_discard_array(void *values, int64_t bytes) {
     int64_t page = sysconf(_SC_PAGESIZE), skipped = (int64_t)(-(uintptr_t)values % (uintptr_t)page);
     if (bytes - skipped >= page)
-        (void)madvise((char *)values + skipped, (bytes - skipped) / page * page, MADV_DONTNEED);
+        nf_system_discard_pages((char *)values + skipped, (bytes - skipped) / page * page);
 }
 
 void nf_file_close(nf_file *file) {

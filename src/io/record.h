@@ -2,6 +2,11 @@
 #ifndef NF_IO_RECORD_H
 #define NF_IO_RECORD_H
 
+#include <locale.h>
+#ifdef __APPLE__
+#include <xlocale.h>
+#endif
+
 #include "io/container.h"
 
 typedef enum nf_field_kind {

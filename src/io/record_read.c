@@ -2,7 +2,6 @@
 #include "io/record.h"
 
 #include <errno.h>
-#include <locale.h>
 #include <stdlib.h>
 
 enum { MAX_DEPTH = 32 };
@@ -10,7 +9,6 @@ enum { MAX_DEPTH = 32 };
 typedef struct parser {
     char *at;           /* in a terminated copy of the text, where strings are decoded in place */
     const char **names; /* room for as many strings as the text can hold */
-    locale_t plain;
 } parser;
 
 static void skip_space(parser *self) {
@@ -125,7 +123,7 @@ static bool take_real(parser *self, double *value) {
     int64_t flag;
     bool is_flag = take_flag(self, &flag);
     const char *start = self->at;
-    *value = is_flag ? (double)flag : strtod_l(start, &self->at, self->plain);
+    *value = is_flag ? (double)flag : strtod(start, &self->at);
     return is_flag || self->at > start;
 }
 
@@ -202,9 +200,11 @@ nf_status nf_read_record(nf_call *call, const nf_file *file, nf_record record) {
     NF_NEW(call->host, self.names, text.columns / 2 + 1);
     memcpy(self.at, text.data, text.columns);
     self.at[text.columns] = '\0';
-    self.plain = newlocale(LC_ALL_MASK, "C", NULL); /* the caller's may have a decimal comma */
-    if (!self.plain) return NF_FAIL_ALLOCATION(call);
+    locale_t plain = newlocale(LC_ALL_MASK, "C", NULL); /* the caller's may have a decimal comma */
+    if (!plain) return NF_FAIL_ALLOCATION(call);
+    locale_t callers = uselocale(plain);
     nf_status status = take_record(call, &self, &record, self.at + text.columns);
-    freelocale(self.plain);
+    uselocale(callers);
+    freelocale(plain);
     return status;
 }

@@ -1,7 +1,6 @@
 /* Writing a record as JSON. */
 #include "io/record.h"
 
-#include <locale.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>

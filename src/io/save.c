@@ -9,20 +9,22 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "runtime/system.h"
+
 typedef struct writer {
     nf_call *call;
     const char *path;
     nf_file_header *header;
     char *block;              /* NF_CHECKSUM_BLOCK bytes */
     int descriptor;           /* of the temporary file, or -1 */
-    char alias[32];           /* its path in /proc, if it was made without a name */
+    bool nameless;            /* it was made without a name */
     char target[PATH_MAX];    /* `path`, after any symbolic links */
     char folder[PATH_MAX];    /* the target's, with its final slash */
     char temporary[PATH_MAX]; /* empty unless this call has a file there */
 } writer;
 
 static nf_status cannot_write(const writer *self) {
-    return NF_FAIL(self->call, NF_IO_ERROR, "cannot write %.400s: %m", self->path);
+    return NF_FAIL(self->call, NF_IO_ERROR, "cannot write %.400s: %s", self->path, strerror(errno));
 }
 
 /* ---- The header ---- */
@@ -120,8 +122,8 @@ static nf_status name_temporary(writer *self, mode_t mode) {
         if (snprintf(name, sizeof name, "%s.nearfield-%d-%u.tmp", self->folder, (int)getpid(), attempt) >=
             PATH_MAX) {
             errno = ENAMETOOLONG;
-        } else if (self->alias[0]) {
-            named = linkat(AT_FDCWD, self->alias, AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0;
+        } else if (self->nameless) {
+            named = nf_system_name_file(self->descriptor, name);
         } else {
             self->descriptor = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
             named = self->descriptor >= 0;
@@ -130,16 +132,6 @@ static nf_status name_temporary(writer *self, mode_t mode) {
     }
     memcpy(self->temporary, name, sizeof name);
     return NF_OK;
-}
-
-/* A file without a name goes with its process, so a job that is killed again and again does not fill the disk
- * with halves of checkpoints. NFS, for one, has no such files. */
-static bool create_nameless(writer *self, mode_t mode) {
-    if (access("/proc/self/fd", X_OK) != 0) return false;
-    self->descriptor = open(self->folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, mode);
-    if (self->descriptor < 0) return false;
-    (void)snprintf(self->alias, sizeof self->alias, "/proc/self/fd/%d", self->descriptor);
-    return true;
 }
 
 static nf_status find_target(writer *self, bool exists) {
@@ -162,7 +154,10 @@ static nf_status create_temporary(writer *self) {
         return NF_FAIL(self->call, NF_IO_ERROR, "cannot write %.400s: it is not a regular file", self->path);
     NF_TRY(find_target(self, replaces));
     mode_t mode = replaces ? 0600 : 0666;
-    if (!create_nameless(self, mode)) NF_TRY(name_temporary(self, mode));
+    /* Or a job that is killed again and again would fill the disk with halves of checkpoints. */
+    self->descriptor = nf_system_create_nameless(self->folder, mode);
+    self->nameless = self->descriptor >= 0;
+    if (!self->nameless) NF_TRY(name_temporary(self, mode));
     if (!replaces) return NF_OK;
     int ignored = fchown(self->descriptor, (uid_t)-1, older.st_gid);
     (void)ignored;
@@ -173,14 +168,14 @@ static nf_status create_temporary(writer *self) {
 /* The rename is the last step that can fail or be cancelled. Syncing the folder only makes it durable
  * sooner. */
 static nf_status publish(writer *self) {
-    if (fsync(self->descriptor) != 0) return cannot_write(self);
+    if (!nf_system_sync(self->descriptor)) return cannot_write(self);
     NF_TRY(nf_stage(self->call, NULL));
-    if (self->alias[0]) NF_TRY(name_temporary(self, 0));
+    if (self->nameless) NF_TRY(name_temporary(self, 0));
     if (rename(self->temporary, self->target) != 0) return cannot_write(self);
     self->temporary[0] = '\0';
     int folder = open(self->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder >= 0) {
-        (void)fsync(folder);
+        (void)nf_system_sync(folder);
         (void)close(folder);
     }
     return NF_OK;

@@ -320,7 +320,7 @@ nf_status nf_check_checkpoint_path(nf_call *call, const char *path) {
     (void)snprintf(folder, sizeof folder, "%.*s.", slash ? (int)(slash + 1 - path) : 0, path);
     bool nameable = access(path, F_OK) == 0 || errno == ENOENT;
     if (nameable && access(folder, W_OK | X_OK) == 0) return NF_OK;
-    return NF_FAIL(call, NF_IO_ERROR, "cannot write checkpoint %.400s: %m", path);
+    return NF_FAIL(call, NF_IO_ERROR, "cannot write checkpoint %.400s: %s", path, strerror(errno));
 }
 
 nf_status nf_open_checkpoint(nf_builder *self) {

@@ -24,6 +24,7 @@ static struct {
     char problem[400];
 } plugin = {.once = PTHREAD_ONCE_INIT};
 
+/* NF_NO_PLUG_IN is the build's reason for leaving it out, or empty. */
 static void load_plugin(void) {
     Dl_info self;
     char path[PATH_MAX];
@@ -33,9 +34,12 @@ static void load_plugin(void) {
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     const nf_device_table *table = library ? dlsym(library, "nf_cuda_table") : NULL;
     plugin.process = getpid();
-    if (!table)
+    if (!table && strlen(NF_NO_PLUG_IN) > 0)
         (void)snprintf(plugin.problem, sizeof plugin.problem,
-                       "the CUDA plug-in, which is built where nvcc is found, did not load (%s)", dlerror());
+                       "nearfield was built without its CUDA plug-in: %s", NF_NO_PLUG_IN);
+    else if (!table)
+        (void)snprintf(plugin.problem, sizeof plugin.problem, "the CUDA plug-in did not load (%s)",
+                       dlerror());
     else if (strcmp(table->version, NF_VERSION) != 0 || table->size != NF_SHARED_BYTES)
         (void)snprintf(plugin.problem, sizeof plugin.problem,
                        "the CUDA plug-in (version %s) is not from this build of the library (%s)",

@@ -1,7 +1,8 @@
-/* runtime/system.h on Linux, from /proc, rlimits and cgroups of both versions. What cannot be read limits
- * nothing. */
+/* runtime/system.h on Linux. Limits come from /proc, rlimits and cgroups of both versions, and what cannot be
+ * read limits nothing. */
 #include "runtime/system.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <sched.h>
 #include <stdio.h>
@@ -9,6 +10,7 @@
 #include <sys/auxv.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "runtime/scalar.h"
@@ -151,6 +153,10 @@ void nf_system_advise_huge_pages(void *memory, int64_t bytes) {
     (void)madvise(memory, (size_t)bytes, MADV_HUGEPAGE);
 }
 
+void nf_system_discard_pages(void *pages, int64_t bytes) {
+    (void)madvise(pages, (size_t)bytes, MADV_DONTNEED);
+}
+
 /* ---- Cores ---- */
 
 int64_t nf_system_cpu_quota(const char *root) {
@@ -174,4 +180,47 @@ bool nf_system_has_dot_product(void) {
 #else
     return false;
 #endif
+}
+
+/* ---- Threads ---- */
+
+void nf_system_open_condition(pthread_cond_t *condition) {
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(condition, &attributes);
+    pthread_condattr_destroy(&attributes);
+}
+
+bool nf_system_timed_wait(pthread_cond_t *condition, pthread_mutex_t *lock, long nanoseconds) {
+    struct timespec until;
+    clock_gettime(CLOCK_MONOTONIC, &until);
+    until.tv_sec += (until.tv_nsec + nanoseconds) / 1000000000;
+    until.tv_nsec = (until.tv_nsec + nanoseconds) % 1000000000;
+    return pthread_cond_timedwait(condition, lock, &until) == 0;
+}
+
+void nf_system_open_rwlock(pthread_rwlock_t *lock) {
+    pthread_rwlockattr_t attributes;
+    pthread_rwlockattr_init(&attributes);
+    pthread_rwlockattr_setkind_np(&attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
+    pthread_rwlock_init(lock, &attributes);
+    pthread_rwlockattr_destroy(&attributes);
+}
+
+/* ---- Files ---- */
+
+/* Without privileges, such a file can be named only through /proc. */
+int nf_system_create_nameless(const char *folder, mode_t mode) {
+    return access("/proc/self/fd", X_OK) == 0 ? open(folder, O_WRONLY | O_TMPFILE | O_CLOEXEC, mode) : -1;
+}
+
+bool nf_system_name_file(int nameless, const char *path) {
+    char alias[32];
+    (void)snprintf(alias, sizeof alias, "/proc/self/fd/%d", nameless);
+    return linkat(AT_FDCWD, alias, AT_FDCWD, path, AT_SYMLINK_FOLLOW) == 0;
+}
+
+bool nf_system_sync(int descriptor) {
+    return fsync(descriptor) == 0;
 }

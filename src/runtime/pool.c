@@ -3,10 +3,8 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <time.h>
 
 #include "runtime/scalar.h"
-#include "runtime/system.h"
 
 /* Rounds often follow within microseconds, so a thread spins this long before it sleeps. It never yields: on
  * a busy machine that gives another program a whole time slice, whereas a sleeper that is woken runs at once.
@@ -165,21 +163,8 @@ void nf_pool_stop(nf_pool *pool) {
 
 /* ---- Waiting ---- */
 
-/* On the default clock, setting the time back would hold up the poll for as long. */
-void nf_open_condition(pthread_cond_t *condition) {
-    pthread_condattr_t attributes;
-    pthread_condattr_init(&attributes);
-    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
-    pthread_cond_init(condition, &attributes);
-    pthread_condattr_destroy(&attributes);
-}
-
 bool nf_await_condition(pthread_cond_t *condition, pthread_mutex_t *lock) {
-    struct timespec until;
-    clock_gettime(CLOCK_MONOTONIC, &until);
-    until.tv_sec += (until.tv_nsec + POLL_NANOSECONDS) / 1000000000;
-    until.tv_nsec = (until.tv_nsec + POLL_NANOSECONDS) % 1000000000;
-    return pthread_cond_timedwait(condition, lock, &until) == 0;
+    return nf_system_timed_wait(condition, lock, POLL_NANOSECONDS);
 }
 
 /* Only the caller's thread can learn of a cancellation, which the others then see when they poll. */
@@ -217,7 +202,7 @@ static void *help(void *argument) {
 
 nf_status nf_side_by_side(nf_call *call, nf_side_task own, nf_side_task aside, void *argument) {
     helper other = {aside, argument, PTHREAD_MUTEX_INITIALIZER, .busy = true};
-    nf_open_condition(&other.finished);
+    nf_system_open_condition(&other.finished);
     pthread_t thread;
     bool started = pthread_create(&thread, NULL, help, &other) == 0;
     nf_status status = own(argument);

@@ -3,6 +3,7 @@
 #define NF_RUNTIME_THREADS_H
 
 #include "runtime/call.h"
+#include "runtime/system.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -21,10 +22,9 @@ NF_CHECKED nf_status nf_parallel(nf_device *device, int64_t count, nf_task task,
 
 void nf_pool_stop(nf_pool *pool);
 
-/* A condition to wait on with these two. The first holds the lock, and returns false if no signal came in
- * time for the next poll. The second takes the lock, and polls until `*busy` is false, even after a failure.
- */
-void nf_open_condition(pthread_cond_t *condition);
+/* These wait on a condition from nf_system_open_condition. The first holds the lock, and returns false if no
+ * signal came in time for the next poll. The second takes the lock, and polls until `*busy` is false, even
+ * after a failure. */
 bool nf_await_condition(pthread_cond_t *condition, pthread_mutex_t *lock);
 nf_status nf_await_flag(nf_call *call, pthread_cond_t *condition, pthread_mutex_t *lock, const bool *busy);
 

@@ -1,7 +1,7 @@
 """Every way to install nearfield does the main job outside the checkout, built with nvcc and without.
 
 `make test-install` runs this. It needs PyPI, git and pkg-config. Without nvcc, the half that needs it is
-skipped, unless NEARFIELD_REQUIRE_NVCC=1 makes that a failure.
+skipped, unless NEARFIELD_REQUIRE_NVCC=1 makes that a failure. `make wheel` runs the test of its wheel.
 """
 
 import io
@@ -152,6 +152,7 @@ def check_pip_install(shell, programs, package_files, has_nvcc):
         reason = shell(programs / "python", "-c", code, status=1, CUDA_VISIBLE_DEVICES="").splitlines()[-1]
         assert reason.startswith("RuntimeError")
         assert ("plug-in" in reason) != has_nvcc
+        assert reason.endswith("nvcc was not found") != has_nvcc
 
     yield check
     shell("uv", "pip", "uninstall", "-p", programs / "python", "nearfield")
@@ -165,11 +166,9 @@ def test_sdist_holds_the_sources_and_nothing_else(plain_shell, repository, sdist
     assert {name for name in tracked - names if not name.startswith((".ci/", ".git"))} == set()
 
 
-def test_wheel(shell, repository, package_files, has_nvcc, check_pip_install):
-    source = shutil.copytree(repository, shell.folder / "source")
-    shell(sys.executable, "-m", "build", "--installer=uv", "--wheel", "--outdir=dist", source)
-    shutil.rmtree(source)
-    (wheel,) = (shell.folder / "dist").glob("nearfield-*-py3-none-*.whl")
+def check_wheel(shell, wheel, package_files, has_nvcc):
+    """Returns what readelf says of its libraries."""
+    described = ""
     libraries = {f"nearfield/{name}" for name in ["libnearfield.so", *[PLUG_IN] * has_nvcc]}
     with zipfile.ZipFile(wheel) as archive:
         assert {name for name in archive.namelist() if ".dist-info/" not in name} == package_files | libraries
@@ -178,7 +177,51 @@ def test_wheel(shell, repository, package_files, has_nvcc, check_pip_install):
             headers = shell("readelf", "--sections", "--dynamic", unpacked)
             assert ".symtab" not in headers
             assert "libcuda" not in headers  # neither the toolkit nor the driver is needed to load it
+            described += headers
+    return described
+
+
+def test_wheel(shell, repository, package_files, has_nvcc, check_pip_install):
+    source = shutil.copytree(repository, shell.folder / "source")
+    shell(sys.executable, "-m", "build", "--installer=uv", "--wheel", "--outdir=dist", source)
+    shutil.rmtree(source)
+    (wheel,) = (shell.folder / "dist").glob("nearfield-*-py3-none-*.whl")
+    check_wheel(shell, wheel, package_files, has_nvcc)
     check_pip_install(wheel)
+
+
+@pytest.mark.skipif("NEARFIELD_WHEEL" not in os.environ, reason="make wheel runs this")
+@pytest.mark.parametrize("has_nvcc", [True])
+def test_manylinux_wheel(shell, package_files, check_pip_install):
+    wheel = Path(os.environ["NEARFIELD_WHEEL"])
+    assert wheel.name.endswith("-py3-none-manylinux_2_28_x86_64.whl")
+    assert "PATH)" not in check_wheel(shell, wheel, package_files, has_nvcc=True)  # RPATH or RUNPATH
+    check_pip_install(wheel)
+
+
+@pytest.mark.parametrize(
+    ("release", "reason"),
+    [("11.8", "nvcc was from CUDA 11.8, and 12.0 or later is needed"), ("12.0", "CUDAHOSTCXX")],
+    ids=["too-old", "refuses-the-compiler"],
+)
+@pytest.mark.parametrize("has_nvcc", [False])
+def test_an_unusable_nvcc_gives_a_cpu_build_that_says_why(shell, repository, programs, release, reason):
+    nvcc = shell.folder / "bin" / "nvcc"
+    nvcc.parent.mkdir()
+    nvcc.write_text(
+        f'#!/bin/sh\n[ "$1" = --version ] && echo "Cuda compilation tools, release {release}, V0"\n'
+    )
+    nvcc.chmod(0o755)
+    source = shutil.copytree(repository, shell.folder / "source")
+    configure = f"cmake -S source -B source/build -G Ninja {os.environ.get('CMAKE_ARGS', '')} 2>&1"
+    said = shell("sh", "-c", configure, PATH=f"{nvcc.parent}:{shell.environment['PATH']}")
+    assert reason in " ".join(said.split())
+    shell("cmake", "--build", "source/build")
+
+    built = {"PYTHONPATH": str(source / "python"), "NEARFIELD_LIBRARY": "source/build/libnearfield.so"}
+    assert reason in shell(programs / "python", "-m", "nearfield", "info", **built)
+    code = "import nearfield; nearfield.knn([[0.0]], [[0.0]], 1, device='cuda')"
+    assert reason in shell(programs / "python", "-c", code, status=1, **built)
 
 
 def test_sdist(sdist, check_pip_install):

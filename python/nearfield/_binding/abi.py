@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import sys
 from ctypes import POINTER, c_char, c_char_p, c_double, c_int, c_int32, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 
@@ -465,13 +466,14 @@ ARGUMENTS = {
 
 @functools.cache
 def library() -> ctypes.CDLL:
-    path = Path(os.environ.get("NEARFIELD_LIBRARY") or Path(__file__).parents[1] / "libnearfield.so")
+    name = "libnearfield.dylib" if sys.platform == "darwin" else "libnearfield.so"
+    path = Path(os.environ.get("NEARFIELD_LIBRARY") or Path(__file__).parents[1] / name)
     try:
         loaded = ctypes.CDLL(str(path.absolute()))
     except OSError as error:
         raise OSError(
             f"nearfield's C library did not load ({error}): install the package with pip, "
-            "or set NEARFIELD_LIBRARY to a build of libnearfield.so"
+            f"or set NEARFIELD_LIBRARY to a build of {name}"
         ) from None
     loaded.nf_version.restype = c_char_p
     loaded.nf_file_kind.restype, loaded.nf_file_kind.argtypes = c_char_p, (c_void_p,)

@@ -40,6 +40,10 @@ def _for_others(error: BaseException, rank: int) -> BaseException:
     return RuntimeError(f"rank {rank}: {cause(error)}")
 
 
+def _own_cores() -> set[int]:
+    return set(range(os.cpu_count() or 1)) if sys.platform == "darwin" else os.sched_getaffinity(0)
+
+
 def share_of_cores(own: set[int], everyones: list[set[int]], usable: int) -> int:
     """`everyones` holds the cores that each rank of this machine may run on, this rank's among them.
 
@@ -71,7 +75,7 @@ class Ranks:
         self._comm = comm.Dup()  # so that no message of the caller's is taken for ours
         closing.callback(self._comm.Free)
         machine = self._comm.Split_type(self._mpi.COMM_TYPE_SHARED, self.rank)
-        own, local_rank = os.sched_getaffinity(0), machine.rank
+        own, local_rank = _own_cores(), machine.rank
         self.cores = share_of_cores(own, machine.allgather(own), abi.usable_cores())
         machine.Free()
         self.communicator = abi.Communicator(

@@ -14,8 +14,8 @@ static void interleave(const nf_coded *const *rows, int64_t width, int16_t *pane
         for (int64_t j = 0; j < width; j += 8) {
             __m256i in[4];
             for (int i = 0; i < 4; i++)
-                in[i] = _mm256_loadu2_m128i((const __m128i *)(rows[c + i + 4]->codes + j),
-                                            (const __m128i *)(rows[c + i]->codes + j));
+                in[i] = _mm256_set_m128i(_mm_loadu_si128((const void *)(rows[c + i + 4]->codes + j)),
+                                         _mm_loadu_si128((const void *)(rows[c + i]->codes + j)));
             store_transposed(in, panel + j * PANEL_COLUMNS + 2 * c);
         }
 }

@@ -22,6 +22,19 @@ typedef float nf_lanes __attribute__((vector_size(4 * NF_LANES)));
 typedef int32_t nf_int_lanes __attribute__((vector_size(4 * NF_LANES)));
 typedef uint32_t nf_bit_lanes __attribute__((vector_size(4 * NF_LANES)));
 
+/* Converts each lane's value, where a cast would keep its bits. */
+#if defined(__clang__) || __GNUC__ >= 9
+#define NF_CONVERT __builtin_convertvector
+#else
+#define NF_CONVERT(lanes, type)                                                                              \
+    ({                                                                                                       \
+        type converted = {0};                                                                                \
+        for (int lane = 0; lane < NF_LANES; lane++)                                                          \
+            converted[lane] = (__typeof__(converted[0]))(lanes)[lane];                                       \
+        converted;                                                                                           \
+    })
+#endif
+
 NF_LANEWISE nf_lanes nf_splat(float value) {
     return value - (nf_lanes){0};
 }
@@ -130,7 +143,7 @@ NF_LANEWISE nf_lanes nf_fast_log2(nf_lanes value) {
     nf_lanes series = nf_multiply_add(nf_splat(-0.32963457f), t, nf_splat(0.51751859f));
     series = nf_multiply_add(series, t, nf_splat(-0.7249049f));
     series = nf_multiply_add(series, t, nf_splat(1.4417602f));
-    return nf_multiply_add(series, t, __builtin_convertvector((nf_int_lanes)exponent >> 23, nf_lanes));
+    return nf_multiply_add(series, t, NF_CONVERT((nf_int_lanes)exponent >> 23, nf_lanes));
 }
 
 /* Adding 1.5 * 2^23 leaves the nearest integer in the low bits. Minimax, to within 1.1e-4 of the result. */

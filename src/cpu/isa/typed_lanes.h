@@ -48,7 +48,7 @@ NF_LANEWISE nf_lanes nf_widen_bfloats(nf_short_lanes bfloats) {
 #elif defined(__AVX2__)
     return (nf_lanes)((nf_bit_lanes)_mm256_cvtepu16_epi32((__m128i)bfloats) << 16);
 #else
-    return (nf_lanes)(__builtin_convertvector(bfloats, nf_bit_lanes) << 16);
+    return (nf_lanes)(NF_CONVERT(bfloats, nf_bit_lanes) << 16);
 #endif
 }
 
@@ -56,7 +56,7 @@ NF_LANEWISE nf_lanes nf_widen_bfloats(nf_short_lanes bfloats) {
 NF_LANEWISE nf_short_lanes nf_narrow_to_bfloats(nf_lanes values) {
     nf_bit_lanes bits = (nf_bit_lanes)values, rounded = (bits + 0x7fffu + (bits >> 16 & 1)) >> 16;
     nf_bit_lanes is_nan = (nf_bit_lanes)(((nf_int_lanes)bits & INT32_MAX) > 0x7f800000);
-    return __builtin_convertvector((rounded & ~is_nan) | (is_nan & 0x7fc0u), nf_short_lanes);
+    return NF_CONVERT((rounded & ~is_nan) | (is_nan & 0x7fc0u), nf_short_lanes);
 }
 
 NF_LANEWISE nf_lanes nf_load_floats(const float *from, int64_t count) {

@@ -185,7 +185,7 @@ nf_status nf_open_staging(nf_device *device, nf_staging **opened) {
     self->device = device;
     self->lock = PTHREAD_MUTEX_INITIALIZER;
     self->changed = PTHREAD_COND_INITIALIZER;
-    nf_open_condition(&self->finished);
+    nf_system_open_condition(&self->finished);
     for (int i = 0; i < BUFFERS; i++)
         NF_CUDA(device, cudaEventCreateWithFlags(&self->chunks[i].drained, cudaEventDisableTiming));
     return NF_OK;

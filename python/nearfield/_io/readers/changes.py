@@ -4,6 +4,7 @@ import ctypes
 import mmap
 import os
 import signal
+import sys
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -45,12 +46,16 @@ class ChangeDetector:
 
     def keep_only_mapped(self) -> None:
         """Once the files have been read, a change matters only to those that are still mapped."""
-        self._stamps = {path: self._stamps[path] for path, _, _ in self._mappings(self._stamps)}
+        if sys.platform == "linux":  # elsewhere, any of them may be
+            self._stamps = {path: self._stamps[path] for path, _, _ in self._mappings(self._stamps)}
         self._is_mapped = True
 
     @contextmanager
     def surviving_truncation(self) -> Iterator[None]:
         """Handles SIGBUS, which a library must not do. A truncated mapped file then reads as zeros."""
+        if sys.platform != "linux":  # the mappings are found through /proc
+            yield
+            return
         libc = ctypes.CDLL(None)
         libc.signal.argtypes, libc.signal.restype = (ctypes.c_int, ctypes.c_void_p), ctypes.c_void_p
         libc.mmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_long)

@@ -5,7 +5,6 @@ import hashlib
 import html
 import io
 import json
-import os
 import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from typing import IO, Any
 import numpy as np
 from PIL import Image
 
+from nearfield._binding.abi import usable_cores
 from nearfield._report.colors import Coloring, shades
 from nearfield._report.data import MapData
 from nearfield._report.density import Density
@@ -61,7 +61,7 @@ def inline_page(data: MapData, n_jobs: int | None = None) -> str:
 
 
 def _write(file: IO[bytes], data: MapData, most_rows: int, n_jobs: int | None) -> Shown:
-    workers = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), n_jobs if n_jobs and n_jobs > 0 else 8))
+    workers = ThreadPoolExecutor(min(usable_cores(), n_jobs if n_jobs and n_jobs > 0 else 8))
     try:
         blocks = Blocks(workers)
         manifest = _manifest(blocks, data, most_rows)

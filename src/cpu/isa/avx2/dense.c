@@ -9,15 +9,21 @@ typedef __m256 floats;
 /* 12 sums, 2 vectors of the panel, a broadcast pair and a product fill the 16 registers. */
 enum { DOUBLES = 4, FLOATS = 8, STRIP_ROWS = 6, PANEL_COLUMNS = 16 };
 
+NF_INLINE __m128i load_four_bytes(const void *from) {
+    int32_t bytes;
+    memcpy(&bytes, from, sizeof bytes);
+    return _mm_cvtsi32_si128(bytes);
+}
+
 NF_INLINE doubles load_doubles(const void *from, nf_type type) {
     switch (type) {
     case NF_FLOAT32: return _mm256_cvtps_pd(_mm_loadu_ps(from));
-    case NF_FLOAT16: return _mm256_cvtps_pd(_mm_cvtph_ps(_mm_loadu_si64(from)));
+    case NF_FLOAT16: return _mm256_cvtps_pd(_mm_cvtph_ps(_mm_loadl_epi64(from)));
     case NF_BFLOAT16:
         return _mm256_cvtps_pd(
-            _mm_castsi128_ps(_mm_unpacklo_epi16(_mm_setzero_si128(), _mm_loadu_si64(from))));
-    case NF_UINT8: return _mm256_cvtepi32_pd(_mm_cvtepu8_epi32(_mm_loadu_si32(from)));
-    case NF_INT8: return _mm256_cvtepi32_pd(_mm_cvtepi8_epi32(_mm_loadu_si32(from)));
+            _mm_castsi128_ps(_mm_unpacklo_epi16(_mm_setzero_si128(), _mm_loadl_epi64(from))));
+    case NF_UINT8: return _mm256_cvtepi32_pd(_mm_cvtepu8_epi32(load_four_bytes(from)));
+    case NF_INT8: return _mm256_cvtepi32_pd(_mm_cvtepi8_epi32(load_four_bytes(from)));
     default: return _mm256_loadu_pd(from);
     }
 }
@@ -32,7 +38,7 @@ NF_INLINE doubles larger(doubles a, doubles b) {
 
 NF_INLINE void store_codes(int16_t *to, doubles codes) {
     __m128i words = _mm256_cvtpd_epi32(codes);
-    _mm_storeu_si64(to, _mm_packs_epi32(words, words));
+    _mm_storel_epi64((void *)to, _mm_packs_epi32(words, words));
 }
 
 NF_INLINE floats larger_floats(floats a, floats b) {

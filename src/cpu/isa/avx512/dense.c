@@ -16,8 +16,8 @@ NF_INLINE doubles load_doubles(const void *from, nf_type type) {
     case NF_BFLOAT16:
         return _mm512_cvtps_pd(
             _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128(from)), 16)));
-    case NF_UINT8: return _mm512_cvtepi32_pd(_mm256_cvtepu8_epi32(_mm_loadu_si64(from)));
-    case NF_INT8: return _mm512_cvtepi32_pd(_mm256_cvtepi8_epi32(_mm_loadu_si64(from)));
+    case NF_UINT8: return _mm512_cvtepi32_pd(_mm256_cvtepu8_epi32(_mm_loadl_epi64(from)));
+    case NF_INT8: return _mm512_cvtepi32_pd(_mm256_cvtepi8_epi32(_mm_loadl_epi64(from)));
     default: return _mm512_loadu_pd(from);
     }
 }
