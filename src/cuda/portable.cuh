@@ -57,7 +57,12 @@ NF_DEVICE void start_copy(uint32_t to, const void *from, bool present = true) {
     uint4 value = present ? __ldg((const uint4 *)from) : uint4{};
     *(uint4 *)__cvta_shared_to_generic(to) = value;
 #else
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(present ? 16 : 0)
+    asm volatile("{\n"
+                 ".reg .pred absent;\n"
+                 "setp.eq.s32 absent, %2, 0;\n"
+                 "cp.async.cg.shared.global [%0], [%1], 16, absent;\n"
+                 "}" ::"r"(to),
+                 "l"(from), "r"((int)present)
                  : "memory");
 #endif
 }

@@ -113,9 +113,13 @@ nf_status nf_keep_elkan_bounds(nf_call *call, nf_dataset *set, int64_t centres) 
     char *elkan_bounds;
     NF_NEW_FILLED(device, elkan_bounds, bytes, 0);
     set->elkan_bounds = elkan_bounds;
-    set->elkan_bytes = bytes;
-    set->elkan_centres = centres;
     return NF_OK;
+}
+
+nf_status nf_drop_elkan_bounds(nf_call *call, nf_dataset *set) {
+    bool in_packed_rows = set->elkan_bounds && call->device->number != NF_HOST;
+    set->elkan_bounds = NULL;
+    return in_packed_rows ? call->device->table->pack(call->device, &set->resident.points) : NF_OK;
 }
 
 nf_status nf_pick_dataset(nf_call *call, const nf_dataset *set, const int32_t *picks, int64_t count,
@@ -215,8 +219,7 @@ nf_status nf_assign_part(nf_call *call, const nf_dataset *set, const nf_part *pa
                          .centre_starts = centres->starts,
                          .halted = halted,
                          .labels = part->labels};
-    if (part->resident && centres->points.rows.count == set->elkan_centres)
-        job.elkan_bounds = set->elkan_bounds;
+    if (part->resident) job.elkan_bounds = set->elkan_bounds;
     return call->device->table->assign(call->device, &job);
 }
 

@@ -324,10 +324,9 @@ static nf_status fit_once(task *self, int64_t run, const nf_centres *centres, co
 static nf_status try_run(task *self, int64_t run, const nf_centres *centres, const nf_lloyd_plan *plan,
                          double *inertia) {
     int64_t mark = nf_mark(self->call->device);
-    nf_dataset unbounded = self->set;
     NF_TRY(fit_once(self, run, centres, plan));
     NF_TRY(label((labelling){.task = self, .centres = centres}, inertia));
-    self->set = unbounded;
+    NF_TRY(nf_drop_elkan_bounds(self->call, &self->set));
     nf_release(self->call->device, mark);
     return NF_OK;
 }

@@ -43,7 +43,6 @@ typedef struct nf_dataset {
 
     /* Set by nf_keep_elkan_bounds: what assigning the resident rows to that many centres has learnt. */
     void *elkan_bounds;
-    int64_t elkan_bytes, elkan_centres;
 } nf_dataset;
 
 typedef struct nf_centres {
@@ -88,8 +87,9 @@ NF_CHECKED nf_status nf_fetch_if_room(nf_call *call, nf_dataset *set, int64_t ce
 NF_CHECKED nf_status nf_load_dataset(nf_call *call, nf_dataset *set, int64_t centres);
 
 /* Lets later assignments of a loaded set to this many centres, shared equally between its problems, build on
- * earlier ones, where the back end can and there is room. */
+ * earlier ones, where the back end can and there is room. No other number may be assigned until the drop. */
 NF_CHECKED nf_status nf_keep_elkan_bounds(nf_call *call, nf_dataset *set, int64_t centres);
+NF_CHECKED nf_status nf_drop_elkan_bounds(nf_call *call, nf_dataset *set);
 
 /* Data sets, not yet loaded, of the rows named and of `each` random rows from every problem. A sample of all
  * the rows is the set itself. */

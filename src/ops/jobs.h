@@ -43,13 +43,14 @@ typedef struct nf_assign_job {
     const int64_t *halted;                     /* [problems] non-zero leaves the labels alone; may be NULL */
     int32_t *labels;                           /* [rows] numbered across all problems */
     /* May be NULL. elkan_bytes, zero at first, in which the back end notes what spares it work in later
-     * calls. Between those, only the centres' values and `halted` may change. */
+     * calls. Between those, only the centres' values and `halted` may change: not `labels`. A GPU also keeps
+     * notes in the rows' `packed`, so they must be packed again before any other use. */
     void *elkan_bounds;
 } nf_assign_job;
 
 /* Each query's k nearest candidates by (direct distance rounded to float32, id), padded with NF_NO_NEIGHBOR.
  * With buckets, a query sees the union of the buckets that it probes; a candidate met twice is listed once.
- */
+ * A GPU may work in both sides' `packed`, which it leaves as it was unless it fails. */
 typedef struct nf_nearest_job {
     const nf_points *queries, *candidates; /* the same pointer for a self-join */
     int64_t k;

@@ -4,7 +4,7 @@
 typedef struct labelling {
     samples data;
     int64_t problems, *row_starts, *centre_starts, *halted;
-    int32_t *labels;
+    int32_t *before, *labels;
 } labelling;
 
 /* Problems of unequal size. Every fifth has no rows, and every other one of those no centres either. */
@@ -35,8 +35,7 @@ static void check_label(const void *argument, int64_t row) {
     int64_t first = l->centre_starts[p], end = l->centre_starts[p + 1];
     int32_t label = l->labels[row];
     if (l->halted[p]) {
-        EXPECT((uint32_t)label == POISON * 0x01010101u, "row %lld is halted, but got %d", (long long)row,
-               label);
+        EXPECT(label == l->before[row], "row %lld is halted, but got %d", (long long)row, label);
         return;
     }
     if (label < first || label >= end) {
@@ -65,13 +64,15 @@ static nf_status prepare(trial *t, const spec *s, labelling *l, nf_assign_job *j
         .rows = &l->data.rows->points, .centres = &l->data.others->points, .problems = l->problems};
     TO_DEVICE(t, job->row_starts, l->row_starts, l->problems + 1);
     TO_DEVICE(t, job->centre_starts, l->centre_starts, l->problems + 1);
+    POISONED(t, job->labels, s->rows);
     return NF_OK;
 }
 
 static nf_status assign_and_check(trial *t, labelling *l, nf_assign_job *job) {
     const spec *s = &l->data.spec;
     if (s->halted) TO_DEVICE(t, job->halted, l->halted, l->problems);
-    POISONED(t, job->labels, s->rows);
+    if (!job->elkan_bounds) NF_DO(t->device, fill, job->labels, POISON, s->rows * (int64_t)sizeof(int32_t));
+    TO_HOST(t, l->before, job->labels, s->rows);
     OPERATE(t, s->spare, assign, job);
     TO_HOST(t, l->labels, job->labels, s->rows);
     return for_rows(t, s->rows, check_label, l);
@@ -112,8 +113,10 @@ static nf_status check_moving(trial *t, const void *argument) {
         NF_TRY(guarded(t, NULL, bytes, &job.elkan_bounds));
         NF_DO(t->device, fill, job.elkan_bounds, 0, bytes);
     }
-    static const double strides[] = {0, 1e-4, 1e-4, 0.5, 0.1, 0.02, 1e-6, 0};
-    for (int64_t round = 0; round < COUNT(strides); round++) {
+    /* In two more rounds a GPU gives up int8, whose codes have replaced its others, and takes it up again. */
+    static const double strides[] = {0, 1e-4, 1e-4, 0.5, 0.1, 0.02, 1e-6, 0, 0.1, 0.1};
+    for (int64_t round = 0, usual = COUNT(strides) - 2; round < usual + 2 * s->coarse; round++) {
+        if (round >= usual) t->call.internal.coarse = round == usual ? -1 : 1;
         for (int64_t p = 0; p < l.problems; p++)
             l.halted[p] = s->halted && (p + round) % 3 == 1;
         move_centres(t, &l.data, strides[round]);
@@ -186,6 +189,9 @@ void conform_assign(void) {
         {.rows = 400, .others = 1100, .width = 129, .kind = BLOBS, .halted = true},
         {.rows = 130, .others = 700, .width = 784, .type = NF_FLOAT16, .mixed = true},
         {.rows = 3000, .others = 600, .width = 12, .spare = 100000},
+        {.rows = 3000, .others = 600, .width = 12, .spare = 170000},
+        {.rows = 20000, .others = 300, .width = 200, .kind = BLOBS, .metric = NF_COSINE, .layout = PICKED},
+        {.rows = 3000, .others = 400, .width = 257, .kind = FAR_BLOBS, .layout = PICKED},
     };
     for (int64_t i = 0; i < COUNT(coarse); i++) {
         spec s = coarse[i];

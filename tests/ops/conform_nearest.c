@@ -150,6 +150,23 @@ static nf_status remeasure(trial *t, search *found, const nf_nearest_job *job) {
     return NF_OK;
 }
 
+static nf_status search_leaving_codes(trial *t, const spec *s, const nf_nearest_job *job) {
+    const nf_points *sides[] = {job->queries, job->candidates};
+    int64_t bytes[2], checked = s->coarse ? 2 : 0;
+    char *before[2], *after;
+    for (int64_t i = 0; i < checked; i++) {
+        bytes[i] = t->device->table->packed_bytes(sides[i]->rows.count, s->width);
+        TO_HOST(t, before[i], sides[i]->packed, bytes[i]);
+    }
+    OPERATE(t, s->spare, nearest, job);
+    for (int64_t i = 0; i < checked; i++) {
+        TO_HOST(t, after, sides[i]->packed, bytes[i]);
+        EXPECT(!memcmp(before[i], after, (size_t)bytes[i]), "side %lld is not packed as it was",
+               (long long)i);
+    }
+    return NF_OK;
+}
+
 static nf_status check_nearest(trial *t, const void *argument) {
     const spec *s = argument;
     search found = {.candidates = s->others ? s->others : s->rows};
@@ -166,7 +183,7 @@ static nf_status check_nearest(trial *t, const void *argument) {
     if (s->buckets) NF_TRY(make_buckets(t, &found, &job));
     if (s->reach) NF_TRY(make_reach(t, &found, &job));
     POISONED(t, job.lists, s->rows * s->k);
-    OPERATE(t, s->spare, nearest, &job);
+    NF_TRY(search_leaving_codes(t, s, &job));
     double progress = (double)t->call.progress * 0x1p-40;
     EXPECT(fabs(progress - job.share) < 0.01, "progress came to %.3f, wanted %.3f", progress, job.share);
     TO_HOST(t, found.lists, job.lists, s->rows * s->k);
@@ -210,6 +227,7 @@ static const spec CASES[] = {
     {.rows = 2100, .width = 256, .k = 4, .kind = SORTED},
     /* int8, over several tiles and slices, and with a reach in place of a sample. */
     {.rows = 300, .others = 3000, .width = 200, .k = 10, .coarse = true},
+    {.rows = 2000, .others = 900, .width = 70, .k = 3, .layout = PICKED, .coarse = true},
     {.rows = 40, .others = 600, .width = 520, .k = 4, .coarse = true},
     {.rows = 1300, .width = 768, .k = 8, .kind = BLOBS, .coarse = true},
     {.rows = 2700, .width = 33, .k = 16, .kind = BLOBS, .coarse = true},

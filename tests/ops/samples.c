@@ -272,7 +272,13 @@ nf_status update_others(trial *t, samples *s) {
     ON_HOST(t, stored, count);
     for (int64_t i = 0; i < count; i++)
         set->values[i] = put(stored, NF_FLOAT32, i, set->values[i]);
-    NF_COPY(t->device, (float *)set->points.rows.data, stored, count);
+    const nf_rows *rows = &set->points.rows;
+    int32_t *picks = NULL;
+    if (rows->picks) TO_HOST(t, picks, rows->picks, rows->count);
+    for (int64_t i = 0; picks && i < rows->count; i++)
+        NF_COPY(t->device, (float *)rows->data + picks[i] * rows->width, stored + i * rows->width,
+                rows->width);
+    if (!picks) NF_COPY(t->device, (float *)rows->data, stored, count);
     NF_TRY(normalise(t, s->spec.metric, set));
     OPERATE(t, 0, pack, &set->points);
     return NF_OK;

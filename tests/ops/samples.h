@@ -62,8 +62,8 @@ typedef struct samples {
 
 NF_CHECKED nf_status make_samples(trial *t, const spec *s, bool packed, samples *made);
 
-/* Rounds, stores and packs the others again after their `values` have changed. They are dense float32, and
- * must stay within the scaling. */
+/* Rounds, stores and packs the others again after their `values` have changed. They are float32, not ragged,
+ * and must stay within the scaling. */
 NF_CHECKED nf_status update_others(trial *t, samples *s);
 
 /* The true direct distance lies within [low, high], whatever order a back end adds in. */

@@ -107,26 +107,6 @@ static resolver resolver_for(const nf_device *device, const nf_assign_job *job) 
     return r;
 }
 
-static nf_status label_items(nf_device *device, const resolver *r) {
-    NF_TRY(nf_run_shortlist(device, &r->shortlist));
-    NF_LAUNCH_FOR(is_plain(&r->rows.rows) && is_plain(&r->centres.rows), device, resolve_near_ties,
-                  r->shortlist.item_count, THREADS, 0, *r);
-    return NF_OK;
-}
-
-nf_status nf_assign_items(nf_device *device, const nf_assign_job *job, int64_t first, int64_t rows,
-                          const nf_item *items, int64_t count) {
-    int64_t mark = nf_mark(device);
-    resolver r = resolver_for(device, job);
-    r.shortlist.items = items;
-    r.shortlist.item_count = count;
-    r.shortlist.bucketing.first_query = first;
-    NF_NEW(device, r.shortlist.near_ties, rows);
-    NF_TRY(label_items(device, &r));
-    nf_release(device, mark);
-    return NF_OK;
-}
-
 nf_status nf_assign_afresh(nf_device *device, const nf_assign_job *job) {
     int64_t rows = job->rows->rows.count, centres = job->centres->rows.count, mark = nf_mark(device);
     if (rows == 0) return NF_OK;
@@ -149,7 +129,9 @@ nf_status nf_assign_afresh(nf_device *device, const nf_assign_job *job) {
     for (; bucketing->first_query < rows; bucketing->first_query += step) {
         bucketing->queries = nf_min(step, rows - bucketing->first_query);
         NF_TRY(nf_plan_items(device, shortlist, 0, count_items(bucketing), items));
-        NF_TRY(label_items(device, &r));
+        NF_TRY(nf_run_shortlist(device, shortlist));
+        NF_LAUNCH_FOR(is_plain(&r.rows.rows) && is_plain(&r.centres.rows), device, resolve_near_ties,
+                      shortlist->item_count, THREADS, 0, r);
         if (rows - bucketing->first_query > 2 * step) NF_TRY(nf_cuda_wait(device));
         NF_TRY(nf_poll(device->call));
     }

@@ -15,9 +15,4 @@ NF_DEVICE bool is_nearer(nf_choice a, nf_choice b) {
 
 NF_CHECKED nf_status nf_assign_afresh(nf_device *device, const nf_assign_job *job);
 
-/* The same for one problem's `items`, some of which may be empty. They lie within `rows` rows from `first`.
- */
-NF_CHECKED nf_status nf_assign_items(nf_device *device, const nf_assign_job *job, int64_t first, int64_t rows,
-                                     const nf_item *items, int64_t count);
-
 #endif

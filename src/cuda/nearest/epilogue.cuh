@@ -7,7 +7,8 @@
  *   select_fetch   starts reading what it needs to know of its queries; this may be done an item ahead
  *   select_begin   takes that up
  *   select_scores  sees 128 candidates, for as long as there are any
- *   select_end     writes what it has kept
+ *   select_merge   takes in what another warp has kept of the same queries, if it saw some of their
+ * candidates select_end     writes what it has kept
  *
  * The scores include the product of the candidate's tail and the query's `tail_operand`. Coarse ones are bare
  * products. */
@@ -118,13 +119,22 @@ NF_DEVICE void select_begin(selector<NF_BEST> *s, query_state state) {
     }
 }
 
+NF_DEVICE void note_block(selector<NF_BEST> *s, int half, uint32_t gap, int32_t block) {
+    uint32_t *best = s->best[half];
+    int32_t *blocks = s->blocks[half];
+    blocks[1] = gap < best[0] ? blocks[0] : gap < best[1] ? block : blocks[1];
+    blocks[0] = gap < best[0] ? block : blocks[0];
+    best[2] = min(best[2], max(best[1], gap));
+    best[1] = min(best[1], max(best[0], gap));
+    best[0] = min(best[0], gap);
+}
+
 NF_DEVICE void select_scores(selector<NF_BEST> *s, const nf_shortlist *, const nf_item *, const float *scores,
                              int first_candidate) {
     int32_t block = first_candidate / SELECT_CANDIDATES;
 #pragma unroll
     for (int half = 0; half < 2; half++) {
-        uint32_t gaps[4][8], runs[4], *best = s->best[half];
-        int32_t *blocks = s->blocks[half];
+        uint32_t gaps[4][8], runs[4];
 #pragma unroll
         for (int run = 0; run < 4; run++) {
             uint32_t *g = gaps[run];
@@ -136,12 +146,20 @@ NF_DEVICE void select_scores(selector<NF_BEST> *s, const nf_shortlist *, const n
             runs[run] = least_of(least_of(g[0], g[1], g[2]), least_of(g[3], g[4], g[5]), min(g[6], g[7]));
             s->runs[half][run] = min(s->runs[half][run], runs[run]);
         }
-        uint32_t gap = min(least_of(runs[0], runs[1], runs[2]), runs[3]);
-        blocks[1] = gap < best[0] ? blocks[0] : gap < best[1] ? block : blocks[1];
-        blocks[0] = gap < best[0] ? block : blocks[0];
-        best[2] = min(best[2], max(best[1], gap));
-        best[1] = min(best[1], max(best[0], gap));
-        best[0] = min(best[0], gap);
+        note_block(s, half, min(least_of(runs[0], runs[1], runs[2]), runs[3]), block);
+    }
+}
+
+/* The other's third block cannot come among the best two, and so needs no number. */
+NF_DEVICE void select_merge(selector<NF_BEST> *s, const selector<NF_BEST> *other) {
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+#pragma unroll
+        for (int i = 0; i < 8; i++) {
+            s->classes[half][i] = min(s->classes[half][i], other->classes[half][i]);
+            if (i < 4) s->runs[half][i] = min(s->runs[half][i], other->runs[half][i]);
+            if (i < 3) note_block(s, half, other->best[half][i], other->blocks[half][i % 2]);
+        }
     }
 }
 
@@ -214,6 +232,12 @@ NF_DEVICE void select_scores(selector<NF_MAXIMA> *s, const nf_shortlist *, const
         s->classes[0][v % 16] = fmaxf(s->classes[0][v % 16], value_of(scores, 0, v));
         s->classes[1][v % 16] = fmaxf(s->classes[1][v % 16], value_of(scores, 1, v));
     }
+}
+
+NF_DEVICE void select_merge(selector<NF_MAXIMA> *s, const selector<NF_MAXIMA> *other) {
+#pragma unroll
+    for (int c = 0; c < 32; c++)
+        s->classes[c / 16][c % 16] = fmaxf(s->classes[c / 16][c % 16], other->classes[c / 16][c % 16]);
 }
 
 NF_DEVICE void select_end(selector<NF_MAXIMA> *s, const nf_shortlist *job, const nf_item *item) {

@@ -88,6 +88,12 @@ static inline int pieces_to_fill(const nf_device *device, int64_t queries, int64
     return (int)nf_clamp(nf_min(pieces, candidates / 256), 1, UINT16_MAX);
 }
 
+/* About as many queries, and no more, whose items then make whole waves. There must be a tile of them. */
+static inline int64_t in_whole_waves(const nf_device *device, int64_t queries) {
+    int64_t wave = nf_gpu_of(device)->multiprocessors, tiles = queries / ITEM_QUERIES;
+    return ITEM_QUERIES * (tiles >= wave ? tiles / wave * wave : 4 * wave / nf_div_up(4 * wave, tiles));
+}
+
 /* ---- int8 in `nearest` ---- */
 
 /* Narrower rows spend more time on their scores than on their products. */
@@ -112,8 +118,8 @@ enum { RIVAL_PAIRS = 400 };
 /* A smaller share of a row's cost is not worth trying for. */
 static const double LEAST_SAVING = 0.15;
 
-/* It bounds the rivals' scratch. */
-enum { MOST_ROWS_REASSIGNED = 5 << 17 };
+/* A row with too many rivals is packed again, and then searches every centre in fp16. */
+enum { PACKING_PAIRS = 800 };
 
 /* A call must be long beside the two times that it then waits for the GPU. */
 static inline bool history_may_pay(int64_t rows, int64_t centres, int64_t width) {

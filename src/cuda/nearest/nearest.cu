@@ -6,8 +6,8 @@
  * contention. A query with more hits than room goes round again, with a tighter limit and more room, and in
  * the end is answered by brute force.
  *
- * A large search collects from int8 codes, if a pilot shows that they are fine enough. A query that overflows
- * there starts again in fp16. */
+ * A large search collects from int8 codes, if a pilot shows that they are fine enough. They take the place of
+ * the fp16 codes meanwhile, so every sample comes before, and a query that overflows starts again after. */
 #include "cuda/nearest/heuristics.cuh"
 #include "cuda/nearest/passes.cuh"
 #include "cuda/rows/coarse.cuh"
@@ -22,16 +22,12 @@ typedef struct pending {
     const float *limits; /* NULL where they are yet to be found */
 } pending;
 
-enum { QUERIES, CANDIDATES, SIDES };
-
 typedef struct search {
     nf_device *device;
     nf_query_batch batch;
     search_shape shape;
     int64_t candidate_slots;
-    int stride;                           /* of the sample */
-    nf_packed fine[SIDES], coarse[SIDES]; /* the coarse have no codes unless the first attempt takes them */
-    int64_t overflows;                    /* in first attempts */
+    int stride; /* of the sample */
 } search;
 
 /* ---- One attempt ---- */
@@ -79,9 +75,10 @@ static nf_status run_pass(const search *self, nf_shortlist shortlist, const nf_b
     return NF_OK;
 }
 
-/* Sets the limits from a sample of each query's first bucket, in whose order the queries are later reranked.
- */
-static nf_status sample_maxima(search *self, const int32_t *probes, const nf_packed *codes, float *limits) {
+/* Samples each query's first bucket, in whose order the queries are later reranked. The maxima last until
+ * `conclude` has made its `results` of them. */
+static nf_status sample_maxima(search *self, const int32_t *probes, decltype(nf_set_limits) *conclude,
+                               float *results) {
     nf_device *device = self->device;
     nf_query_batch *batch = &self->batch;
     nf_bucketing bucketing;
@@ -97,21 +94,21 @@ static nf_status sample_maxima(search *self, const int32_t *probes, const nf_pac
     batch->shortlist.mode = NF_MAXIMA;
     batch->shortlist.stride = self->stride;
     NF_TRY(run_pass(self, batch->shortlist, &bucketing, 0));
-    NF_TRY(nf_set_limits(device, batch, &codes[QUERIES], &codes[CANDIDATES], limits));
+    NF_TRY(conclude(device, batch, results));
     nf_release(device, mark);
     batch->shortlist.maxima = NULL;
     return NF_OK;
 }
 
 /* A close reach needs no sample, except for the queries that it has failed. */
-static nf_status find_limits(search *self, const int32_t *probes, const nf_packed *codes) {
+static nf_status find_limits(search *self, const int32_t *probes) {
     nf_query_batch *batch = &self->batch;
     float *limits;
     NF_NEW(self->device, limits, batch->count);
     batch->shortlist.limits = limits;
-    if (batch->job.close && !batch->shortlist.queries.rows)
-        return nf_set_limits(self->device, batch, &codes[QUERIES], &codes[CANDIDATES], limits);
-    return sample_maxima(self, probes, codes, limits);
+    if (batch->radii || (batch->job.close && !batch->shortlist.queries.rows))
+        return nf_set_limits(self->device, batch, limits);
+    return sample_maxima(self, probes, nf_set_limits, limits);
 }
 
 /* Only the first attempt counts as progress. */
@@ -131,13 +128,11 @@ static void set_batch(search *self, pending queries) {
     batch->shortlist.limits = queries.limits;
 }
 
-static void use_codes(nf_shortlist *shortlist, const nf_packed *codes) {
-    shortlist->queries.packed = codes[QUERIES];
-    shortlist->candidates.packed = codes[CANDIDATES];
-}
-
-static bool takes_coarse(const search *self, pending queries) {
-    return self->coarse[QUERIES].codes && !queries.rows;
+static nf_status new_retries(nf_device *device, int64_t queries, nf_retries *retries) {
+    NF_NEW_FILLED(device, retries->count, 1, 0);
+    NF_NEW(device, retries->rows, queries);
+    NF_NEW(device, retries->limits, queries);
+    return NF_OK;
 }
 
 static nf_status attempt(search *self, pending queries, int64_t capacity, bool triangular,
@@ -145,6 +140,8 @@ static nf_status attempt(search *self, pending queries, int64_t capacity, bool t
     nf_device *device = self->device;
     const nf_nearest_job *job = &self->batch.job;
     nf_shortlist *shortlist = &self->batch.shortlist;
+    bool coarse = shortlist->candidates.packed.step;
+    int64_t mark = nf_mark(device);
     const int32_t *probes = job->buckets ? job->probes + queries.first * job->probe_count : NULL;
     if (job->buckets && queries.rows) {
         int32_t *gathered;
@@ -154,11 +151,8 @@ static nf_status attempt(search *self, pending queries, int64_t capacity, bool t
         probes = gathered;
     }
     set_batch(self, queries);
-    const nf_packed *codes = takes_coarse(self, queries) ? self->coarse : self->fine;
-    use_codes(shortlist, self->fine);
-    if (!queries.limits) NF_TRY(find_limits(self, probes, codes));
+    if (!queries.limits) NF_TRY(find_limits(self, probes));
 
-    use_codes(shortlist, codes);
     shortlist->mode = NF_COLLECT;
     shortlist->stride = 1;
     shortlist->capacity = (int)capacity;
@@ -167,13 +161,16 @@ static nf_status attempt(search *self, pending queries, int64_t capacity, bool t
     nf_bucketing bucketing = {};
     if (!triangular) {
         NF_TRY(bucket_queries(self, probes, self->shape.probes, &bucketing));
-        bucketing.pieces = choose_pieces(device, &self->shape, bucketing.queries, 1, 1);
+        bucketing.pieces = coarse ? pieces_to_fill(device, queries.count, self->candidate_slots)
+                                  : choose_pieces(device, &self->shape, bucketing.queries, 1, 1);
     }
     nf_shortlist collecting = *shortlist;
     if (triangular) NF_TRY(nf_make_triangular(device, job, self->candidate_slots, &collecting, &bucketing));
-    if (takes_coarse(self, queries)) NF_TRY(nf_set_biases(device, &collecting));
+    if (coarse) NF_TRY(nf_set_biases(device, &collecting));
     NF_TRY(run_pass(self, collecting, &bucketing, share_of(self, queries)));
-    return nf_rerank(device, &self->batch, retries);
+    NF_TRY(nf_rerank(device, &self->batch, retries));
+    nf_release(device, mark);
+    return NF_OK;
 }
 
 /* ---- Attempts ---- */
@@ -196,111 +193,187 @@ static nf_status brute_force(search *self, pending queries) {
     return NF_OK;
 }
 
+/* With room for every candidate nothing overflows, unless the buckets are uneven. */
+static int64_t useful_capacity(const search *self, int64_t capacity) {
+    return self->batch.job.buckets ? capacity : nf_min(capacity, self->shape.bucket_size + 1);
+}
+
+static int64_t query_bytes(const search *self, int64_t capacity) {
+    return 8 * nf_max(capacity, least_pieces(self->shape.k) * MAXIMA_CLASSES / 2) + 32 * self->shape.probes +
+           32;
+}
+
 /* Scoring half the pairs needs room for every row's hits at once. */
-static bool suits_triangular(const search *self, pending queries, int64_t query_bytes) {
+static bool suits_triangular(const search *self, pending queries, int64_t capacity) {
     const nf_nearest_job *job = &self->batch.job;
     int64_t count = self->batch.queries.rows.count, width = self->batch.queries.rows.width;
-    int64_t bytes =
-        count * (query_bytes + 32) + (job->buckets ? 32 * job->buckets : nf_cuda_packed_bytes(count, width));
+    int64_t bytes = count * (query_bytes(self, capacity) + 32) +
+                    (job->buckets ? 32 * job->buckets : nf_cuda_packed_bytes(count, width));
     bool self_join = job->buckets ? job->mutual : job->queries == job->candidates;
     return self_join && !queries.rows && queries.count == count && triangular_pays(&self->shape) &&
            bytes <= nf_spare(self->device) / 4 * 3;
 }
 
+/* Without buckets, nothing is lost by taking only a launch's worth. */
+static int64_t queries_per_attempt(const search *self, int64_t capacity) {
+    int64_t buckets = self->batch.job.buckets;
+    int64_t room = (nf_spare(self->device) / 4 * 3 - 32 * buckets) / query_bytes(self, capacity);
+    if (buckets) return room;
+    return nf_min(room, ITEM_QUERIES * items_per_launch(self->device, self->shape.bucket_size,
+                                                        code_pitch(self->shape.width)));
+}
+
 static nf_status search_queries(search *self, pending queries, int64_t capacity, int attempts) {
     nf_device *device = self->device;
-    const nf_nearest_job *job = &self->batch.job;
-    /* With room for every candidate nothing overflows, unless the buckets are uneven. */
-    if (!job->buckets) capacity = nf_min(capacity, self->shape.bucket_size + 1);
-    int64_t query_bytes =
-        8 * nf_max(capacity, least_pieces(job->k) * MAXIMA_CLASSES / 2) + 32 * self->shape.probes + 32;
-    int64_t step = (nf_spare(device) / 4 * 3 - 32 * job->buckets) / query_bytes;
+    capacity = useful_capacity(self, capacity);
+    int64_t step = queries_per_attempt(self, capacity);
     if (attempts == 0 || step < 1 || capacity > INT32_MAX / 4) return brute_force(self, queries);
-    bool triangular = suits_triangular(self, queries, query_bytes);
-    /* Without buckets, nothing else is lost by taking a launch's worth of queries at a time. */
-    if (!job->buckets && !triangular)
-        step = nf_min(step, ITEM_QUERIES *
-                                items_per_launch(device, self->shape.bucket_size, self->fine[QUERIES].pitch));
+    bool triangular = suits_triangular(self, queries, capacity);
+    if (triangular) step = queries.count;
 
-    for (int64_t first = 0, start = nf_mark(device); first < queries.count; first += step) {
+    for (int64_t first = 0, mark = nf_mark(device); first < queries.count; first += step) {
         pending some = some_of(queries, first, step);
         nf_retries retries;
         uint32_t left;
-        NF_NEW_FILLED(device, retries.count, 1, 0);
-        NF_NEW(device, retries.rows, some.count);
-        NF_NEW(device, retries.limits, some.count);
-        int64_t mark = nf_mark(device);
+        NF_TRY(new_retries(device, some.count, &retries));
         NF_TRY(attempt(self, some, capacity, triangular, retries));
-        nf_release(device, mark);
         NF_COPY(device, &left, retries.count, 1);
-        if (!some.rows) self->overflows += left;
-        /* Limits from int8 would not hold in fp16, and those from a reach that was not close are far too low.
-         */
-        if (left && !some.rows && (takes_coarse(self, some) || job->close))
+        /* Limits from a reach that was not close are far too low. */
+        if (left && !some.rows && self->batch.job.close)
             NF_TRY(search_queries(self, {retries.rows, 0, left, NULL},
                                   first_capacity(&self->shape, self->stride), ATTEMPTS));
         else if (left)
             NF_TRY(search_queries(self, {retries.rows, 0, left, retries.limits}, capacity * ROOM_GROWTH,
                                   attempts - 1));
-        nf_release(device, start);
+        nf_release(device, mark);
     }
     return NF_OK;
 }
 
 /* ---- The first attempt ---- */
 
-static nf_status make_coarse(search *self) {
-    nf_device *device = self->device;
-    const nf_points *points[SIDES] = {self->batch.job.queries, self->batch.job.candidates};
-    nf_extremes extremes;
-    NF_COPY(device, &extremes, self->fine[CANDIDATES].extremes, 1);
-    for (int side = 0; side < SIDES; side++) {
-        const nf_rows *rows = &points[side]->rows;
-        char *room;
-        self->coarse[side] = self->coarse[QUERIES];
-        if (side == CANDIDATES && points[side] == points[QUERIES]) break;
-        NF_NEW(device, room, coarse_bytes(rows->count, rows->width));
-        self->coarse[side] = coarse_at(room, rows->count, rows->width, extremes.largest);
-        NF_TRY(nf_coarsen(device, points[side], &self->coarse[side]));
-    }
-    return NF_OK;
-}
+enum { PILOT_RUN = PILOT_QUERIES / PILOT_RUNS };
 
 static int64_t first_room(const search *self) {
-    int64_t capacity = first_capacity(&self->shape, self->batch.job.close ? CLOSE_HITS : self->stride);
-    return capacity * (self->coarse[QUERIES].codes ? COARSE_ROOM : 1);
+    return first_capacity(&self->shape, self->batch.job.close ? CLOSE_HITS : self->stride);
 }
 
 /* Whether few queries overflow, in runs from all over a file that may be sorted. Their lists are found again
  * later. */
-static nf_status run_pilot(search pilot, bool *passed) {
+static nf_status run_pilot(search pilot, int64_t capacity, bool *passed) {
+    nf_device *device = pilot.device;
+    int64_t mark = nf_mark(device), apart = pilot.batch.queries.rows.count / PILOT_RUNS;
+    nf_retries retries;
+    uint32_t overflows;
     pilot.batch.job.share = 0;
-    for (int64_t run = 0; run < PILOT_RUNS; run++) {
-        pending some = {NULL, run * (pilot.batch.queries.rows.count / PILOT_RUNS), PILOT_QUERIES / PILOT_RUNS,
-                        NULL};
-        NF_TRY(search_queries(&pilot, some, first_room(&pilot), ATTEMPTS));
-    }
-    *passed = pilot.overflows * QUERIES_PER_OVERFLOW <= PILOT_QUERIES;
+    NF_TRY(new_retries(device, PILOT_QUERIES, &retries));
+    for (int64_t run = 0; run < PILOT_RUNS; run++)
+        NF_TRY(attempt(&pilot, {NULL, run * apart, PILOT_RUN, NULL}, capacity, false, retries));
+    NF_COPY(device, &overflows, retries.count, 1);
+    nf_release(device, mark);
+    *passed = overflows * QUERIES_PER_OVERFLOW <= PILOT_QUERIES;
     return NF_OK;
 }
 
-/* Takes int8 codes, and believes a close reach, as far as pilots bear them out. */
-static nf_status plan_first_attempt(search *self) {
-    nf_device *device = self->device;
-    nf_nearest_job *job = &self->batch.job;
-    int64_t queries = job->queries->rows.count, width = self->shape.width, mark = nf_mark(device);
-    int64_t forced = device->call->internal.coarse;
-    int64_t bytes = coarse_bytes(queries, width) + coarse_bytes(self->candidate_slots, width);
-    if (!job->buckets && width <= WIDEST_COARSE && bytes <= nf_spare(device) / 4 &&
-        (forced ? forced > 0 : coarse_may_pay(&self->shape, queries, job->close))) {
-        bool passed = forced;
-        NF_TRY(make_coarse(self));
-        if (!forced) NF_TRY(run_pilot(*self, &passed));
-        if (passed) return NF_OK;
-        self->coarse[QUERIES].codes = NULL;
-        nf_release(device, mark);
+/* Believes a close reach as far as a pilot bears it out. */
+static nf_status search_finely(search *self, pending all) {
+    bool *close = &self->batch.job.close;
+    int64_t capacity = useful_capacity(self, first_room(self));
+    if (*close && nf_min(all.count, queries_per_attempt(self, capacity)) >= PILOT_QUERIES)
+        NF_TRY(run_pilot(*self, capacity, close));
+    return search_queries(self, all, first_room(self), ATTEMPTS);
+}
+
+/* ---- A first attempt in int8 ---- */
+
+typedef struct coarse_plan {
+    int64_t capacity, step;
+    bool triangular;
+} coarse_plan;
+
+/* Each query's radius, and its place among the retries. */
+enum { COARSE_QUERY_BYTES = 12 };
+
+/* It takes the memory that fp16 would, with fewer queries at a time. A triangular self-join must take them
+ * all, but needs no copy of its codes. */
+static coarse_plan plan_coarse(const search *self, pending all) {
+    int64_t fine = useful_capacity(self, first_capacity(&self->shape, self->stride));
+    int64_t capacity = useful_capacity(self, COARSE_ROOM * first_room(self));
+    if (suits_triangular(self, all, fine))
+        return {nf_min(capacity, fine + code_pitch(self->shape.width) / 4), all.count, true};
+    int64_t bytes = nf_min(queries_per_attempt(self, fine), all.count) * query_bytes(self, fine);
+    int64_t step = (bytes - all.count * COARSE_QUERY_BYTES) / query_bytes(self, capacity);
+    return {capacity, in_whole_waves(self->device, nf_max(step, PILOT_RUN)), false};
+}
+
+static bool should_try_coarse(const search *self, pending all) {
+    const nf_nearest_job *job = &self->batch.job;
+    int64_t forced = self->device->call->internal.coarse;
+    int64_t capacity = useful_capacity(self, COARSE_ROOM * first_room(self));
+    int64_t least = PILOT_RUN * query_bytes(self, capacity) + all.count * COARSE_QUERY_BYTES +
+                    self->candidate_slots * (int64_t)sizeof(int32_t);
+    return !job->buckets && self->shape.width <= WIDEST_COARSE && least <= nf_spare(self->device) / 8 &&
+           (forced ? forced > 0 : coarse_may_pay(&self->shape, all.count, job->close));
+}
+
+static nf_status sample_radii(search *self, pending all) {
+    int64_t step = queries_per_attempt(self, useful_capacity(self, first_room(self)));
+    float *radii;
+    NF_NEW(self->device, radii, all.count);
+    for (int64_t first = 0; first < all.count; first += step) {
+        set_batch(self, some_of(all, first, step));
+        if (first) NF_TRY(nf_cuda_wait(self->device));
+        NF_TRY(sample_maxima(self, NULL, nf_set_radii, radii));
     }
-    return job->close && queries >= PILOT_QUERIES ? run_pilot(*self, &job->close) : NF_OK;
+    self->batch.radii = radii;
+    return NF_OK;
+}
+
+static bool shares_codes(const nf_nearest_job *job) {
+    return job->queries->packed == job->candidates->packed;
+}
+
+static nf_status coarsen_sides(search *self) {
+    nf_device *device = self->device;
+    const nf_nearest_job *job = &self->batch.job;
+    nf_side *queries = &self->batch.shortlist.queries, *candidates = &self->batch.shortlist.candidates;
+    nf_extremes fine, *extremes;
+    NF_COPY(device, &fine, candidates->packed.extremes, 1);
+    NF_NEW(device, extremes, 2);
+    candidates->packed = coarse_in_place(job->candidates, extremes, coarse_step(fine.largest));
+    queries->packed = coarse_in_place(job->queries, extremes + 1, coarse_step(fine.largest));
+    NF_TRY(nf_coarsen(device, job->candidates, NULL, candidates->count, &candidates->packed));
+    if (!shares_codes(job)) return nf_coarsen(device, job->queries, NULL, queries->count, &queries->packed);
+    queries->packed = candidates->packed;
+    return NF_OK;
+}
+
+static nf_status restore_sides(nf_device *device, const nf_nearest_job *job) {
+    NF_TRY(nf_pack_first(device, job->candidates, job->candidates->rows.count));
+    return shares_codes(job) ? NF_OK : nf_pack_first(device, job->queries, job->queries->rows.count);
+}
+
+static nf_status search_coarsely(search *self, pending all) {
+    nf_device *device = self->device;
+    coarse_plan plan = plan_coarse(self, all);
+    bool passed = device->call->internal.coarse;
+    if (!self->batch.job.close) NF_TRY(sample_radii(self, all));
+
+    search coarse = *self;
+    nf_retries retries;
+    uint32_t left = 0;
+    NF_TRY(coarsen_sides(&coarse));
+    if (!passed) NF_TRY(run_pilot(coarse, plan.capacity, &passed));
+    if (passed) NF_TRY(new_retries(device, all.count, &retries));
+    for (int64_t first = 0; passed && first < all.count; first += plan.step) {
+        NF_TRY(attempt(&coarse, some_of(all, first, plan.step), plan.capacity, plan.triangular, retries));
+        NF_COPY(device, &left, retries.count, 1);
+    }
+    NF_TRY(restore_sides(device, &self->batch.job));
+    if (!passed) return search_finely(self, all);
+    /* Their limits from int8 would not hold in fp16. */
+    return search_queries(self, {retries.rows, 0, left, NULL}, first_capacity(&self->shape, self->stride),
+                          ATTEMPTS);
 }
 
 nf_status nf_cuda_nearest(nf_device *device, const nf_nearest_job *job) {
@@ -312,11 +385,9 @@ nf_status nf_cuda_nearest(nf_device *device, const nf_nearest_job *job) {
     self.batch.queries = *job->queries;
     self.batch.candidates = *job->candidates;
     self.batch.shortlist.metric = job->queries->scaling.metric;
-    self.fine[QUERIES] = packed_of(job->queries);
-    self.fine[CANDIDATES] = packed_of(job->candidates);
-    self.batch.shortlist.queries = {self.fine[QUERIES], queries, NULL, NULL, 0, false};
+    self.batch.shortlist.queries = {packed_of(job->queries), queries, NULL, NULL, 0, false};
     self.batch.shortlist.candidates = {
-        self.fine[CANDIDATES], candidates, job->buckets ? job->members : NULL, NULL, 0, false};
+        packed_of(job->candidates), candidates, job->buckets ? job->members : NULL, NULL, 0, false};
     self.shape.probes = job->buckets ? job->probe_count : 1;
     self.shape.k = job->k;
     self.shape.width = job->queries->rows.width;
@@ -331,8 +402,7 @@ nf_status nf_cuda_nearest(nf_device *device, const nf_nearest_job *job) {
     if (device->call->internal.direct || self.candidate_slots == 0) return brute_force(&self, all);
 
     int64_t mark = nf_mark(device);
-    NF_TRY(plan_first_attempt(&self));
-    NF_TRY(search_queries(&self, all, first_room(&self), ATTEMPTS));
+    NF_TRY(should_try_coarse(&self, all) ? search_coarsely(&self, all) : search_finely(&self, all));
     nf_release(device, mark);
     return NF_OK;
 }

@@ -19,6 +19,7 @@ typedef struct nf_query_batch {
     nf_shortlist shortlist;
     int64_t count;
     const int32_t *order; /* of the queries, so that near warps read the same candidates; may be NULL */
+    const float *radii;   /* by row, from nf_set_radii; may be NULL */
 } nf_query_batch;
 
 /* The least score that a candidate can have, if it is as near as one that scores `kth_score`. */
@@ -32,9 +33,13 @@ static inline bool both_plain(const nf_query_batch *batch) {
     return is_plain(&batch->queries.rows) && is_plain(&batch->candidates.rows);
 }
 
-/* Each query's limit among these codes, from its reach and from the k-th of its maxima, if it has any. */
-NF_CHECKED nf_status nf_set_limits(nf_device *device, const nf_query_batch *batch, const nf_packed *queries,
-                                   const nf_packed *candidates, float *limits);
+/* By row, a distance within which each query has k candidates: its reach, or that of the k-th of its maxima.
+ */
+NF_CHECKED nf_status nf_set_radii(nf_device *device, const nf_query_batch *batch, float *radii);
+
+/* By local id, each query's limit among the shortlist's codes. It comes from the batch's radii, or else from
+ * its reach and its maxima, if it has any. */
+NF_CHECKED nf_status nf_set_limits(nf_device *device, const nf_query_batch *batch, float *limits);
 
 /* Reranks the hits that may be among the k nearest, and writes the lists. A query whose hits overflowed goes
  * to `retries`. */

@@ -46,12 +46,12 @@ static nf_status order_buckets(nf_device *device, const nf_nearest_job *job, con
 }
 
 /* One bucket reads every row thousands of times, which repays a copy that TMA can take. */
-static nf_status order_all(nf_device *device, const uint64_t *order, nf_side *side) {
+static nf_status order_all(nf_device *device, const nf_points *points, const uint64_t *order, nf_side *side) {
     int32_t *rows;
     NF_NEW(device, rows, side->count);
     NF_LAUNCH(device, ranks_to_rows, nf_div_up(side->count, THREADS), THREADS, 0, rows, NULL, order,
               side->count);
-    return nf_copy_by_slot(device, rows, side);
+    return nf_order_by_slot(device, points, rows, side);
 }
 
 nf_status nf_make_triangular(nf_device *device, const nf_nearest_job *job, int64_t slots,
@@ -61,7 +61,8 @@ nf_status nf_make_triangular(nf_device *device, const nf_nearest_job *job, int64
     NF_NEW(device, order, side->count);
     NF_LAUNCH(device, threshold_keys, nf_div_up(side->count, THREADS), THREADS, 0, *shortlist, order);
     NF_TRY(nf_cuda_sort(device, order, side->count, 32, 64));
-    NF_TRY(job->buckets ? order_buckets(device, job, order, slots, side) : order_all(device, order, side));
+    NF_TRY(job->buckets ? order_buckets(device, job, order, slots, side)
+                        : order_all(device, job->candidates, order, side));
     shortlist->queries = *side;
 
     int64_t buckets = nf_max(job->buckets, 1);

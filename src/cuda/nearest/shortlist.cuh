@@ -144,8 +144,10 @@ NF_CHECKED nf_status nf_plan_items(nf_device *device, nf_shortlist *job, int64_t
 /* Runs the variant that the tile rule picks. */
 NF_CHECKED nf_status nf_run_shortlist(nf_device *device, const nf_shortlist *job);
 
-/* Makes a side `by_slot`, with `rows` for its local ids. */
-NF_CHECKED nf_status nf_copy_by_slot(nf_device *device, const int32_t *rows, nf_side *side);
+/* Makes a side `by_slot`, with `rows` for its local ids. Fine codes are copied, and coarse ones are made anew
+ * where they lie. */
+NF_CHECKED nf_status nf_order_by_slot(nf_device *device, const nf_points *points, const int32_t *rows,
+                                      nf_side *side);
 
 /* For coarse candidates, once they are in their order. They cannot be gathered, bucketed or sampled. */
 NF_CHECKED nf_status nf_set_biases(nf_device *device, nf_shortlist *job);

@@ -1,5 +1,6 @@
 /* Laying out a side of a shortlist in the order of its slots. */
 #include "cuda/nearest/shortlist.cuh"
+#include "cuda/rows/coarse.cuh"
 
 enum { THREADS = 256 };
 
@@ -11,17 +12,18 @@ static __global__ void __launch_bounds__(THREADS)
     const uint4 *codes = (const uint4 *)(from.codes + (int64_t)rows[slot] * from.pitch);
     for (int chunk = threadIdx.x % WARP; chunk < from.pitch / 8; chunk += WARP)
         ((uint4 *)(to.codes + slot * to.pitch))[chunk] = codes[chunk];
-    if (from.tails && threadIdx.x % WARP == 0) to.tails[slot] = from.tails[rows[slot]];
+    if (threadIdx.x % WARP == 0) to.tails[slot] = from.tails[rows[slot]];
 }
 
-nf_status nf_copy_by_slot(nf_device *device, const int32_t *rows, nf_side *side) {
+nf_status nf_order_by_slot(nf_device *device, const nf_points *points, const int32_t *rows, nf_side *side) {
     nf_packed from = side->packed;
-    if (from.tails) NF_NEW(device, side->packed.tails, side->count);
+    side->local_ids = rows;
+    side->by_slot = true;
+    if (from.step) return nf_coarsen(device, points, rows, side->count, &from);
+    NF_NEW(device, side->packed.tails, side->count);
     NF_NEW(device, side->packed.codes, side->count * from.pitch);
     NF_LAUNCH(device, copy_codes, nf_div_up(side->count * WARP, THREADS), THREADS, 0, side->packed, from,
               rows, side->count);
-    side->local_ids = rows;
-    side->by_slot = true;
     return NF_OK;
 }
 

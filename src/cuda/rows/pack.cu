@@ -21,8 +21,7 @@ NF_DEVICE nf_extremes pack_row(const nf_points *points, const nf_packed *packed,
             float four_squares = 0;
 #pragma unroll
             for (int v = 0; v < 4; v++) {
-                double origin = column + v < width ? __ldg(&points->scaling.origin[column + v]) : 0;
-                float exact = (float)((__dmul_rn(values[four + v], inverse) - origin) * scale);
+                float exact = scaled_value(points, values[four + v], inverse, column + v);
                 codes[v] = __float2half_rn(exact);
                 float rounded = __half2float(codes[v]);
                 largest = fmaxf(largest, fabsf(rounded));
@@ -37,9 +36,7 @@ NF_DEVICE nf_extremes pack_row(const nf_points *points, const nf_packed *packed,
     }
     float square = (float)(subwarp_sum(squares) + (inverse == 0 ? scale * scale : 0)),
           norm = sqrtf(square) * (1 + 0x1p-20f);
-    /* Allows for the sum of `errors` and for the rounding to float32 on the way. */
-    float residual = sqrtf(subwarp_sum(errors)) * (1 + (float)(width + 32) * 0x1p-24f) + norm * 0x1p-23f +
-                     least_residual(packed->pitch);
+    float residual = residual_of(subwarp_sum(errors), norm, width);
     if (subwarp_lane() == 0) {
         packed->tails[i] = tail_of(nf_is_product(points->scaling.metric) ? 0 : -square / 2);
         packed->squares[i] = square;
@@ -67,14 +64,16 @@ int64_t nf_cuda_packed_bytes(int64_t count, int64_t width) {
     return codes_offset(count) + count * code_pitch(width) * (int64_t)sizeof(__half);
 }
 
-nf_status nf_cuda_pack(nf_device *device, const nf_points *points) {
-    nf_packed packed = {};
-    if (points->packed) {
-        packed = packed_of(points);
-        NF_DO(device, fill, packed.extremes, 0, sizeof *packed.extremes);
-    }
-    NF_LAUNCH_FOR(is_plain(&points->rows), device, pack_rows,
-                  striding_blocks(device, points->rows.count * SUBWARP, THREADS), THREADS, 0, *points,
-                  packed);
+nf_status nf_pack_first(nf_device *device, const nf_points *points, int64_t count) {
+    nf_packed packed = points->packed ? packed_of(points) : nf_packed{};
+    nf_points some = *points;
+    some.rows.count = count;
+    NF_LAUNCH_FOR(is_plain(&some.rows), device, pack_rows, striding_blocks(device, count * SUBWARP, THREADS),
+                  THREADS, 0, some, packed);
     return NF_OK;
+}
+
+nf_status nf_cuda_pack(nf_device *device, const nf_points *points) {
+    if (points->packed) NF_DO(device, fill, packed_of(points).extremes, 0, sizeof(nf_extremes));
+    return nf_pack_first(device, points, points->rows.count);
 }

@@ -5,7 +5,7 @@
 
 #include <cuda_fp16.h>
 
-#include "cuda/cuda.cuh"
+#include "cuda/portable.cuh"
 #include "ops/bound.h"
 
 /* The scaling's [-1, 1] is stretched by this, to leave fp16's range below it for the bulk of rows with
@@ -23,7 +23,7 @@ NF_DEVICE nf_extremes worse_of(nf_extremes a, nf_extremes b) {
 }
 
 NF_DEVICE void raise_to(float *greatest, float value) {
-    unsigned bits = __reduce_max_sync(ALL_LANES, __float_as_uint(value));
+    unsigned bits = warp_max(__float_as_uint(value));
     if (threadIdx.x % WARP == 0) atomicMax((unsigned *)greatest, bits);
 }
 
@@ -85,9 +85,24 @@ static inline nf_packed packed_of(const nf_points *points) {
             0};
 }
 
+/* Packs the first `count` rows, and only raises the extremes. It undoes a coarse copy made in their place. */
+NF_CHECKED nf_status nf_pack_first(nf_device *device, const nf_points *points, int64_t count);
+
+/* What a code stands for, before it is rounded. Past the last column, `value` is zero. */
+NF_DEVICE float scaled_value(const nf_points *points, double value, double inverse_norm, int column) {
+    double origin = column < (int)points->rows.width ? __ldg(&points->scaling.origin[column]) : 0;
+    return (float)((__dmul_rn(value, inverse_norm) - origin) * (points->scaling.scale * CODE_SCALE));
+}
+
 /* The rounding of a subnormal code, over a whole row. */
 NF_DEVICE float least_residual(int pitch) {
     return sqrtf((float)pitch) * 0x1.01p-25f;
+}
+
+/* A row's residual from its squared `errors`. It allows for their sum, and for scaled_value's rounding. */
+NF_DEVICE float residual_of(float errors, float norm, int width) {
+    return sqrtf(errors) * (1 + (float)(width + 32) * 0x1p-24f) + norm * 0x1p-23f +
+           least_residual(code_pitch(width));
 }
 
 /* Tensor cores align each 16 products to the largest and truncate, which loses at most 11 units in the last
