@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "io/container.h"
+#include "runtime/system.h"
 
 int64_t nf_next_serial(void) {
     static int64_t made;
@@ -18,12 +19,7 @@ nf_status nf_new_index(nf_call *call, nf_index **index) {
     made->contents.ids.greatest = -1;
     nf_open_storage(&made->store);
     pthread_mutex_init(&made->changing, NULL);
-    /* Or searches that overlap could keep a change waiting for ever. */
-    pthread_rwlockattr_t attributes;
-    pthread_rwlockattr_init(&attributes);
-    pthread_rwlockattr_setkind_np(&attributes, PTHREAD_RWLOCK_PREFER_WRITER_NONRECURSIVE_NP);
-    pthread_rwlock_init(&made->lock, &attributes);
-    pthread_rwlockattr_destroy(&attributes);
+    nf_system_open_rwlock(&made->lock);
     return NF_OK;
 }
 

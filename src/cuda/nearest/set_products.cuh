@@ -6,6 +6,7 @@
 #ifndef NF_CUDA_NEAREST_SET_PRODUCTS_CUH
 #define NF_CUDA_NEAREST_SET_PRODUCTS_CUH
 
+#include "cuda/portable.cuh"
 #include "cuda/rows/packed.cuh"
 #include "cuda/rows/subwarp.cuh"
 
@@ -27,23 +28,17 @@ NF_DEVICE int append_members(int32_t *members, int count, int32_t value) {
     return count + __popc(present);
 }
 
-/* sums (16 x 8) += a (16 x 16) b (16 x 8). Lane 4 g + t holds, as pairs of halves, in order:
- *   a     (g, 2t)  (g + 8, 2t)  (g, 2t + 8)  (g + 8, 2t + 8)
- *   b     (2t, g)  (2t + 8, g) */
-NF_DEVICE void multiply_add(float (&sums)[4], uint4 a, uint2 b) {
-    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
-                 "{%8, %9}, {%0, %1, %2, %3};"
-                 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
-}
-
 /* A warp asks for 64 bytes of a row at a time, so L2 is told to fetch what follows too. */
 NF_DEVICE uint4 load_codes(const __half *codes) {
+#if NF_TURING
+    return __ldg((const uint4 *)codes);
+#else
     uint4 eight;
     asm volatile("ld.global.nc.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
                  : "=r"(eight.x), "=r"(eight.y), "=r"(eight.z), "=r"(eight.w)
                  : "l"(codes));
     return eight;
+#endif
 }
 
 /* Adds the products of the first `leading` of `count` rows with all of them to the tiles that have n >= 2 m.
@@ -71,8 +66,8 @@ NF_DEVICE void multiply_set(float (&sums)[ROW_TILES][COLUMN_TILES][4], const nf_
 #pragma unroll
             for (int n = 2 * m; n < COLUMN_TILES; n++) {
                 if (16 * m >= leading || 8 * n >= count) continue; /* the whole warp agrees */
-                multiply_add(sums[m][n], {top.x, bottom.x, top.y, bottom.y}, {codes[n].x, codes[n].y});
-                multiply_add(sums[m][n], {top.z, bottom.z, top.w, bottom.w}, {codes[n].z, codes[n].w});
+                mma_f16(sums[m][n], {top.x, bottom.x, top.y, bottom.y}, codes[n].x, codes[n].y);
+                mma_f16(sums[m][n], {top.z, bottom.z, top.w, bottom.w}, codes[n].z, codes[n].w);
             }
         }
     }

@@ -1,6 +1,7 @@
 /* Turning rows into the codes that a beam search ranks by. A block takes 16 rows. Its warps share their
  * rotation and each round one, the tensor cores multiply all by the centres, and the warps write the records.
  */
+#include "cuda/portable.cuh"
 #include "cuda/rows/subwarp.cuh"
 #include "ops/codes.h"
 
@@ -95,7 +96,7 @@ NF_DEVICE nf_query_fit round_query(const nf_encode_job *job, int64_t i, const fl
     float peak = 0;
     for (int j = lane(); j < dims; j += WARP)
         peak = fmaxf(peak, fabsf(x[j]));
-    peak = __uint_as_float(__reduce_max_sync(ALL_LANES, __float_as_uint(peak)));
+    peak = __uint_as_float(warp_max(__float_as_uint(peak)));
     float gain = nf_query_gain(peak);
     for (int j = lane(); j < dims; j += WARP) {
         int code = __float2int_rn(nf_unfused(x[j], gain));
@@ -103,8 +104,7 @@ NF_DEVICE nf_query_fit round_query(const nf_encode_job *job, int64_t i, const fl
         sum += code;
         squares += code * code;
     }
-    return nf_fit_query(peak, __reduce_add_sync(ALL_LANES, sum), __reduce_add_sync(ALL_LANES, squares),
-                        finite);
+    return nf_fit_query(peak, warp_add(sum), warp_add(squares), finite);
 }
 
 NF_DEVICE void multiply_tile(int (&sums)[2], uint32_t rows, uint32_t centres) {
@@ -161,7 +161,7 @@ NF_DEVICE void rank_centres(const nf_encode_job *job, int64_t i, const workspace
 #pragma unroll
         for (int n = 0; n < NF_MAX_CENTRES / WARP; n++)
             best = max(best, keys[n] < last ? keys[n] : 0);
-        best = __reduce_max_sync(ALL_LANES, best);
+        best = warp_max(best);
         last = best ? best : last;
         fit->nearest[rank] = nf_centre_of_key(last);
     }
@@ -234,13 +234,13 @@ nf_status nf_cuda_encode(nf_device *device, const nf_encode_job *job) {
     int64_t mark = nf_mark(device), blocks = nf_div_up(job->rows.count, ROWS);
     int64_t bytes = ROWS * job->book.dims * (int64_t)sizeof(float);
     float *scratch = NULL;
-    if (bytes > MOST_SHARED_BYTES) {
+    int most = (int)nf_min(MOST_SHARED_BYTES, nf_gpu_of(device)->shared_bytes - (int)sizeof(workspace));
+    if (bytes > most) {
         blocks =
             nf_min(blocks, nf_clamp(nf_spare(device) / 2 / bytes, 1, 2 * nf_gpu_of(device)->multiprocessors));
         NF_NEW(device, scratch, blocks * ROWS * job->book.dims);
     } else if (bytes > DEFAULT_DYNAMIC_BYTES) {
-        NF_CUDA(device, cudaFuncSetAttribute(encode_rows, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                             MOST_SHARED_BYTES));
+        NF_CUDA(device, cudaFuncSetAttribute(encode_rows, cudaFuncAttributeMaxDynamicSharedMemorySize, most));
     }
     NF_LAUNCH(device, encode_rows, blocks, THREADS, scratch ? 0 : bytes, *job, scratch);
     nf_release(device, mark);

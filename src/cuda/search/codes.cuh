@@ -3,6 +3,7 @@
 #ifndef NF_CUDA_SEARCH_CODES_CUH
 #define NF_CUDA_SEARCH_CODES_CUH
 
+#include "cuda/portable.cuh"
 #include "cuda/rows/subwarp.cuh"
 #include "ops/beam_search.h"
 
@@ -45,18 +46,12 @@ NF_DEVICE shared_query share_query(const nf_scorer *scorer, int64_t query, char 
 /* Adds the products of one field of 16 records' 64 bytes with the query's. Four lanes hold each of the two
  * records, and get their sums in sums[0] and sums[2]. */
 NF_DEVICE void multiply_field(int (&sums)[4], uint4 first, uint4 second, uint32_t mask, uint4 plane) {
-#pragma unroll
-    for (int half = 0; half < 2; half++)
-        asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
-            "{%0, %1, %2, %3};"
-            : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
-            : "r"((half ? first.z : first.x) & mask), "r"((half ? second.z : second.x) & mask),
-              "r"((half ? first.w : first.y) & mask), "r"((half ? second.w : second.y) & mask),
-              "r"(half ? plane.z : plane.x), "r"(half ? plane.w : plane.y));
+    mma_u8_s8(sums, {first.x & mask, second.x & mask, first.y & mask, second.y & mask}, plane.x, plane.y);
+    mma_u8_s8(sums, {first.z & mask, second.z & mask, first.w & mask, second.w & mask}, plane.z, plane.w);
 }
 
-/* STRETCHES times 64 bytes of the four `nodes` of a lane and its neighbours, from the lane's `chunk` on. A field
- * is masked where it lies, and its sum shifted instead. */
+/* STRETCHES times 64 bytes of the four `nodes` of a lane and its neighbours, from the lane's `chunk` on. A
+ * field is masked where it lies, and its sum shifted instead. */
 template <int STRETCHES>
 NF_DEVICE void multiply_records(const nf_scorer *scorer, const shared_query *query, const int32_t (&nodes)[4],
                                 uint32_t chunk, int (&dots)[4]) {
@@ -71,7 +66,8 @@ NF_DEVICE void multiply_records(const nf_scorer *scorer, const shared_query *que
     }
     const uint4 *plane = query->planes + chunk;
 #pragma unroll 1
-    for (uint32_t shift = 0, mask = 0x01010101u * ((1u << bits) - 1); shift < 8; shift += bits, mask <<= bits) {
+    for (uint32_t shift = 0, mask = 0x01010101u * ((1u << bits) - 1); shift < 8;
+         shift += bits, mask <<= bits) {
         int sums[2][4] = {};
 #pragma unroll
         for (int s = 0; s < STRETCHES; s++) {
@@ -85,28 +81,26 @@ NF_DEVICE void multiply_records(const nf_scorer *scorer, const shared_query *que
     }
 }
 
-/* The score of each lane's node. A lane without one gives node 0, which stays in the cache. The terms are read
- * last, from a line that has come with the codes. */
-template <int V = 1>
+/* The score of each lane's node. A lane without one gives node 0, which stays in the cache. */
 NF_DEVICE float score_nodes(const nf_scorer *scorer, const shared_query *query, int32_t node) {
-    uint32_t chunks = plane_chunks(&scorer->book), pitch = (uint32_t)nf_record_bytes(&scorer->book), chunk = 0;
+    uint32_t chunks = plane_chunks(&scorer->book), pitch = (uint32_t)nf_record_bytes(&scorer->book),
+             chunk = 0;
     const uint8_t *record = scorer->records + (uint64_t)(uint32_t)node * pitch;
     int32_t nodes[4];
     int dots[4] = {};
 #pragma unroll
     for (int n = 0; n < 4; n++)
         nodes[n] = __shfl_sync(ALL_LANES, node, n, 4);
-    uint4 tail;
-    if (V & 1) tail = __ldg((const uint4 *)(record + pitch) - 1);
+    uint4 tail = __ldg((const uint4 *)(record + pitch) - 1);
 #pragma unroll 1
     for (; chunk + 8 <= chunks; chunk += 8)
         multiply_records<2>(scorer, query, nodes, chunk + threadIdx.x % 4, dots);
     if (chunk < chunks) multiply_records<1>(scorer, query, nodes, chunk + threadIdx.x % 4, dots);
-    if (!(V & 1)) tail = __ldg((const uint4 *)(record + pitch) - 1);
     nf_record_terms terms;
     memcpy(&terms, &tail, sizeof terms);
     int dot = threadIdx.x & 2 ? (threadIdx.x & 1 ? dots[3] : dots[2]) : threadIdx.x & 1 ? dots[1] : dots[0];
-    return nf_score(scorer->scoring, (int)scorer->book.bits, query->fit, query->products, terms, (uint32_t)dot);
+    return nf_score(scorer->scoring, (int)scorer->book.bits, query->fit, query->products, terms,
+                    (uint32_t)dot);
 }
 
 #endif

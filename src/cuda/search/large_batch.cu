@@ -9,7 +9,7 @@ typedef struct searcher {
     int64_t number; /* of its query */
     shared_query query;
     beam nodes;
-    int open; /* every key before this one is expanded */
+    int open;             /* every key before this one is expanded */
     beam_key *candidates; /* [32] */
     int32_t *visited;     /* direct-mapped: a node that drops out is scored again, and the merge drops it */
     unsigned scored, expanded;
@@ -37,17 +37,16 @@ NF_DEVICE searcher open_searcher(const beam_search *w, int64_t query, char *memo
 /* Takes a candidate, or NO_KEY, from every lane. The beam is rewritten in place, 32 keys at a time from the
  * last, as far as the first candidate. A place that no candidate takes gets the key that lies as many places
  * before it as candidates do. */
-template <int V>
 NF_DEVICE void merge_candidates(const beam_search *w, searcher *s, beam_key candidate) {
     beam *q = &s->nodes;
     int effort = (int)w->job.effort, place = position_of(q, effort, candidate);
     bool enters = place < effort;
     unsigned entering = __ballot_sync(ALL_LANES, enters);
-    int count = __popc(entering), first = __reduce_min_sync(ALL_LANES, place);
+    int count = __popc(entering), first = warp_min(place);
     if (count == 0) return;
     if (enters) s->candidates[lanes_before(entering)] = candidate;
     /* A candidate near the front is soon expanded. */
-    if (V & 2 && enters && place < s->open + 2) prefetch(w->job.edges + (int64_t)node_in(candidate) * w->job.degree);
+    if (enters && place < s->open + 2) prefetch(w->job.edges + (int64_t)node_in(candidate) * w->job.degree);
     __syncwarp();
 #pragma unroll 2
     for (int i = 0; i < count; i++)
@@ -57,8 +56,9 @@ NF_DEVICE void merge_candidates(const beam_search *w, searcher *s, beam_key cand
     s->open = min(s->open, first);
 #pragma unroll 1
     for (int base = (q->length - 1) & -WARP; base + WARP > first; base -= WARP) {
-        unsigned taken = __reduce_or_sync(ALL_LANES, enters && (place & -WARP) == base ? 1u << (place - base) : 0);
-        int to = base + lane(), from = to - __popc(__ballot_sync(ALL_LANES, enters && place < base)) - (int)lanes_before(taken);
+        unsigned taken = warp_or(enters && (place & -WARP) == base ? 1u << (place - base) : 0);
+        int to = base + lane(),
+            from = to - __popc(__ballot_sync(ALL_LANES, enters && place < base)) - (int)lanes_before(taken);
         bool moves = from < to && to < q->length && !(taken >> lane() & 1);
         beam_key moved = moves ? q->keys[from] : 0;
         __syncwarp();
@@ -69,14 +69,13 @@ NF_DEVICE void merge_candidates(const beam_search *w, searcher *s, beam_key cand
 }
 
 /* Scores and adds to the beam the lanes' nodes that are not -1 and not visited. They are distinct. */
-template <int V>
 NF_DEVICE void visit(const beam_search *w, searcher *s, int32_t node) {
     bool unvisited = node >= 0 && atomicExch(&s->visited[slot_of(node, w->visited_bits)], node) != node;
     int fresh = __popc(__ballot_sync(ALL_LANES, unvisited));
     if (!fresh) return;
     s->scored += fresh;
-    float score = score_nodes<V>(&w->job.scorer, &s->query, unvisited ? node : 0);
-    merge_candidates<V>(w, s, unvisited ? key_of(score, node) : NO_KEY);
+    float score = score_nodes(&w->job.scorer, &s->query, unvisited ? node : 0);
+    merge_candidates(w, s, unvisited ? key_of(score, node) : NO_KEY);
 }
 
 /* ---- Direction-guided selection ---- */
@@ -97,17 +96,16 @@ NF_DEVICE bool is_promising(const beam_search *w, const searcher *s, int32_t nod
     }
     uint32_t rank = present ? differing * WARP + lane() : UINT32_MAX;
     for (int kept = 0; kept < nf_min(guidance->keep, WARP); kept++)
-        if (rank == __reduce_min_sync(ALL_LANES, rank)) rank = UINT32_MAX;
+        if (rank == warp_min(rank)) rank = UINT32_MAX;
     return present && rank == UINT32_MAX;
 }
 
 /* ---- The search ---- */
 
-template <int V>
 NF_DEVICE void enter(const beam_search *w, searcher *s) {
     for (int64_t first = 0; first < w->job.entry_count; first += WARP) {
         int32_t node = nf_entry_of(&w->job, s->number, first + lane());
-        visit<V>(w, s, lanes_before(__match_any_sync(ALL_LANES, node)) ? -1 : node);
+        visit(w, s, lanes_before(__match_any_sync(ALL_LANES, node)) ? -1 : node);
     }
 }
 
@@ -121,12 +119,12 @@ NF_DEVICE int32_t take_next(searcher *s) {
         if (lane() == next) q->keys[i] = own | 1;
         __syncwarp();
         s->open += next + 1;
-        return __reduce_max_sync(ALL_LANES, lane() == next ? node_in(own) : 0);
+        return warp_max(lane() == next ? node_in(own) : 0);
     }
     return -1;
 }
 
-template <bool GUIDED, int V>
+template <bool GUIDED>
 NF_DEVICE void expand_all(const beam_search *w, searcher *s) {
     const nf_beam_search_job *job = &w->job;
     uint32_t degree = (uint32_t)job->degree;
@@ -137,25 +135,29 @@ NF_DEVICE void expand_all(const beam_search *w, searcher *s) {
         for (uint32_t first = 0, edge = lane(); first < degree; first += WARP, edge += WARP) {
             int32_t next = edge < degree ? __ldg(edges + edge) : -1;
             if (guided && !is_promising(w, s, node, edge, next >= 0)) next = -1;
-            visit<V>(w, s, next);
+            visit(w, s, next);
         }
     }
 }
 
-template <bool GUIDED, int BLOCKS, int V>
-static __global__ void __launch_bounds__(WARP, BLOCKS)
+/* Registers are shared out for so many warps. The bounds count them in pairs, since some cards hold only 16
+ * blocks. */
+template <bool GUIDED, int WARPS>
+static __global__ void __launch_bounds__(2 * WARP, WARPS / 2)
     search_large_batch(const __grid_constant__ beam_search w) {
     extern __shared__ __align__(16) char memory[];
+    __builtin_assume(threadIdx.x < WARP);
     int64_t query = w.order ? w.order[w.first + blockIdx.x] : w.first + blockIdx.x;
     searcher s = open_searcher(&w, query, memory);
-    enter<V>(&w, &s);
-    expand_all<GUIDED, V>(&w, &s);
+    enter(&w, &s);
+    expand_all<GUIDED>(&w, &s);
     add_to_tally(&w.job, s.scored, s.expanded, write_shortlist(&w.job, &s.nodes, query));
 }
 
 /* Like queries run at the same time, so that each finds in L2 the nodes that the others have read. One block
  * sorts them by their nearest centres, and any order within a centre will do. */
-static __global__ void __launch_bounds__(ORDERING_THREADS) order_queries(int32_t *order, const nf_query_fit *fits, int count) {
+static __global__ void __launch_bounds__(ORDERING_THREADS)
+    order_queries(int32_t *order, const nf_query_fit *fits, int count) {
     __shared__ int counts[NF_MAX_CENTRES], starts[NF_MAX_CENTRES];
     if (threadIdx.x < NF_MAX_CENTRES) counts[threadIdx.x] = 0;
     __syncthreads();
@@ -178,15 +180,15 @@ static __global__ void __launch_bounds__(ORDERING_THREADS) order_queries(int32_t
 nf_status nf_cuda_beam_search(nf_device *device, const nf_beam_search_job *job) {
     int64_t count = job->scorer.queries.count;
     beam_search w = {*job, 0, count, NULL, 0, 0, 0};
-    if (job->small_batch) return nf_search_small_batch(device, &w);
+    if (job->small_batch && nf_small_batch_bytes(job) <= nf_gpu_of(device)->shared_bytes)
+        return nf_search_small_batch(device, &w);
 
-    w.visited_bits = choose_visited_bits(job->effort) + (int)knob("VIS", 0);
+    w.visited_bits = choose_visited_bits(job->effort);
     w.searcher_bytes = (int)searcher_bytes(job, w.visited_bits);
-    int v = (int)knob("V", 3);
-    auto kernel = job->guidance.signs ? search_large_batch<true, 20, 1> : v == 0 ? search_large_batch<false, 28, 0> : v == 1 ? search_large_batch<false, 28, 1> : v == 2 ? search_large_batch<false, 28, 2> : v == 3 ? search_large_batch<false, 28, 3> : search_large_batch<false, 24, 3>;
+    auto kernel = job->guidance.signs ? search_large_batch<true, 20> : search_large_batch<false, 28>;
     NF_TRY(reserve_shared_memory(device, &w, kernel));
     int64_t step = queries_per_launch(job), mark = nf_mark(device);
-    if (ordering_pays(device, job) && knob("ORDER", 1) > 0) {
+    if (ordering_pays(device, job)) {
         int32_t *order;
         NF_NEW(device, order, count);
         NF_LAUNCH(device, order_queries, 1, ORDERING_THREADS, 0, order, job->scorer.queries.fits, (int)count);

@@ -96,7 +96,7 @@ NF_DEVICE int take_next(const beam *q, int wanted, int own, int32_t *node) {
         unsigned waiting = __ballot_sync(ALL_LANES, !(entry & 1));
         int number = entry & 1 ? wanted : passed + (int)lanes_before(waiting);
         unsigned chosen = __ballot_sync(ALL_LANES, number < wanted);
-        *node = max(*node, __reduce_max_sync(ALL_LANES, number == own && own < wanted ? node_in(entry) : -1));
+        *node = max(*node, warp_max(number == own && own < wanted ? node_in(entry) : -1));
         if (chosen) taken = first + WARP - __clz(chosen);
         passed += __popc(waiting);
     }
@@ -138,9 +138,12 @@ static __global__ void __launch_bounds__(THREADS, 1)
     add_to_tally(job, s.scored, expanded, warp == 0 ? write_shortlist(job, &s.nodes, query) : 0);
 }
 
+int64_t nf_small_batch_bytes(const nf_beam_search_job *job) {
+    return sizeof(workspace) + 2 * job->effort * sizeof(beam_key) + shared_query_bytes(&job->scorer.book);
+}
+
 nf_status nf_search_small_batch(nf_device *device, beam_search *w) {
-    w->searcher_bytes = (int)(sizeof(workspace) + 2 * w->job.effort * sizeof(beam_key)) +
-                        shared_query_bytes(&w->job.scorer.book);
+    w->searcher_bytes = (int)nf_small_batch_bytes(&w->job);
     w->following_warps = choose_following_warps(w->job.effort, WARPS);
     NF_TRY(reserve_shared_memory(device, w, search_small_batch));
     NF_LAUNCH(device, search_small_batch, w->end, THREADS, w->searcher_bytes, *w);

@@ -8,8 +8,8 @@
  * Adding the biases in one more multiply is cheaper than that, and so is compiling in the number of
  * slices. */
 #include "cuda/nearest/epilogue.cuh"
-#include "cuda/nearest/tile_loads.cuh"
 #include "cuda/sm90/ptx.cuh"
+#include "cuda/sm90/tile_loads.cuh"
 
 enum {
     CONSUMERS = 2,

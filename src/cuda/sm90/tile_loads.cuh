@@ -1,10 +1,9 @@
 /* Filling shared-memory tiles with cp.async, by 128 threads.
  *
  * A tile holds a slice of 64 codes of each row, in 128 bytes. The 16-byte chunk c of row r sits at
- * position c ^ r % 8, which is free of bank conflicts for ldmatrix and is the 128-byte swizzle of TMA and
- * wgmma. */
-#ifndef NF_CUDA_NEAREST_TILE_LOADS_CUH
-#define NF_CUDA_NEAREST_TILE_LOADS_CUH
+ * position c ^ r % 8, which is the 128-byte swizzle of TMA and wgmma. */
+#ifndef NF_CUDA_SM90_TILE_LOADS_CUH
+#define NF_CUDA_SM90_TILE_LOADS_CUH
 
 #include "cuda/nearest/shortlist.cuh"
 
