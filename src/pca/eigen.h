@@ -52,6 +52,7 @@ typedef struct nf_operator {
     void *argument;
     int64_t scratch_bytes; /* for each column of a block */
     double tolerance;      /* for |A v - value v| / value */
+    double cancelled;      /* the greatest value of what `apply` subtracts, whose rounding stays behind */
 } nf_operator;
 
 /* Whether nf_lanczos may be used, and has a basis so much smaller than the side that it pays. */

@@ -90,10 +90,10 @@ static nf_status find_ritz_pairs(lanczos *self) {
 
 /* A Ritz vector's residual is the last image's leftover, times the end of its rotation. */
 static bool has_converged(const lanczos *self, int64_t count) {
+    double top = self->ritz.values[0], noise = NOISE * sqrt(fabs(top) * fmax(top, self->matrix->cancelled));
     for (int64_t j = 0; j < count; j++) {
         const double *end = self->rotation + (j + 1) * self->size - self->block;
-        double square = 0,
-               allowed = self->matrix->tolerance * fabs(self->ritz.values[j]) + NOISE * self->ritz.values[0];
+        double square = 0, allowed = self->matrix->tolerance * fabs(self->ritz.values[j]) + noise;
         for (int64_t p = 0; p < self->block; p++)
             for (int64_t q = 0; q < self->block; q++)
                 square += end[p] * self->leftover[p * self->block + q] * end[q];

@@ -3,9 +3,6 @@
 
 #include "ops/arrays.h"
 
-/* Products in float32 serve while the least eigenvalue kept is above this share of the greatest. */
-static const double FLOAT32_RANGE = 1e-5;
-
 void nf_pca_shapes(nf_type type, int64_t count, int64_t width, nf_named_matrix shapes[NF_PCA_ARRAYS]) {
     const nf_matrix column = {NULL, type, NF_HOST, count, 1, 0};
     shapes[NF_COMPONENTS] = (nf_named_matrix){"components", {NULL, type, NF_HOST, count, width, 0}};
@@ -92,13 +89,8 @@ static nf_status make_model(nf_call *call, const fitted *self, int64_t count, nf
 
 /* ---- The fit ---- */
 
-/* The products of sparse rows also hold their mean. */
-static bool exceeds_float32(const fitted *self, int64_t kept) {
-    const nf_decomposition *found = &self->found;
-    double of_mean = 0;
-    for (int64_t j = 0; self->rows->is_sparse && j < self->rows->width; j++)
-        of_mean += (double)self->rows->count * pow(found->mean[j] / found->unit, 2);
-    return found->axes.values[kept - 1] < FLOAT32_RANGE * fmax(found->axes.values[0], of_mean);
+static bool exceeds_float32(const nf_decomposition *found, int64_t kept) {
+    return found->axes.values[kept - 1] < NF_FLOAT32_RANGE * fmax(found->axes.values[0], found->of_mean);
 }
 
 /* Makes no model if the fit was not precise, and proves to need it. */
@@ -114,7 +106,7 @@ static nf_status decompose(nf_call *call, const nf_pca_rows *rows, const nf_pca_
     NF_TRY((rows->is_sparse ? nf_decompose_sparse : nf_decompose_dense)(call, rows, found));
     NF_BRING(call, device, call->host, found->axes.vectors, count * rows->width, &self.axes);
     int64_t kept = options->variance > 0 ? count_for_variance(&self, options->variance) : count;
-    if (found->precise || !exceeds_float32(&self, kept)) NF_TRY(make_model(call, &self, kept, model));
+    if (found->precise || !exceeds_float32(found, kept)) NF_TRY(make_model(call, &self, kept, model));
     nf_release(call->host, host_mark);
     nf_release(device, mark);
     return NF_OK;

@@ -47,7 +47,11 @@ typedef struct nf_decomposition {
     double *mean;       /* [width] on the host, whether or not it is subtracted */
     double unit;        /* a power of two */
     double scatter;     /* the sum of the rows' squared distances from their mean, over unit^2 */
+    double of_mean;     /* the same of the mean from the origin, if the products hold it, as sparse ones do */
 } nf_decomposition;
+
+/* Products in float32 serve while the least eigenvalue kept is above this share of the greatest. */
+#define NF_FLOAT32_RANGE 1e-5
 
 /* Sets `unit` above `reach`, the greatest magnitude in X, and refuses one whose square the results cannot
  * hold. */

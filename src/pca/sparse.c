@@ -45,6 +45,8 @@ static nf_status measure(nf_call *call, const nf_pca_rows *data, const nf_sparse
         squares += (double)(rows->count - (starts[j + 1] - starts[j])) * found->mean[j] * found->mean[j];
     NF_TRY(nf_choose_unit(call, data, reach, found));
     found->scatter = squares / (found->unit * found->unit);
+    for (int64_t j = 0; j < rows->width; j++)
+        found->of_mean += (double)rows->count * pow(found->mean[j] / found->unit, 2);
     nf_release(device, mark);
     return NF_OK;
 }
@@ -155,8 +157,8 @@ nf_status nf_decompose_sparse(nf_call *call, const nf_pca_rows *rows, nf_decompo
     if (wide) NF_NEW(call->device, pairs.vectors, pairs.count * pairs.side);
     bool iterative = nf_lanczos_pays(pairs.side, pairs.count);
     nf_operator gram = {apply, &self, self.tall.rows.count * (int64_t)sizeof(double),
-                        rows->type == NF_FLOAT64 ? 1e-10 : 1e-6};
-    found->precise |= !iterative;
+                        rows->type == NF_FLOAT64 ? 1e-10 : 1e-6, found->of_mean};
+    found->precise |= !iterative || found->scatter < NF_FLOAT32_RANGE * found->of_mean;
     NF_TRY(iterative ? nf_lanczos(call->device, &gram, &pairs) : solve_by_gram(&self, &pairs));
     return wide ? nf_axes_from_scores(call->device, &pairs, multiply_tall, &self, &found->axes) : NF_OK;
 }

@@ -99,6 +99,15 @@ def test_sparse_rows_with_a_far_column_and_a_vast_one(plain_device):
     assert_agrees(x.tocsr(), 6, 1e-5, device=plain_device)
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("offset", [1e3, 1e6])
+def test_sparse_rows_converge_though_a_mean_dwarfs_the_spread(offset, plain_device):
+    rng = np.random.default_rng(0)
+    x = (rng.random((450, 900)) < 0.1) * rng.random((450, 900)) * np.linspace(3, 0.2, 900) ** 2
+    x[:, 5] += offset
+    assert_agrees(scipy.sparse.csr_array(x.astype(np.float32)), 5, 1e-4, device=plain_device)
+
+
 def test_a_value_that_repeats_more_often_than_a_block_is_wide(device):
     """One-hot rows: 60 categories are twice as common as the other 500."""
     categories = np.r_[np.arange(560), np.arange(60)]
