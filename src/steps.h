@@ -83,8 +83,8 @@
     NF_NEIGHBOR_LIST_HOST_STEPS(X)                                                                           \
     NF_CELL_HOST_STEPS(X)                                                                                    \
     NF_SPACE_DESCENT_HOST_STEPS(X)                                                                           \
-    NF_TIES_HOST_STEPS(X) NF_REFINE_HOST_STEPS(X) NF_SEARCH_HOST_STEPS(X) NF_CHANGE_HOST_STEPS(X)            \
-        NF_TOPIC_HOST_STEPS(X)
+    NF_TIES_HOST_STEPS(X)                                                                                    \
+    NF_REFINE_HOST_STEPS(X) NF_SEARCH_HOST_STEPS(X) NF_CHANGE_HOST_STEPS(X) NF_TOPIC_HOST_STEPS(X)
 
 #define NF_STEPS(X) NF_DEVICE_STEPS(X) NF_HOST_STEPS(X)
 

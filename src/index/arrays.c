@@ -2,9 +2,12 @@
 #include "index/arrays.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "index/steps/search.h"
 #include "io/container.h"
+#include "runtime/system.h"
 
 /* A mirror is copied afresh once more than one item in this many was edited. */
 enum { ITEMS_PER_STALE = 16, LEAST_STALE = 256 };
@@ -27,6 +30,8 @@ struct nf_array {
     nf_extent extent;
     char *host; /* NULL where the only mirror is the array */
     mirror *mirrors;
+    int64_t
+        mapped; /* so many first bytes are a mapped file's. Unless borrowed, it has a mapping of its own */
     bool borrowed, marked;
 };
 
@@ -40,6 +45,10 @@ const void *nf_host_items(const nf_array *array) {
 
 static void point(void *pointer, void *memory) {
     memcpy(pointer, (void *)&memory, sizeof memory);
+}
+
+static int64_t offset_in_page(const char *address) {
+    return (int64_t)((uintptr_t)address % (uintptr_t)sysconf(_SC_PAGESIZE));
 }
 
 /* ---- Freeing ---- */
@@ -64,8 +73,13 @@ static void free_mirrors(nf_array *array) {
 
 static void free_array(nf_array *array) {
     free_mirrors(array);
-    if (array->borrowed) nf_discard_array(array->host, nf_array_bytes(array));
-    if (array->host && !array->borrowed) release_on(NF_HOST, array->host);
+    int64_t lead = offset_in_page(array->host);
+    if (array->borrowed)
+        nf_discard_array(array->host, nf_array_bytes(array));
+    else if (array->mapped)
+        (void)munmap(array->host - lead, (size_t)(lead + nf_array_bytes(array)));
+    else if (array->host)
+        release_on(NF_HOST, array->host);
     free(array);
 }
 
@@ -144,11 +158,13 @@ nf_status nf_new_array(nf_device *home, nf_storage *store, nf_extent extent, nf_
     return NF_OK;
 }
 
-nf_status nf_borrow_array(nf_call *call, nf_storage *store, const nf_matrix *values, nf_array **array) {
+nf_status nf_borrow_array(nf_call *call, nf_storage *store, const nf_matrix *values, bool mapped,
+                          nf_array **array) {
     nf_extent extent = {values->columns * nf_type_size(values->type), values->rows, values->rows};
     NF_TRY(enter_array(call, store, extent, array));
     (*array)->host = values->data;
     (*array)->borrowed = true;
+    (*array)->mapped = mapped ? nf_array_bytes(*array) : 0;
     return NF_OK;
 }
 
@@ -320,6 +336,24 @@ static nf_status replace(nf_call *call, nf_storage *store, nf_extent extent, boo
     return nf_move_rows(call, home, memory, &from);
 }
 
+/* Like `replace`, but what is in a mapped file stays there, since it may be more than the memory holds. */
+static nf_status extend(nf_call *call, nf_storage *store, nf_extent extent, nf_array **array) {
+    const nf_array *old = *array;
+    int64_t used = extent.count * extent.item_bytes, kept = old ? nf_min(old->mapped, used) : 0;
+    if (kept) kept -= offset_in_page(old->host + kept);
+    if (kept <= 0) return replace(call, store, extent, false, array);
+    nf_array *made;
+    NF_TRY(enter_array(call, store, extent, &made));
+    int64_t lead = offset_in_page(old->host);
+    char *pages = nf_system_map_with_tail(old->host - lead, lead + kept, lead + nf_array_bytes(made));
+    if (!pages) return replace(call, store, extent, false, array);
+    made->host = pages + lead;
+    made->mapped = kept;
+    memcpy(made->host + kept, old->host + kept, (size_t)(used - kept));
+    *array = made;
+    return NF_OK;
+}
+
 static nf_extent grown(int64_t item_bytes, int64_t used, int64_t needed) {
     return (nf_extent){item_bytes, used, nf_max(nf_roomy(item_bytes, needed).capacity, used + used / 4)};
 }
@@ -353,7 +387,7 @@ nf_status nf_append(nf_call *call, nf_storage *store, nf_array **array, int64_t 
                     const nf_source *items) {
     int64_t needed = first + items->rows.count;
     if (!*array || (*array)->borrowed || needed > (*array)->extent.capacity)
-        NF_TRY(replace(call, store, grown(nf_row_bytes(&items->rows), first, needed), false, array));
+        NF_TRY(extend(call, store, grown(nf_row_bytes(&items->rows), first, needed), array));
     for (bool written = false; !written;)
         NF_TRY(write_items(call, *array, first, items, &written));
     return NF_OK;
@@ -364,7 +398,7 @@ nf_status nf_prepare_edits(nf_call *call, nf_array **array, int64_t used, int64_
     nf_extent extent = {old->extent.item_bytes, used, old->extent.capacity};
     void *unused;
     if (needed > extent.capacity) extent = grown(extent.item_bytes, used, needed);
-    if (apart || old->borrowed || needed > old->extent.capacity)
+    if (apart || old->borrowed || old->mapped || needed > old->extent.capacity)
         return replace(call, old->store, extent, true, array);
     return nf_array_on(call->host, *array, (void *)&unused);
 }

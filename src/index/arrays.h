@@ -37,7 +37,7 @@ NF_CHECKED nf_status nf_new_array(nf_device *home, nf_storage *store, nf_extent 
                                   void *pointer);
 
 /* An array over a file's memory, which it never writes. */
-NF_CHECKED nf_status nf_borrow_array(nf_call *call, nf_storage *store, const nf_matrix *values,
+NF_CHECKED nf_status nf_borrow_array(nf_call *call, nf_storage *store, const nf_matrix *values, bool mapped,
                                      nf_array **array);
 
 /* Frees at once an array that only this call has used, and sets it to NULL. */

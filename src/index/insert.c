@@ -1,5 +1,5 @@
 /* Linking new nodes into a shard's graph, on the host, at a cost in proportion to their number. They get
- * edges as at building, and each old node that they lead to is offered an edge back. */
+ * edges as at building, and each old node that the better half lead to is offered an edge back. */
 #include "index/change.h"
 
 #include "index/link.h"
@@ -12,7 +12,7 @@ typedef struct insertion {
     int64_t first, count, k;
     nf_neighbor *lists; /* [count][listed]: old nodes, and then new ones */
     int64_t listed;
-    uint64_t *keys; /* (far end, new node): the adoptions, and then the forward edges */
+    uint64_t *keys; /* (far end, new node): the adoptions, and then the better half of the forward edges */
     int64_t key_count;
 } insertion;
 
@@ -58,7 +58,7 @@ static nf_status link_forward(insertion *self, const int32_t *old_edges, nf_patc
     nf_device *host = self->call->host;
     int64_t count = self->count, degree = self->index->degree;
     int32_t *candidates, *forward;
-    self->key_count = count * (1 + degree);
+    self->key_count = count * (1 + degree / 2);
     NF_NEW(host, self->keys, self->key_count);
     NF_NEW(host, candidates, count * self->k);
     NF_NEW(host, forward, count * degree);
@@ -67,7 +67,8 @@ static nf_status link_forward(insertion *self, const int32_t *old_edges, nf_patc
             self->first);
     NF_EACH(host, prune_candidates, count, forward, candidates, old_edges, self->k, degree, self->first,
             nf_host_items(self->shard->ids), self->index->seed);
-    NF_EACH(host, reverse_keys, count * degree, self->keys + count, forward, degree, self->first, count);
+    NF_EACH(host, reverse_keys, self->key_count - count, self->keys + count, forward, degree, self->first,
+            count);
 
     /* A new node enters the next shard where its adopter does. */
     const int32_t *links;

@@ -13,6 +13,7 @@ typedef struct reader {
     nf_index *whole;
     nf_contents *index;
     const char *path;
+    nf_access access;
 } reader;
 
 static const char OUT_OF_RANGE[] = "holds a value that is out of range", TOO_LONG[] = "has too many rows";
@@ -39,7 +40,7 @@ static nf_status take_field(const reader *self, const char *name, const nf_index
     nf_matrix array = find(self, name);
     if (!field->present) return NF_OK;
     NF_TRY(take(self, name, field->type, field->rows, field->columns, (void *)&array.data));
-    return nf_borrow_array(self->call, self->index->store, &array, field->array);
+    return nf_borrow_array(self->call, self->index->store, &array, self->access == NF_MAPPED, field->array);
 }
 
 static bool within(double value, double least, double most) {
@@ -362,7 +363,7 @@ static nf_status read_index(const reader *self) {
 
 static nf_status load(nf_call *call, const char *path, nf_access access, nf_index **made) {
     NF_TRY(nf_new_index(call, made));
-    reader self = {call, *made, &(*made)->contents, path};
+    reader self = {call, *made, &(*made)->contents, path, access};
     nf_file **file = &self.whole->file;
     NF_TRY(nf_open_file(call, path, access, file));
     NF_REQUIRE(call, strcmp(nf_file_kind(*file), NF_INDEX_KIND) == 0, "%.400s holds a saved %s, not an index",

@@ -146,6 +146,7 @@ static nf_status answer(const nf_shard_view *self, const nf_batch *batch, nf_ans
                             .inverse_norms = batch->points.inverse_norms};
     symptoms.crowded = self->effort ? batch->crowded : NULL;
     symptoms.approximate = self->effort || request->probes;
+    symptoms.tuned = self->shard->nodes - index->untuned;
     symptoms.due = nf_min(k, self->allowed_count);
     symptoms.rank = nf_max((NF_BASE_K * (self->allowed_count + self->shard->held_out) + live / 2) / live, 1);
     bool by_entry = device->number != NF_HOST && (!self->id_map.slots || batch->count * k * k <= MOST_LOOKS);

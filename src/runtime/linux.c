@@ -153,6 +153,15 @@ void nf_system_advise_huge_pages(void *memory, int64_t bytes) {
     (void)madvise(memory, (size_t)bytes, MADV_HUGEPAGE);
 }
 
+void *nf_system_map_with_tail(const void *pages, int64_t bytes, int64_t total) {
+    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    void *made = mmap(NULL, (size_t)total, PROT_READ | PROT_WRITE, flags, -1, 0);
+    if (made == MAP_FAILED) return NULL;
+    if (mremap((void *)pages, 0, (size_t)bytes, MREMAP_MAYMOVE | MREMAP_FIXED, made) == made) return made;
+    (void)munmap(made, (size_t)total);
+    return NULL;
+}
+
 void nf_system_discard_pages(void *pages, int64_t bytes) {
     (void)madvise(pages, (size_t)bytes, MADV_DONTNEED);
 }

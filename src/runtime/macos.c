@@ -43,6 +43,13 @@ void nf_system_discard_pages(void *pages, int64_t bytes) {
     (void)madvise(pages, (size_t)bytes, MADV_FREE);
 }
 
+void *nf_system_map_with_tail(const void *pages, int64_t bytes, int64_t total) {
+    (void)pages;
+    (void)bytes;
+    (void)total;
+    return NULL;
+}
+
 /* ---- Cores ---- */
 
 int64_t nf_system_cpu_quota(const char *root) {

@@ -35,6 +35,10 @@ void nf_system_advise_huge_pages(void *memory, int64_t bytes);
 /* Gives back whole pages of a mapping, whose contents are no longer needed. */
 void nf_system_discard_pages(void *pages, int64_t bytes);
 
+/* A new mapping of `total` bytes, whose first `bytes` show the same whole `pages` of a mapped file. The rest
+ * is fresh memory. NULL where that cannot be had. */
+void *nf_system_map_with_tail(const void *pages, int64_t bytes, int64_t total);
+
 /* ---- Cores ---- */
 
 /* The cores' worth of time that the process may use, rounded up. Asking takes tens of microseconds. */

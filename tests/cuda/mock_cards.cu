@@ -297,6 +297,7 @@ static nf_device_table make_table(void) {
     table.open = open_card;
     table.close = nf_cuda_close;
     table.describe = nf_cuda_describe;
+    table.free_bytes = nf_cuda_free_bytes;
     table.allocate = nf_cuda_allocate;
     table.release = nf_cuda_release;
     table.copy = nf_cuda_copy;

@@ -3,13 +3,16 @@
 import copy
 import itertools
 import pickle
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import nearfield as nf
+from indexes import SHORTFALL
 from instruments import instrumented
 from nearfield._binding import internal
 from nearfield._binding.abi import TYPES, NamedMatrix
@@ -21,6 +24,7 @@ from reference import (
     assert_distances_belong,
     assert_exact,
     assert_same_bits,
+    blobs,
     normal,
     search_recall,
     sheet,
@@ -38,6 +42,16 @@ def test_a_new_cluster_is_found_as_in_a_rebuild(plain_device):
             search_recall(x, queries, i.search(queries, 10, **how).indices) for i in (index, rebuilt)
         )
         assert added >= fresh - 0.02
+
+
+def test_rows_added_topic_by_topic_and_one_at_a_time_meet_the_recall(plain_device):
+    rows, topic = blobs(8000, 48, 20, apart=3)
+    x, queries = rows[:6000][np.argsort(topic[:6000], kind="stable")], rows[6000:][topic[6000:] > 12]
+    index = nf.Index(x[:3600], device=plain_device)
+    for row in x[3600:]:
+        index.add(row)
+    with internal.forced_beam_search():
+        assert search_recall(x, queries, index.search(queries, 10).indices) >= 0.95 - SHORTFALL
 
 
 def test_an_index_grown_from_one_row_meets_the_recall(plain_device):
@@ -210,6 +224,24 @@ def test_saved_and_pickled_indexes_give_the_same_bits(shards, plain_device, tmp_
     loaded.remove([900])
     loaded.add(x[:3])
     assert path.read_bytes() == saved
+
+
+def own_memory():
+    return 1024 * int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+
+
+def test_adding_to_a_mapped_index_leaves_its_rows_in_the_file(tmp_path):
+    x, path = sheet(2600, 2000).astype(np.float64), tmp_path / "index.nf"
+    nf.Index(x[:2000], bits=1, device="cpu").save(path)
+    index = nf.load(path, mmap=True)
+    index.search(x[:1], 1, device="cpu")
+    before = own_memory()
+    index.add(x[2000], device="cpu")
+    assert own_memory() - before < x.nbytes / 8
+    index.add(x[2001:], device="cpu")  # more than the room that the first made
+    index.save(path)
+    for twin in (index, nf.load(path)):
+        np.testing.assert_array_equal(twin.get(np.arange(len(x))), x)
 
 
 def test_damaged_files_are_refused(tmp_path):

@@ -130,6 +130,17 @@ def test_queries_from_removed_topics(removed, plain_device):
         assert search_recall(rows[~gone], queries, place[ids]) >= 0.95 - SHORTFALL
 
 
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("bits", [2, 4])
+def test_a_topic_that_was_added_since_the_codes_were_fitted(bits, metric, plain_device):
+    """Its rows have no centre, and so have coarser codes than any that were measured."""
+    rows, topic = blobs(8000, 48, 16, apart=3)
+    old, (new, queries) = rows[topic > 0], np.split(rows[topic == 0], [180])
+    index = nf.Index(old, metric=metric, bits=bits, device=plain_device)
+    index.add(new)
+    assert_holds(index, np.vstack([old, new]), queries, metric=metric)
+
+
 @pytest.mark.parametrize("added", [False, True])
 def test_a_topic_that_spreads_in_more_dimensions(added, plain_device):
     usual, centre = normal(15_000, 6) @ normal(6, 48, seed=1) / 6**0.5, 2 * normal(1, 48, seed=2)

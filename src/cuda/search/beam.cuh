@@ -31,6 +31,8 @@ typedef struct beam {
     int length;
 } beam;
 
+/* The shared memory that it needs for a query. */
+int64_t nf_small_batch_bytes(const nf_beam_search_job *job);
 nf_status nf_search_small_batch(nf_device *device, beam_search *w);
 
 enum { DEFAULT_SHARED_BYTES = 48 << 10 };

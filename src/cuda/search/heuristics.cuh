@@ -5,8 +5,6 @@
 #include "cuda/cuda.cuh"
 #include "ops/beam_search.h"
 
-#include <stdlib.h> //KNOB
-static inline double knob(const char *n, double d) { const char *v = getenv(n); return v ? atof(v) : d; } //KNOB
 /* A large batch's table of visited nodes has 2^bits slots. A larger one saves fewer distances than the warps
  * that it displaces would have computed. */
 static inline int choose_visited_bits(int64_t effort) {
@@ -22,7 +20,7 @@ static inline int64_t queries_per_launch(const nf_beam_search_job *job) {
 
 /* A short beam would waste what more warps find, and wait longer to merge it. */
 static inline int choose_following_warps(int64_t effort, int most) {
-    return effort < knob("WIDE", 96) ? most / 2 : most;
+    return effort < 96 ? most / 2 : most;
 }
 
 /* Ordering takes a launch, which is repaid if the queries do not all run at once. */

@@ -10,10 +10,15 @@
 #define NF_CHANGE_STEPS(X) X(match_rows, 1024) X(measure_inverted, 256)
 NF_CHANGE_STEPS(NF_DECLARE_STEP)
 
+// clang-format off
 #define NF_CHANGE_HOST_STEPS(X)                                                                              \
     X(merge_candidates, 256)                                                                                 \
     X(prune_candidates, 16)                                                                                  \
-    X(adopt_new_nodes, 256) X(offer_new_nodes, 256) X(bypass_tombstones, 256) X(check_node_lists, 4096)
+    X(adopt_new_nodes, 256)                                                                                  \
+    X(offer_new_nodes, 256)                                                                                  \
+    X(bypass_tombstones, 256)                                                                                \
+    X(check_node_lists, 4096)
+// clang-format on
 NF_CHANGE_HOST_STEPS(NF_DECLARE_STEP)
 
 /* ---- New rows. They lie after the `first` rows of the nodes. ---- */
@@ -120,11 +125,12 @@ typedef struct nf_linking_back {
 
 typedef nf_linking_back nf_adopt_new_nodes_args, nf_offer_new_nodes_args;
 
-/* Takes a free edge, or else the last of the later half that leads where the new node does too. So every node
- * that could be reached still can. */
+/* Takes a free edge, or else one past the first quarter that leads where the new node does too. So every node
+ * that could be reached still can. New nodes start at different edges, or each would displace the last. */
 NF_SCALAR bool nf_link_back(int32_t *edges, const int32_t *onward, int64_t degree, int32_t node) {
     if (nf_holds(edges, degree, node)) return true;
-    for (int64_t slot = degree - 1; slot >= degree / 2; slot--) {
+    for (int64_t open = degree - degree / 4, turn = node; turn < node + open; turn++) {
+        int64_t slot = degree - 1 - turn % open;
         if (edges[slot] >= 0 && !nf_holds(onward, degree, edges[slot])) continue;
         nf_force_edge(edges, degree, slot, node);
         return true;

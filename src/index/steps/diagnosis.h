@@ -12,13 +12,15 @@
 typedef uint32_t nf_diagnosis;
 
 enum {
-    NF_APPROXIMATE =
-        1,           /* the list is not from an exact scan. The flags up to NF_SLOW matter only with this */
+    /* The list is not from an exact scan. The flags up to NF_SLOW matter only with this. */
+    NF_APPROXIMATE = 1,
     NF_UNFILLED = 2, /* it has too few nodes */
     NF_CROWDED = 4,  /* as in nf_beam_search_job */
-    NF_FLAT = 8,     /* its later distances hardly differ: the codes' error, or a short beam, may have chosen
-                        among     many */
-    NF_CLUMPED = 16, /* it is crowded with nodes so near that the codes cannot rank them at all */
+    /* Its later distances hardly differ: the codes' error, or a short beam, may have chosen among many. */
+    NF_FLAT = 8,
+    /* It is crowded with nodes so near that the codes cannot rank them at all, or with nodes added since the
+     * tuning whose codes are coarse, as those of a topic that has no centre are. */
+    NF_CLUMPED = 16,
     NF_FAR = 32,     /* the query lies farther out than the rows do */
     NF_OUTSIDE = 64, /* so much farther that nothing measured says anything of it */
     /* Its distances rise more slowly than most rows' do, as where rows spread in more dimensions: the slowest
@@ -35,6 +37,9 @@ enum { NF_BASE_K = 10 };
 /* In standard errors of the codes: a gap that they surely see, and a distance within which they see none. */
 #define NF_SURE_GAP 4.0f
 #define NF_CLUMP_RADIUS 8.0f
+
+/* A node's code is coarse if its error is this many times the usual. */
+#define NF_COARSE_ERROR 1.25f
 
 /* How many times as far as NF_FAR a query is NF_OUTSIDE. */
 #define NF_OUTSIDE_REACH 4.0f
@@ -73,8 +78,9 @@ typedef struct nf_symptoms {
     const double *inverse_norms; /* of the queries; read under dot */
     const uint8_t *crowded;      /* NULL unless the lists are from a beam search */
     bool approximate;
-    int64_t due;  /* a list must have so many nodes */
-    int64_t rank; /* among the allowed nodes, of what is the NF_BASE_K-th among all */
+    int64_t tuned; /* the nodes before this one were there when the index was tuned */
+    int64_t due;   /* a list must have so many nodes */
+    int64_t rank;  /* among the allowed nodes, of what is the NF_BASE_K-th among all */
 } nf_symptoms;
 
 /* The share of a list's last distance that is gained in its later half: about ln 2 over the intrinsic
@@ -104,6 +110,8 @@ NF_SCALAR uint32_t nf_judge_list(const nf_symptoms *a, int64_t query, const nf_n
     if (last - middle < fmaxf(crowded ? least_gap : 0, dot ? 0 : a->usual.flat_gap)) flags |= NF_FLAT;
     if (crowded && !dot &&
         nf_scaled_length(a->metric, unit, nf_neighbor_distance(base)) < NF_CLUMP_RADIUS * error)
+        flags |= NF_CLUMPED;
+    if (crowded && nf_neighbor_id(base) >= a->tuned && error > NF_COARSE_ERROR * a->usual.error)
         flags |= NF_CLUMPED;
     return flags | (slope < a->usual.slopes[0] ? NF_SLOWEST : slope < a->usual.slopes[1] ? NF_SLOW : 0);
 }

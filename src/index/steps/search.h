@@ -5,12 +5,20 @@
 #include "index/steps/diagnosis.h"
 #include "index/steps/ids.h"
 
+// clang-format off
 #define NF_SEARCH_STEPS(X)                                                                                   \
     X(count_bits, 16384)                                                                                     \
     X(list_bits, 4096)                                                                                       \
     X(least_id_keys, 8192)                                                                                   \
-    X(place_scanned, 16384) X(label_cells, 16384) X(choose_probes, 1024) X(count_cell_ranks, 1024)           \
-        X(answer_queries, 256) X(follow_links, 16384) X(merge_shards, 4096) X(scatter_words, 16384)
+    X(place_scanned, 16384)                                                                                  \
+    X(label_cells, 16384)                                                                                    \
+    X(choose_probes, 1024)                                                                                   \
+    X(count_cell_ranks, 1024)                                                                                \
+    X(answer_queries, 256)                                                                                   \
+    X(follow_links, 16384)                                                                                   \
+    X(merge_shards, 4096)                                                                                    \
+    X(scatter_words, 16384)
+// clang-format on
 NF_SEARCH_STEPS(NF_DECLARE_STEP)
 
 #define NF_SEARCH_HOST_STEPS(X) X(select_nearest, 1)
