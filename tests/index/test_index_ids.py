@@ -211,3 +211,13 @@ def test_text_that_disagrees_with_the_ids_is_refused(wrong, tmp_path):
     save_with(tmp_path / "index.nf", nf.Index(X, device="cpu").save, wrong)
     with pytest.raises(OSError, match="damaged"):
         nf.load(tmp_path / "index.nf")
+
+
+@pytest.mark.parametrize("ids", [[9, 2, 5], ["c", "a", "b"]], ids=["int", "str"])
+def test_new_rows_take_ids_only_in_an_order(ids):
+    index = nf.Index(X[:0], device="cpu")
+    for take in (nf.Index, index.add):
+        with pytest.raises(ValueError, match="ids is a set"):
+            take(X[:3], ids=set(ids))
+    assert index.add(X[:3], dict.fromkeys(ids).keys()).tolist() == ids
+    np.testing.assert_array_equal(index.get(ids), X[:3])

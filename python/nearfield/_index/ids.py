@@ -5,7 +5,7 @@ import operator
 import threading
 import weakref
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, KeysView, Sized
 from contextlib import contextmanager
 from itertools import count
 from typing import Any, NamedTuple, TypeAlias
@@ -52,7 +52,9 @@ def _holds_strings(ids: Any) -> bool:
 
 def given_ids(name: str, ids: Any) -> GivenIds:
     """One id or several. Sets are taken in ascending order."""
-    if isinstance(ids, set | frozenset):
+    if isinstance(ids, KeysView):
+        ids = list(ids)
+    elif isinstance(ids, set | frozenset):
         ids = sorted(ids, key=lambda each: (isinstance(each, str), each))
     if isinstance(ids, Sized) and not isinstance(ids, str) and getattr(ids, "ndim", 1) == 1 and len(ids) == 0:
         return GivenIds(name, None, _NO_NUMBERS)
@@ -65,6 +67,13 @@ def given_ids(name: str, ids: Any) -> GivenIds:
             raise ValueError(f"{name} has {value!r} in row {row}, but must hold only strings, none empty")
     strings = np.fromiter(map(str.__str__, values.flat), object, values.size)  # of no subclass
     return GivenIds(name, str, strings.reshape(values.shape))
+
+
+def ids_of_rows(ids: Any) -> GivenIds | None:
+    """One for each new row, in the same order."""
+    if isinstance(ids, set | frozenset) and len(ids) > 1:
+        raise ValueError("ids is a set, which has no order to match the rows: give a list or an array")
+    return None if ids is None else given_ids("ids", ids)
 
 
 class Generation:

@@ -28,7 +28,7 @@ from nearfield._binding.frameworks import Array, Torch, to_host, torch_stream, v
 from nearfield._binding.owned import OwnedArrays, Owner
 from nearfield._index import texts
 from nearfield._index.filter import Filter, is_filter_list, set_filters
-from nearfield._index.ids import GivenIds, Ids, describe, given_ids, refuse_repeats
+from nearfield._index.ids import GivenIds, Ids, describe, given_ids, ids_of_rows, refuse_repeats
 from nearfield._io.container import (
     Arrays,
     Contents,
@@ -146,7 +146,7 @@ class Index:
         options.graph, options.tune_queries = _pointer(neighbors), _pointer(tuning)
         options.column_names = column_names.to_c(names, rows.shape[1])
         self._begin()
-        with self._adding(call, rows, None if ids is None else given_ids("ids", ids), True) as numbers:
+        with self._adding(call, rows, ids_of_rows(ids), True) as numbers:
             options.ids = _pointer(numbers)
             self._make(call, "nf_index_build", rows.matrix, options)
 
@@ -360,7 +360,7 @@ class Index:
         rows = call.view("data", data, self._added_types, (1, 2), most=most, may_be_empty=True)
         if rows.shape[-1] != self._fixed.columns:
             raise self._wrong_width("data", rows)
-        given = None if ids is None else given_ids("ids", ids)
+        given = ids_of_rows(ids)
         added = np.empty(rows.matrix.rows, np.int64)
         result = pointer(abi.Matrix(added.ctypes.data, _INT64, abi.HOST, len(added), 1))
         with self._adding(call, rows, given, replace) as numbers:
