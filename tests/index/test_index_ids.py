@@ -221,3 +221,12 @@ def test_new_rows_take_ids_only_in_an_order(ids):
             take(X[:3], ids=set(ids))
     assert index.add(X[:3], dict.fromkeys(ids).keys()).tolist() == ids
     np.testing.assert_array_equal(index.get(ids), X[:3])
+
+
+@pytest.mark.parametrize("ids", [[9, 2, 5], ["c", "a", "b"]], ids=["int", "str"])
+def test_padded_results_serve_as_a_filter(ids):
+    index = nf.Index(X[:3], ids=ids, device="cpu")
+    padded = index.search(X[0], 3, allow=ids[:1]).indices
+    assert index.search(X[1], 1, allow=padded).indices[0] == ids[0]
+    assert set(index.search(X[0], 2, allow=index.filter(deny=padded)).indices) == set(ids[1:])
+    assert np.isinf(index.search(X[0], 1, allow=padded[1:]).distances).all()

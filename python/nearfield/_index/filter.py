@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from nearfield._binding import abi
 from nearfield._binding.call import Call
 from nearfield._binding.owned import Owner
-from nearfield._index.ids import Ids, Kind, given_ids
+from nearfield._index.ids import Ids, Kind, ids_to_filter
 
 
 class Filter:
@@ -14,7 +14,7 @@ class Filter:
 
     def __init__(self, call: Call, index: Owner, ids: Ids, allow: Any, deny: Any) -> None:
         lists = {"allow": allow, "deny": deny}
-        given = [given_ids(name, values) for name, values in lists.items() if values is not None]
+        given = [ids_to_filter(name, values) for name, values in lists.items() if values is not None]
         kinds = {each.kind for each in given} - {None}
         if len(kinds) > 1:
             raise ValueError("allow and deny must both hold integers, or both strings")

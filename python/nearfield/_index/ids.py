@@ -76,6 +76,13 @@ def ids_of_rows(ids: Any) -> GivenIds | None:
     return None if ids is None else given_ids("ids", ids)
 
 
+def ids_to_filter(name: str, ids: Any) -> GivenIds:
+    """They may be the results of a search, whose padding is no id."""
+    if isinstance(ids, np.ndarray) and ids.dtype == object and ids.ndim == 1:
+        ids = ids[np.fromiter((each is not None for each in ids), bool, len(ids))]
+    return given_ids(name, ids)
+
+
 class Generation:
     """While a reader holds it, every number that was in use at that time or since keeps its string."""
 

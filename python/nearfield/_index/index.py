@@ -28,7 +28,15 @@ from nearfield._binding.frameworks import Array, Torch, to_host, torch_stream, v
 from nearfield._binding.owned import OwnedArrays, Owner
 from nearfield._index import texts
 from nearfield._index.filter import Filter, is_filter_list, set_filters
-from nearfield._index.ids import GivenIds, Ids, describe, given_ids, ids_of_rows, refuse_repeats
+from nearfield._index.ids import (
+    GivenIds,
+    Ids,
+    describe,
+    given_ids,
+    ids_of_rows,
+    ids_to_filter,
+    refuse_repeats,
+)
 from nearfield._io.container import (
     Arrays,
     Contents,
@@ -257,7 +265,7 @@ class Index:
             if is_prepared:
                 set_filters(options, self._ids, allow, rows.matrix.rows)
             elif allow is not None:
-                listed = given_ids("allow", allow)
+                listed = ids_to_filter("allow", allow)
                 allowed = listed.view(call, self._ids.numbers(listed))
                 options.allow = pointer(allowed.matrix)
             found = self._search(call, rows, k, options)
