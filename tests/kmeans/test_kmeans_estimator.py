@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 import sklearn
@@ -76,6 +77,24 @@ def test_a_callable_init_runs_n_init_times_and_the_best_is_kept(n_init, runs, tm
     assert (len(set(inertias)), model.inertia_) == (runs, min(inertias))
     model.save(tmp_path / "model.nf")
     np.testing.assert_array_equal(nf.load(tmp_path / "model.nf").predict(x), model.labels_)
+
+
+@pytest.mark.parametrize("form", [np.ndarray.tolist, pd.DataFrame, scipy.sparse.coo_matrix])
+def test_a_callable_init_can_index_its_rows(form):
+    def init(rows, count, random_state):
+        chosen = rows[np.arange(count)]
+        return chosen.toarray() if scipy.sparse.issparse(chosen) else chosen
+
+    x = normal(50, 3)
+    called, given = (nf.KMeans(4, init=start, device="cpu").fit(form(x)) for start in (init, x[:4]))
+    np.testing.assert_array_equal(called.labels_, given.labels_)
+
+
+def test_one_weight_serves_every_row():
+    x = normal(50, 3)
+    one, each = (nf.KMeans(4, device="cpu").fit(x, sample_weight=w) for w in (2, np.full(50, 2)))
+    assert one.inertia_ == each.inertia_
+    assert one.score(x, sample_weight=2.0) == pytest.approx(2 * one.score(x))
 
 
 @each_kind

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from ctypes import POINTER, c_double, c_int64, pointer, sizeof
+from numbers import Real
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,6 +13,7 @@ from nearfield._binding.arrays import WEIGHTS, Operand
 from nearfield._binding.call import Call, collective_call
 from nearfield._binding.column_names import align_columns, with_names
 from nearfield._binding.frameworks import Array
+from nearfield._binding.sparse_rows import is_sparse
 
 _OPTIONS_SIZE = sizeof(abi.KMeansOptions)
 _AUTO_CALLS = 10  # of a callable init, as in scikit-learn
@@ -104,7 +106,9 @@ def fit(
         raise ValueError("init is a function, but a batch of problems takes a name or an array")
     calls = _AUTO_CALLS if options.n_init == abi.AUTO_N_INIT else max(options.n_init, 1)
     generator = np.random.RandomState(options.seed % 2**32)
-    fits = (fit_from(init(x, n_clusters, random_state=generator)) for _ in range(calls))
+    # As in scikit-learn, the function gets rows that it can index: no list, data frame or COO matrix.
+    rows = x.tocsr() if hasattr(type(x), "tocsr") else x if is_sparse(x) else data.array
+    fits = (fit_from(init(rows, n_clusters, random_state=generator)) for _ in range(calls))
     return min(fits, key=lambda fitted: fitted[0].inertia)
 
 
@@ -147,6 +151,8 @@ def run(
 
 
 def _view_weights(call: Call, sample_weight: Array, data: Operand) -> Operand:
+    if isinstance(sample_weight, Real):
+        sample_weight = np.full(data.shape[:-1], float(sample_weight))
     weights = call.view("sample_weight", sample_weight, WEIGHTS, axes=(1, 2), one_column=True)
     if weights.shape != data.shape[:-1]:
         raise ValueError(f"sample_weight has shape {weights.shape}, but the data has shape {data.shape}")
