@@ -5,6 +5,7 @@
 A failure that KNOWN explains is expected. Any other, or a known one that passes, fails the run.
 """
 
+import os
 import sys
 import tempfile
 
@@ -45,6 +46,7 @@ class Selection:
 
 
 if __name__ == "__main__":
+    os.environ["SKLEARN_RUN_FLOAT32_TESTS"] = "1"  # it skips them by default
     sklearn.cluster.KMeans = nf.KMeans
     with tempfile.NamedTemporaryFile(suffix=".ini") as no_settings:
         options = ["-c", no_settings.name, "-p", "no:cacheprovider", "-q", "-rxf", *sys.argv[1:]]
