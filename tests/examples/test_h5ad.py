@@ -52,6 +52,19 @@ def test_entries_of_obsm(tmp_path):
         nf.read(path, "X_umap")
 
 
+def test_a_column_does_not_displace_the_cells_names(tmp_path):
+    obs = pd.DataFrame({"obs_names": [7, 8]}, ["a", "b"])
+    anndata.AnnData(COUNTS[:2], obs).write_h5ad(tmp_path / "a.h5ad")
+    columns = nf.read(tmp_path / "a.h5ad").columns
+    assert (columns["_index"].tolist(), columns["obs_names"].tolist()) == (["a", "b"], [7, 8])
+
+
+def test_a_frame_of_numbers_and_booleans(tmp_path):
+    frame = pd.DataFrame({"u": [0.5, 2], "v": [True, False]}, ["0", "1"])
+    anndata.AnnData(COUNTS[:2], obsm={"mixed": frame}).write_h5ad(tmp_path / "a.h5ad")
+    assert nf.read(tmp_path / "a.h5ad", "mixed").vectors.tolist() == [[0.5, 1], [2, 0]]
+
+
 def test_a_set_must_have_the_same_genes(tmp_path):
     write(tmp_path / "a.h5ad"), write(tmp_path / "b.h5ad")
     assert nf.read(tmp_path).columns["kind"].tolist() == 2 * KINDS

@@ -15,7 +15,7 @@ from nearfield._io.readers.archives import choose_array
 from nearfield._io.readers.files import Request, is_gzipped, parsing
 from nearfield._io.readers.hdf5 import check_strings, check_written
 from nearfield._io.readers.names import HOW, listed
-from nearfield._io.readers.parsed_file import ParsedFile, blocks_of, check_vectors
+from nearfield._io.readers.parsed_file import ParsedFile, blocks_of, check_vectors, is_real
 
 
 def _opened(path: Path) -> Any:
@@ -32,9 +32,16 @@ def _opened(path: Path) -> Any:
 
 
 def _columns(obs: Any) -> dict[str, Any]:
-    """Categories keep their names."""
-    columns = {obs.index.name or "obs_names": obs.index, **dict(obs.items())}
+    """Categories keep their names. No column can be called "_index", which is the file's own word."""
+    index = obs.index.name or ("_index" if "obs_names" in obs else "obs_names")
+    columns = {index: obs.index, **dict(obs.items())}
     return {str(name): pa.chunked_array([pa.array(v, from_pandas=True)]) for name, v in columns.items()}
+
+
+def _values_of(frame: Any) -> Any:
+    """pandas would make objects of booleans beside numbers."""
+    are_real = frame.size and all(isinstance(kind, np.dtype) and is_real(kind) for kind in frame.dtypes)
+    return frame.to_numpy(np.result_type(*set(frame.dtypes)) if are_real else None)
 
 
 def _streamed(path: Path, name: str) -> Iterator[np.ndarray]:
@@ -55,7 +62,7 @@ def read_h5ad(path: Path, request: Request) -> ParsedFile:
         name = choose_array(path, arrays, ["X"] if "X" in arrays else list(arrays), wanted, "vectors")
         rows, features = arrays[name], genes if name == "X" else None
         if hasattr(rows, "iloc"):
-            rows, features = rows.to_numpy(), tuple(map(str, rows.columns))
+            rows, features = _values_of(rows), tuple(map(str, rows.columns))
         check_vectors(f"{name!r} of {path}", rows)
         if rows.shape[0] != len(data.obs):
             raise OSError(f"{path} is damaged: {name} has {rows.shape[0]:,} rows, but obs {len(data.obs):,}")
