@@ -131,6 +131,7 @@ def test_the_others_say_why_not(words, folder, capsys):
         ({"pca": 0.9}, "pca is 0.9"),
         ({"pca": 31}, "pca is 31, but there are only 30 rows of 90 values"),
         ({"pca": 2, "metric": "jaccard"}, "metric is 'jaccard', but with pca"),
+        ({"n_clusters": 2, "metric": "jaccard"}, "metric is 'jaccard', but with k-means clusters"),
         ({"images": (9, 10)}, "sparse rows cannot be shown"),
     ],
 )

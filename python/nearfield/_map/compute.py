@@ -58,6 +58,11 @@ class Settings:
                 raise ValueError(
                     f"metric is {self.metric!r}, but with pca must be one of {listed(_OF_SCORES)}"
                 )
+        if self.n_clusters is not None and self.metric not in abi.DISTANCES:
+            raise ValueError(
+                f"metric is {self.metric!r}, but with k-means clusters must be one of "
+                f"{listed(tuple(abi.DISTANCES))}"
+            )
 
 
 def graph_report(graph: NeighborGraph, recall: float) -> dict[str, Any]:
