@@ -76,6 +76,24 @@ def test_ids_and_texts_are_kept_through_an_append(kind, suffix, plain_device):
     assert list(found["=rank"]) == [f"r{row}" for row in NEAREST]
 
 
+@pytest.mark.parametrize("spelling", ["{}.10", "{}.0", "{}e5", "0{}", "-{}"])
+def test_ids_that_look_like_numbers_stay_as_typed(spelling):
+    ids = list(map(spelling.format, range(50)))
+    write("first.csv", ids, slice(30))
+    write("more.csv", ids, slice(30, None))
+    assert run("index first.csv --id SKU -o it.nf") == run("index more.csv --append -o it.nf") == 0
+    assert sorted(nf.load("it.nf").ids) == sorted(ids)
+    assert run(f"{SEARCH} --show first.csv --show more.csv -o found.parquet") == 0
+    assert list(pd.read_parquet("found.parquet")["title"]) == [TITLES[row] for row in NEAREST]
+
+
+@pytest.mark.parametrize("table", ["sku\n1.10\n2.50\n3.0\n", "sku,title\n1.10,a\n2.50,b\n3.0,c\n"])
+def test_ids_in_metadata_stay_as_typed(table):
+    Path("about.csv").write_text(table)
+    assert run("index queries.npy --metadata about.csv --id sku -o it.nf") == 0
+    assert nf.load("it.nf").ids.tolist() == ["1.10", "2.50", "3.0"]
+
+
 def test_printed_ids_rows_and_headings_stay_text(capsys):
     write("all.parquet", IDS["text"])
     write("some.csv", IDS["text"], slice(0, 2))

@@ -156,9 +156,8 @@ class Job:
     def _with_metadata(self, columns: dict[str, Any]) -> dict[str, Any]:
         if not (path := self.arguments.metadata) or not (self.is_root or self._embeds):
             return columns
-        for name, values in read_metadata(
-            path, self._count_rows(columns), side_request(self.arguments)
-        ).items():
+        request = replace(side_request(self.arguments), ids=self._ids)
+        for name, values in read_metadata(path, self._count_rows(columns), request).items():
             if name in columns and _is_reordered(columns[name], values):
                 raise ValueError(
                     f"{path} has the input's values of {name!r} in another order, "

@@ -47,22 +47,34 @@ def concatenated(pieces: list[Any]) -> Any:
     return pa.chunked_array([as_arrow([value for piece in pieces for value in piece.to_pylist()])])
 
 
-def join_pieces(name: str, pieces: list[Any]) -> Any:
+def join_pieces(name: str, pieces: list[Any], are_ids: bool = False) -> Any:
     """One column from each file's piece of it. A file that lacks the column gives its number of rows."""
     cells = [piece for piece in pieces if isinstance(piece, Cells)]
     is_untyped = all(isinstance(piece, Cells | int) for piece in pieces)
 
+    def with_type(cells: Cells) -> Any:
+        return _typed_ids(cells) if are_ids else typed(cells, _is_as_typed(name))
+
     def arrow(piece: Any) -> Any:
         if isinstance(piece, Cells):
-            return piece.text if is_untyped else typed(piece, _is_as_typed(name))
+            return piece.text if is_untyped else with_type(piece)
         if isinstance(piece, np.ndarray):
             return pa.array(piece.astype(object) if piece.dtype.kind == "U" else piece)
         return pa.nulls(piece) if isinstance(piece, int) else piece
 
     column = concatenated(list(map(arrow, pieces)))
     if is_untyped:
-        return typed(Cells(column, any(piece.has_decimal_commas for piece in cells)), _is_as_typed(name))
+        return with_type(Cells(column, any(piece.has_decimal_commas for piece in cells)))
     return column
+
+
+def _typed_ids(cells: Cells) -> Any:
+    """Integers if all are plain digits with no leading zero, and otherwise the text as it was typed."""
+    digits = pc.utf8_trim_whitespace(cells.text)
+    if matches(digits, r"0|[1-9]\d*").all():
+        with suppress(pa.ArrowInvalid):
+            return digits.cast(pa.int64())
+    return pc.if_else(pc.equal(cells.text, ""), None, cells.text)
 
 
 def _is_as_typed(name: str) -> bool:

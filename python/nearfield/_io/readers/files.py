@@ -38,7 +38,9 @@ class Request:
     maps: bool = True  # or else a binary file is read into memory
     loads_others: bool = False  # the other columns, at once and not on first use
     empty_rows: bool = False  # a line of nothing but delimiters is a row
-    ids: str | None = None  # a column that is no part of the vectors, whatever it looks like
+    ids: str | None = (
+        None  # a column that is kept as typed and is no part of the vectors, whatever it looks like
+    )
 
     def __post_init__(self) -> None:
         if self.delimiter is not None and (len(self.delimiter) != 1 or self.delimiter in '"\r\n'):

@@ -13,7 +13,7 @@ from nearfield._io.readers.choice import find_columns, is_name_of_id, is_number
 from nearfield._io.readers.files import TABLE_FORMATS, Request, contents_of, lines_of, suffix_of
 from nearfield._io.readers.folders import files_of, folder_columns
 from nearfield._io.readers.lazy_columns import as_numpy, joined_columns
-from nearfield._io.readers.names import listed, refuse_column
+from nearfield._io.readers.names import listed, place_of, refuse_column
 from nearfield._io.readers.parsed_file import Cells
 
 _MOST_CLASSES = 100  # more different numbers than these are a quantity, whose spelling is of no account
@@ -181,7 +181,8 @@ def _lone_metadata(path: Path, rows: int, request: Request) -> dict[str, Any]:
         is_name = is_name_of_id(cells[0]) or cells[0].lower() in ("text", "title", "word", "name")
         has_header = len(cells) == rows + 1 or (is_name and len(cells) == rows)
     name = cells.pop(0) if has_header and cells else path.name.partition(".")[0]
-    return {name: join_pieces("label", [Cells(pa.array(cells, pa.large_string()))])}
+    are_ids = request.ids is not None and place_of(request.ids, [name]) is not None
+    return {name: join_pieces("label", [Cells(pa.array(cells, pa.large_string()))], are_ids)}
 
 
 def _metadata(root: Path, request: Request, empty_rows: bool) -> dict[str, Any]:
@@ -195,4 +196,4 @@ def _metadata(root: Path, request: Request, empty_rows: bool) -> dict[str, Any]:
     counts = [
         len(c.text if isinstance(c := next(iter(parsed.values()), ()), Cells) else c) for parsed in files
     ]
-    return joined_columns(files, counts, folder_columns(paths, [root]))
+    return joined_columns(files, counts, folder_columns(paths, [root]), request.ids)

@@ -9,7 +9,7 @@ import numpy as np
 
 from nearfield._io.readers.changes import ChangeDetector
 from nearfield._io.readers.folders import folder_columns
-from nearfield._io.readers.names import listed
+from nearfield._io.readers.names import listed, place_of
 from nearfield._io.readers.parsed_file import Cells, ParsedFile
 
 
@@ -23,7 +23,12 @@ class Columns(Mapping[str, np.ndarray]):
 
     @classmethod
     def of_files(
-        cls, files: list[ParsedFile], counts: list[int], sources: list[Path], detector: ChangeDetector
+        cls,
+        files: list[ParsedFile],
+        counts: list[int],
+        sources: list[Path],
+        detector: ChangeDetector,
+        ids: str | None,
     ) -> "Columns":
         keys = folder_columns([parsed.path for parsed in files], sources)
         names = dict.fromkeys(chain(*(parsed.others for parsed in files), *keys))
@@ -31,7 +36,7 @@ class Columns(Mapping[str, np.ndarray]):
         def load() -> dict[str, Any]:
             with detector:
                 loaded = [parsed.load_others() for parsed in files]
-            return joined_columns(loaded, counts, keys)
+            return joined_columns(loaded, counts, keys, ids)
 
         return cls(names, load if names else dict)
 
@@ -73,14 +78,20 @@ def as_numpy(column: Any) -> np.ndarray:
 
 
 def joined_columns(
-    files: list[dict[str, Any]], counts: list[int], keys: list[dict[str, str]]
+    files: list[dict[str, Any]], counts: list[int], keys: list[dict[str, str]], ids: str | None
 ) -> dict[str, Any]:
-    """From each file's columns, its number of rows, and what its folders' names add."""
-    names = dict.fromkeys(chain(*files, *keys))
-    return {name: _column(name, [parsed.get(name) for parsed in files], counts, keys) for name in names}
+    """From each file's columns, its number of rows, and what its folders' names add. `ids` names a column."""
+    names = list(dict.fromkeys(chain(*files, *keys)))
+    id_place = place_of(ids, names) if ids else None
+    return {
+        name: _column(name, [parsed.get(name) for parsed in files], counts, keys, place == id_place)
+        for place, name in enumerate(names)
+    }
 
 
-def _column(name: str, pieces: list[Any], counts: list[int], keys: list[dict[str, str]]) -> Any:
+def _column(
+    name: str, pieces: list[Any], counts: list[int], keys: list[dict[str, str]], are_ids: bool
+) -> Any:
     if all(isinstance(piece, np.ndarray) and piece.dtype == pieces[0].dtype for piece in pieces):
         return np.concatenate(pieces)
     import pyarrow as pa
@@ -90,4 +101,4 @@ def _column(name: str, pieces: list[Any], counts: list[int], keys: list[dict[str
     for i, count in enumerate(counts):
         if pieces[i] is None:
             pieces[i] = Cells(pa.repeat(keys[i][name], count)) if name in keys[i] else count
-    return join_pieces(name, pieces)
+    return join_pieces(name, pieces, are_ids)

@@ -44,4 +44,4 @@ def read_shown(
     if len(paths) == 1 and lone_column(paths[0], request, shape[0]) is not None:
         return read_metadata(paths[0], shape[0], request)
     files, counts = zip(*(_others(path, request, shape[1], features) for path in paths), strict=True)
-    return joined_columns(list(files), list(counts), folder_columns(paths, sources))
+    return joined_columns(list(files), list(counts), folder_columns(paths, sources), request.ids)

@@ -32,7 +32,7 @@ def read_texts(sources: list[Path], column: str, request: Request) -> tuple[dict
         counts.append(len(texts.text if isinstance(texts, Cells) else texts))
     if not any(counts):
         raise ValueError(f"{paths[0]} has no rows")
-    return joined_columns(files, counts, folder_columns(paths, sources)), notes
+    return joined_columns(files, counts, folder_columns(paths, sources), request.ids), notes
 
 
 def _table(path: Path, request: Request, notes: list[str]) -> dict[str, Any]:

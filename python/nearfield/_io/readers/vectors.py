@@ -87,7 +87,7 @@ def read_set(sources: list[Path], request: Request) -> Dataset:
             vectors, files, counts = _concatenate_rows(chain([first], remaining))
         if not request.columns:
             _refuse_others_choice(files)
-        columns = Columns.of_files(files, counts, sources, detector)
+        columns = Columns.of_files(files, counts, sources, detector, request.ids)
         if request.loads_others:
             columns.load()
     notes += [f"{first.path}: {note}" for note in first.notes]
