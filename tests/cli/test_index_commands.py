@@ -94,6 +94,19 @@ def test_ids_in_metadata_stay_as_typed(table):
     assert nf.load("it.nf").ids.tolist() == ["1.10", "2.50", "3.0"]
 
 
+def test_the_indexed_file_serves_as_queries(capsys):
+    write("all.csv", IDS["numbers"])
+    assert run("index all.csv --id sku -o it.nf") == 0
+    assert printed("search it.nf all.csv -k 1 --recall 1", capsys)["id"] == list(map(str, IDS["numbers"]))
+
+
+def test_queries_with_no_header_keep_their_first_column(capsys):
+    np.savetxt("all.csv", np.c_[np.arange(50) * 7, X], ["%d", *["%f"] * 4], ",")
+    np.savetxt("bare.csv", X[:3], "%f", ",")
+    assert run("index all.csv --id column0 -o it.nf") == 0
+    assert printed("search it.nf bare.csv -k 1 --recall 1", capsys)["id"] == ["0", "7", "14"]
+
+
 def test_printed_ids_rows_and_headings_stay_text(capsys):
     write("all.parquet", IDS["text"])
     write("some.csv", IDS["text"], slice(0, 2))

@@ -1,5 +1,6 @@
 """The search command."""
 
+import re
 from argparse import Namespace
 from dataclasses import replace
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import nearfield
+from nearfield._binding.progress import reporter
 from nearfield._cli.id_column import ids_in
 from nearfield._cli.job import Job, side_request
 from nearfield._cli.results import SUFFIXES, neighbor_columns, output_file, print_columns, write_neighbors
@@ -83,10 +85,12 @@ class _Shown:
 
 def search_file(arguments: Namespace) -> None:
     path = arguments.output and output_file(arguments, [".parquet"] if arguments.show else SUFFIXES)
-    job = Job(arguments)
-    with job.reporter.stage("loading"):
+    with reporter().stage("loading"):
         index, contents = open_index(arguments.index, mmap=not fits_easily(arguments.index.stat().st_size))
     made, stored = texts.provenance(contents), contents and texts.unpack(contents, texts.TEXT)
+    # A file with no header has a "column0" whether or not it has ids.
+    arguments.id = None if re.fullmatch(r"column\d+", made.id_column or "") else made.id_column
+    job = Job(arguments)
     if arguments.query and not made.text_model:
         raise ValueError(
             f"{arguments.index} was not made with --embed, so it has no model to encode --query: "
