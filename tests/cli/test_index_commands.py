@@ -107,6 +107,21 @@ def test_queries_with_no_header_keep_their_first_column(capsys):
     assert printed("search it.nf bare.csv -k 1 --recall 1", capsys)["id"] == ["0", "7", "14"]
 
 
+def test_a_shown_file_with_another_id_column_is_named(capsys):
+    write("first.csv", IDS["text"], slice(30))
+    write("more.csv", IDS["text"], slice(30, None))
+    more = Path("more.csv").read_text()
+    Path("more.csv").write_text(more.replace("sku", "key"))
+    assert run("index first.csv --id sku -o it.nf") == run("index more.csv --append --id key -o it.nf") == 0
+    both = f"{SEARCH} --show first.csv --show more.csv"
+    assert run(both) == 1
+    assert "more.csv has no column 'sku', which holds the ids in another" in capsys.readouterr().err
+    alone = printed(f"{SEARCH} --show more.csv --id key", capsys)
+    assert alone["'=rank"] == [f"r{row}" if row >= 30 else "" for row in NEAREST]
+    Path("more.csv").write_text(more.replace("sku", "SKU"))
+    assert printed(both, capsys)["'=rank"] == [f"r{row}" for row in NEAREST]
+
+
 def test_printed_ids_rows_and_headings_stay_text(capsys):
     write("all.parquet", IDS["text"])
     write("some.csv", IDS["text"], slice(0, 2))

@@ -13,6 +13,7 @@ from nearfield._io.readers.files import TABLE_FORMATS, Request, suffix_of
 from nearfield._io.readers.folders import files_in_order, folder_columns
 from nearfield._io.readers.labels import read_metadata
 from nearfield._io.readers.lazy_columns import Columns, joined_columns
+from nearfield._io.readers.names import listed, place_of
 from nearfield._io.readers.source import rows_in
 from nearfield._io.readers.table import Table, open_table
 from nearfield._io.readers.vectors import read_set
@@ -32,6 +33,20 @@ def _others(
         return table.load(table.others(vectors)), sum(map(rows_in, source.batches([0])))
 
 
+def _unify_ids(name: str, paths: list[Path], files: list[dict[str, Any]], counts: list[int]) -> None:
+    """Gives the column one name in all files, as its letter case may differ. All or none must have it."""
+    places = [place_of(name, list(columns)) for columns in files]
+    for path, columns, count, place in zip(paths, files, counts, places, strict=True):
+        if place is not None:
+            columns[name] = columns.pop(list(columns)[place])
+        elif count and set(places) != {None}:
+            raise ValueError(
+                f"{path} has no column {name!r}, which holds the ids in another file of --show: give the "
+                "column one name in all of them, or show this file alone and name its column with --id. "
+                f"Its columns are {listed(list(columns))}"
+            )
+
+
 def read_shown(
     sources: list[Path], request: Request, shape: tuple[int, int], features: Collection[str]
 ) -> dict[str, Any]:
@@ -44,4 +59,6 @@ def read_shown(
     if len(paths) == 1 and lone_column(paths[0], request, shape[0]) is not None:
         return read_metadata(paths[0], shape[0], request)
     files, counts = zip(*(_others(path, request, shape[1], features) for path in paths), strict=True)
+    if request.ids:
+        _unify_ids(request.ids, paths, list(files), list(counts))
     return joined_columns(list(files), list(counts), folder_columns(paths, sources), request.ids)
