@@ -171,6 +171,55 @@ def umap():
         assert_in_each_stretch(which[around] == clusters[probes(), None], 0.9)
 
 
+def pca():
+    x = rows()[0]
+    model = nf.PCA(LATENT, device=DEVICE)
+    scores = model.fit_transform(x)
+    mean = sum(x[chunk].double().sum(0) for chunk in CHUNKS) / ROWS
+    scatter = sum((part := x[chunk].double() - mean).T @ part for chunk in CHUNKS)
+    variances = torch.linalg.eigvalsh(scatter / (ROWS - 1)).flip(0)[:LATENT]
+    torch.testing.assert_close(model.explained_variance_.double(), variances, rtol=1e-4, atol=0)
+    true = (x[probes()].double() - mean) @ model.components_.double().T
+    torch.testing.assert_close(scores[probes()].double(), true, rtol=0, atol=1e-4 * true.abs().max().item())
+
+
+def manhattan():
+    x = rows()[0]
+    queries = x[probes()[:: STRETCH // 2]]
+    true = torch.cat([torch.cdist(queries.float(), x[chunk].float(), p=1) for chunk in CHUNKS], 1)
+    found = nf.knn(x, queries, K, metric="manhattan", device=DEVICE)
+    torch.testing.assert_close(found.distances, true.topk(K, largest=False).values, rtol=1e-4, atol=0)
+
+
+def within_and_duplicates():
+    """Each row of the later stretches of probes is made a copy of one in the first."""
+    x, firsts = make_rows(1)[0], probes()[:STRETCH]
+    x[probes()] = x[firsts].repeat(len(probes()) // STRETCH, 1)
+    found = nf.within(x, x[firsts], 1e-3, device=DEVICE)
+    assert [sorted(row.indices) for row in found] == probes().view(-1, STRETCH).T.tolist()
+    expected = torch.arange(ROWS)
+    expected[probes()] = firsts.repeat(len(probes()) // STRETCH)
+    assert torch.equal(nf.duplicates(x, 1e-3, device=DEVICE).first, expected)
+
+
+def assert_pure(labels, which):
+    """Nearly every row is of the commonest cluster in its group."""
+    table = torch.bincount(labels * CLUSTERS + which, minlength=(int(labels.max()) + 1) * CLUSTERS)
+    right = table.view(-1, CLUSTERS).argmax(1)[labels] == which
+    assert right.double().mean() > 0.99
+    assert_in_each_stretch(right[probes()], 0.95)
+
+
+def topics():
+    x, which = rows()
+    assert_pure(nf.topics(x, metric="euclidean", device=DEVICE).labels[-1], which)
+
+
+def hdbscan():
+    x, which = rows()
+    assert_pure(nf.HDBSCAN(ROWS // 100, 5, device=DEVICE).fit_predict(x) + 1, which)
+
+
 def index():
     x = rows()[0]
     built, queries = nf.Index(x, device=DEVICE), x[probes()]
@@ -250,6 +299,11 @@ def workers():
         knn_of_many_queries,
         knn_graph_and_propagate,
         umap,
+        pca,
+        manhattan,
+        within_and_duplicates,
+        topics,
+        hdbscan,
         index,
         product_of_a_large_operand,
         product_of_many_entries,
