@@ -36,7 +36,8 @@ static nf_status choose_scales(fit *self, const nf_pca_rows *rows) {
     for (int64_t j = 0; j < width; j++) {
         double middle = self->found->precise ? box.middle[j] : (float)box.middle[j];
         self->origin[j] = box.middle[j] = shifted ? middle : 0;
-        reach = fmax(reach, center ? nf_box_reach(&box, j) : fmax(fabs(box.low[j]), fabs(box.high[j])));
+        double own = center ? nf_box_reach(&box, j) : fmax(fabs(box.low[j]), fabs(box.high[j]));
+        if (own > reach) reach = own; /* GCC 12 for Arm crashes on fmax here */
     }
     NF_TRY(nf_choose_unit(call, rows, reach, self->found));
     for (int64_t j = 0; j < width; j++) {

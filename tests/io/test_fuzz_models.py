@@ -335,7 +335,10 @@ def test_an_estimator(variant, plain_device, tmp_path, rng):
             scores = model.transform(queries := normal(9, model.n_features_in_))
             assert model.inverse_transform(scores).shape == queries.shape
         else:
-            assert model.transform(QUERIES).shape == (len(QUERIES), model.embedding_.shape[1])
+            queries = QUERIES
+            if variant == "umap-sparse":  # any greater width suits its entries too
+                (queries := csr_matrix(QUERIES)).resize(len(QUERIES), model.n_features_in_)
+            assert model.transform(queries).shape == (len(QUERIES), model.embedding_.shape[1])
 
 
 # ---- Checkpoints ----

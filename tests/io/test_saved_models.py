@@ -93,12 +93,15 @@ def test_models_saved_from_python_open_in_c(run_c, fitted):
 @pytest.mark.parametrize("name", ["kmeans", "kmeans-float64", "umap", "umap-cells", "umap-no-data"])
 def test_the_library_writes_what_the_first_release_did(name, tmp_path):
     released = RELEASES[0] / "saved" / f"{name}.nf"
-    nf.load(released).save(tmp_path / "again.nf")
+    (model := nf.load(released)).save(tmp_path / "again.nf")
+    defaults = type(model)().get_params()
     old, new = arrays_of(released), arrays_of(tmp_path / "again.nf")
     assert new.keys() == old.keys()
     for part in old:
         if part in ("parameters", "settings", "results"):
             fields = [json.loads(arrays[part].tobytes()) for arrays in (old, new)]
+            if part == "parameters":  # those added since then have their defaults
+                fields[0] |= {key: defaults[key] for key in fields[1].keys() - fields[0].keys()}
             assert repr(sorted(fields[1].items())) == repr(sorted(fields[0].items()))  # 1 is not 1.0
         else:
             assert_same_bits([new[part]], [old[part]])

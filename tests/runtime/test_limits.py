@@ -90,7 +90,8 @@ TAKING_ROWS = {
 @pytest.mark.parametrize("name", TAKING_ROWS)
 def test_too_many_rows_or_columns(name):
     columns = 32_768 if name.startswith("Index") else COLUMNS
-    assert_refused_at_no_cost(lambda: TAKING_ROWS[name](phantom(ROWS + 1, 4)), ROWS)
+    rows = NODES if name in ("topics", "leiden") else ROWS
+    assert_refused_at_no_cost(lambda: TAKING_ROWS[name](phantom(rows + 1, 4)), rows)
     assert_refused_at_no_cost(lambda: TAKING_ROWS[name](phantom(20, columns + 1)), columns)
 
 
@@ -110,8 +111,6 @@ PAST = {
     "min_samples": (lambda: nf.HDBSCAN(5, K + 1).fit(phantom(K + 2, 1)), K),
     "min_samples rows": (lambda: nf.HDBSCAN(5, 1_000_001).fit(BULKY), 1_000_000),
     "PCA n_components": (lambda: nf.PCA(5).fit(BULKY), 4),
-    "topics rows": (lambda: nf.topics(phantom(NODES + 1, 1)), NODES),
-    "leiden rows": (lambda: nf.leiden((phantom(NODES + 1, 1),) * 2), NODES),
     "leiden sparse rows": (lambda: nf.leiden(coordinates((NODES + 1,) * 2, 10**6)), NODES),
     "degree": (lambda: nf.Index(BULKY, degree=129), 128),
     "shards": (lambda: nf.Index(BULKY, shards=65), 64),

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nearfield._binding import abi
+from nearfield._binding import abi, limits
 from nearfield._binding.arguments import Devices, RandomState, real
 from nearfield._binding.arrays import IDS
 from nearfield._binding.call import collective_call
@@ -55,6 +55,8 @@ def leiden(
         options = abi.LeidenOptions(
             sizeof(abi.LeidenOptions), real("resolution", resolution), call.seed(random_state)
         )
+        is_pair = isinstance(graph, tuple | list) and len(graph) > 0
+        limits.check_size("the graph", graph[0] if is_pair else graph, limits.DIVIDED)
         if isinstance(graph, NeighborGraph | tuple | list):
             like, distances = view_neighbors(call, graph)
             options.knn_indices, options.knn_distances = pointer(like.matrix), pointer(distances.matrix)

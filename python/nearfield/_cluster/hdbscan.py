@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import ClusterMixin
 from sklearn.utils.validation import check_is_fitted
 
-from nearfield._binding import abi
+from nearfield._binding import abi, limits
 from nearfield._binding.arguments import (
     Devices,
     choice,
@@ -119,7 +119,7 @@ class HDBSCAN(ClusterMixin, Estimator):
             metric=metric_code(self.metric, abi.DISTANCES),
             selection=choice("cluster_selection_method", self.cluster_selection_method, abi.SELECTIONS),
             min_cluster_size=integer("min_cluster_size", self.min_cluster_size),
-            min_samples=optional_count("min_samples", self.min_samples),
+            min_samples=optional_count("min_samples", self.min_samples, limits.K),
             max_cluster_size=optional_count("max_cluster_size", self.max_cluster_size),
             cluster_selection_epsilon=real("cluster_selection_epsilon", self.cluster_selection_epsilon),
             alpha=real("alpha", self.alpha),
@@ -132,6 +132,7 @@ class HDBSCAN(ClusterMixin, Estimator):
     def fit(self, X: Array, y: Any = None) -> Self:
         with self._collective_call() as call:
             options, model = self._options(), OwnedArrays()
+            limits.check_at_most_rows("min_samples", self.min_samples, "X", X)
             rows = view_rows(call, X)
             labels, probabilities = (rows.result(rows.shape[:1], name, 1) for name in ("int64", "float64"))
             call.run("nf_hdbscan", rows.matrix, options, labels.matrix, probabilities.matrix, model.handle)

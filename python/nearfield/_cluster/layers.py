@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nearfield._binding import abi
+from nearfield._binding import abi, limits
 from nearfield._binding.arguments import Devices, RandomState, metric_code, metric_name
 from nearfield._binding.call import collective_call
 from nearfield._binding.frameworks import Array
@@ -56,6 +56,7 @@ def topics(
     or by their `classes`, of which each has one for every row, or else by number.
     """
     with collective_call(device, memory_limit, n_jobs, verbose, comm) as call:
+        limits.check_size("data", data, limits.DIVIDED)
         rows = call.view_rows("data", data)
         options = abi.TopicsOptions(sizeof(abi.TopicsOptions), seed=call.seed(random_state))
         if graph is not None:

@@ -130,12 +130,13 @@ class PCA(SavedTransformer):
 
     def _fit(self, call: Call, X: Array, options: abi.PcaOptions, with_scores: bool) -> Array:
         model = OwnedArrays()
-        rows = view_rows(call, X, sparse=True)
-        if options.n_components > min(rows.shape):
+        shape = limits.shape_of(X)
+        if len(shape) == 2 and options.n_components > min(shape) > 0:
             raise ValueError(
                 f"n_components is {options.n_components}, but must be at most the lesser of "
-                f"n_samples={rows.shape[0]} and n_features={rows.shape[1]}"
+                f"n_samples={shape[0]} and n_features={shape[1]}"
             )
+        rows = view_rows(call, X, sparse=True)
         scores = _result(rows, options.n_components or min(rows.shape)) if with_scores else None
         call.run("nf_pca", rows.matrix, options, scores and scores.matrix, model.handle)
         self._remember_columns(X, rows.shape[1])

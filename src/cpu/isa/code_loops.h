@@ -67,7 +67,9 @@ static void flip_signs(float *x, int64_t dims, uint64_t seed, int round) {
 NF_INLINE void butterflies(float *x, int64_t dims, int64_t apart) {
     for (int64_t first = 0; first < dims; first += 4 * apart) {
         float *a = x + first, *b = a + apart, *c = b + apart, *d = c + apart;
+#ifndef __clang__
 #pragma GCC ivdep
+#endif
         for (int64_t j = 0; j < apart; j++) {
             float sum = a[j] + b[j], gap = a[j] - b[j], next_sum = c[j] + d[j], next_gap = c[j] - d[j];
             a[j] = sum + next_sum;

@@ -15,8 +15,8 @@ NF_INLINE sums add_fields(int bits, __m512i codes, const int8_t *planes, int64_t
 }
 
 NF_INLINE sums add_half(int bits, const uint8_t *record, const int8_t *planes, int64_t pitch, sums sum) {
-    return add_fields(bits, _mm512_zextsi256_si512(_mm256_load_si256((const __m256i *)record)), planes, pitch,
-                      sum);
+    __m256i half = _mm256_load_si256((const __m256i *)record);
+    return add_fields(bits, _mm512_inserti64x4(_mm512_setzero_si512(), half, 0), planes, pitch, sum);
 }
 
 NF_INLINE sums add_line(int bits, const uint8_t *record, const int8_t *planes, int64_t pitch, sums sum) {
