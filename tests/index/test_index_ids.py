@@ -142,6 +142,16 @@ def test_the_first_rows_that_are_taken_decide_the_kind_of_id():
     assert pickle.loads(pickle.dumps(index)).search(X[0], 1).indices.tolist() == [None]
 
 
+def test_an_emptied_index_is_saved_with_its_kind_of_id():
+    index = nf.Index(X[:0], device="cpu")
+    with pytest.raises(ValueError, match="NaN"):
+        index.add(X[0] * np.nan, 5)
+    assert pickle.loads(pickle.dumps(index)).add(X[0], "a").tolist() == ["a"]
+    index.remove(index.add(X[0]))
+    with pytest.raises(ValueError, match="the ids of the index are integers"):
+        pickle.loads(pickle.dumps(index)).add(X[0], "a")
+
+
 def test_a_replacement_that_runs_out_of_memory_changes_nothing(plain_device):
     index = named(plain_device)
     for number in itertools.count(1):
