@@ -152,9 +152,12 @@ nf_status nf_beam_search_batch(const nf_shard_view *view, const nf_batch *batch,
 nf_status nf_find_nodes(nf_call *call, const nf_contents *index, int64_t shard, const nf_source *rows,
                         int64_t k, int64_t effort, nf_neighbor *lists) {
     int64_t count = rows->rows.count, mark = nf_mark(call->device);
-    nf_request request = {
-        index,          *rows, .setting = {k, effort}, .listed = k, .small_batch = count <= NF_FEW_QUERIES,
-        .linking = true};
+    nf_request request = {index,
+                          *rows,
+                          .setting = {.k = k, .effort = effort},
+                          .listed = k,
+                          .small_batch = count <= NF_FEW_QUERIES,
+                          .linking = true};
     nf_shard_view view;
     NF_TRY(nf_place_index(call, index));
     NF_TRY(nf_open_shard_view(call, &request, shard, &view));

@@ -330,7 +330,8 @@ def test_an_estimator(variant, plain_device, tmp_path, rng):
             queries = normal(9, model.n_features_in_)
             assert np.isin(model.predict(queries), range(len(model.cluster_centers_))).all()
             assert not np.isnan(model.transform(queries)).any()
-            assert np.isfinite(model.partial_fit(queries).cluster_centers_).all()
+            with perhaps_declined("^(tol|max_iter|n_init|balanced) is "):  # only a fit judges these
+                assert np.isfinite(model.partial_fit(queries).cluster_centers_).all()
         elif kind == "pca":
             scores = model.transform(queries := normal(9, model.n_features_in_))
             assert model.inverse_transform(scores).shape == queries.shape
