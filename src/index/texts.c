@@ -50,9 +50,10 @@ nf_status nf_open_texts(nf_call *call, nf_index *index, const char *path) {
 void nf_forget_texts(nf_index *index, const int32_t *slots, int64_t count, bool is_replaced) {
     if (!index->lost_texts) return;
     nf_matrix all = nf_find_array(index->file, "ids");
+    uint8_t lost = is_replaced ? 1 << ROW_TEXT : 1 << ROW_TEXT | 1 << STRING_ID;
     for (int64_t i = 0; i < count; i++) {
         int64_t entry = entry_of(&all, nf_slots_of(&index->contents)[slots[i]].id);
-        if (entry >= 0) index->lost_texts[entry] |= 1 << ROW_TEXT | (is_replaced ? 0 : 1 << STRING_ID);
+        if (entry >= 0) index->lost_texts[entry] |= lost;
     }
 }
 

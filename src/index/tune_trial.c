@@ -29,8 +29,8 @@ nf_status nf_find_ground_truth(const nf_tuner *self, const nf_source *queries, i
 
 static double cost_of(const nf_contents *index, const nf_tally *tally) {
     const nf_codebook *book = &index->quantiser.book;
-    return (double)((tally->ghosts[0] + tally->nodes[0]) *
-                        (nf_record_bytes(book) + SCORE_BYTES + book->dims / VALUES_PER_BYTE) +
+    int64_t score_bytes = nf_record_bytes(book) + SCORE_BYTES + book->dims / VALUES_PER_BYTE;
+    return (double)((tally->ghosts[0] + tally->nodes[0]) * score_bytes +
                     (tally->ghosts[1] + tally->nodes[1]) * index->degree * EDGE_BYTES +
                     tally->nodes[2] * (index->width * nf_type_size(index->type) + RERANK_BYTES));
 }

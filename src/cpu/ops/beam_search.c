@@ -158,6 +158,7 @@ static void merge_candidates(searcher *s, beam_key *candidates, int64_t count) {
         candidates[kept] = candidates[i];
         kept += beam[place] >> 1 != candidates[i] >> 1;
     }
+    // NOLINTBEGIN(clang-analyzer-core.*): it cannot tell that kept <= count, nor that the ranks are distinct
     for (int64_t i = 0; i < kept; i++) {
         int64_t rank = 0;
         for (int64_t other = 0; other < kept; other++)
@@ -172,6 +173,7 @@ static void merge_candidates(searcher *s, beam_key *candidates, int64_t count) {
         beam[place + rank] = candidates[order[rank]];
         end = place;
     }
+    // NOLINTEND(clang-analyzer-core.*)
     s->size = nf_min(s->size + kept, job->effort);
     s->open = nf_min(s->open, end);
 }

@@ -136,6 +136,7 @@ NF_SCALAR void nf_sweep_centres(const nf_sparse_update *a, int64_t i) {
             count += c->marks[at + lane] | (column == 0);
         }
     }
+    // NOLINTBEGIN(clang-analyzer-core.*): it cannot tell that a mark is 0 or 1
     for (int64_t n = 0; n < count; n++) {
         int64_t later = marked[nf_min(n + 12, count - 1)];
         later =
@@ -146,6 +147,7 @@ NF_SCALAR void nf_sweep_centres(const nf_sparse_update *a, int64_t i) {
         int64_t lane = marked[n] % NF_CENTRE_STRIP;
         nf_sweep_value(a, block * NF_COLUMN_BLOCK + marked[n] / NF_CENTRE_STRIP, first + lane, &totals[lane]);
     }
+    // NOLINTEND(clang-analyzer-core.*)
     for (int64_t lane = 0; lane < NF_CENTRE_STRIP; lane++)
         a->partials[block * c->pitch + first + lane] = totals[lane];
 }
