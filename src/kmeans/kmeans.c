@@ -30,6 +30,15 @@ typedef struct task {
 
 /* ---- Arguments ---- */
 
+/* The other fields are for a fit, and must not make a prediction fail. */
+static nf_kmeans_options options_for_predicting(const nf_kmeans_options *given) {
+    nf_kmeans_options options = NF_KMEANS_OPTIONS_INIT;
+    options.metric = given->metric;
+    options.weights = given->weights;
+    options.n_problems = given->n_problems;
+    return options;
+}
+
 static nf_status check_options(nf_call *call, nf_kmeans_options *options, bool sparse) {
     if (options->n_init == NF_AUTO_N_INIT)
         options->n_init = options->init == NF_KMEANS_RANDOM ? RANDOM_RUNS : 1;
@@ -443,6 +452,7 @@ static nf_status cluster(nf_call *call, void *argument) {
     const request *asked = argument;
     task self = {.call = call, .options = NF_KMEANS_OPTIONS_INIT, .set.divided = true};
     NF_TRY(nf_read_options(call, "options", asked->options, &self.options));
+    if (!asked->fitting) self.options = options_for_predicting(&self.options);
     NF_TRY(check_options(call, &self.options, nf_is_sparse(asked->data)));
     NF_TRY(nf_is_sparse(asked->data)
                ? nf_open_sparse_dataset(call, "data", asked->data, self.options.metric, &self.set)

@@ -344,6 +344,27 @@ static void bad_matrices(const nf_context *context) {
     values[77][3] = kept;
 }
 
+/* A fit's options, such as a loaded model's, must label rows that no fit with them would take. */
+static void predict_with_options_of_a_fit(const nf_context *context) {
+    int64_t offsets[] = {0, 1, 2, 3}, columns[] = {1, 0, 1}, found[3];
+    float entries[] = {2, 3, 1}, axes[2][2] = {{1, 0}, {0, 1}};
+    nf_csr rows = {
+        {offsets, NF_INT64, NF_HOST, 4, 1, 0}, {columns, NF_INT64, NF_HOST, 3, 1, 0}, floats(entries, 3, 1)};
+    nf_matrix data = {&rows, NF_CSR, NF_HOST, 3, 2, 0}, centers = floats(axes, 2, 2);
+    nf_matrix labels = {found, NF_INT64, NF_HOST, 3, 1, 0};
+    nf_kmeans_options cases[] = {NF_KMEANS_OPTIONS_INIT, NF_KMEANS_OPTIONS_INIT, NF_KMEANS_OPTIONS_INIT};
+    cases[0].balanced = 1;
+    cases[1].partial = 1;
+    cases[2].n_init = cases[2].max_iter = 0;
+    nf_error error;
+    for (int64_t i = 0; i < COUNT(cases); i++) {
+        memset(found, 0xff, sizeof found);
+        expect_status(nf_kmeans_predict(context, &data, &cases[i], &centers, &labels, NULL, &error), &error,
+                      NF_OK, "");
+        EXPECT(memcmp(found, columns, sizeof found) == 0, "wrong labels in case %lld", (long long)i);
+    }
+}
+
 static void bad_contexts(const nf_context *context) {
     nf_error error;
     nf_context bad = *context;
@@ -392,6 +413,7 @@ int main(int argc, char **argv) {
     if (begin_case("older-structs")) older_structs(&context);
     if (begin_case("newer-structs")) newer_structs(&context);
     if (begin_case("bad-matrices")) bad_matrices(&context);
+    if (begin_case("predict-options")) predict_with_options_of_a_fit(&context);
     if (begin_case("bad-contexts")) bad_contexts(&context);
     (void)unlink(index_path);
     return finish_tests();
