@@ -1,6 +1,7 @@
 /* nf_hdbscan and nf_hdbscan_predict: their arguments, the stages of a fit, and the model that links the two.
  */
 #include "cluster/hierarchy.h"
+#include "io/container.h"
 #include "neighbors/exact.h"
 #include "neighbors/steps/dedup.h"
 #include "ops/arrays.h"
@@ -174,15 +175,13 @@ typedef struct predictor {
 static nf_status find_part(nf_call *call, const nf_arrays *model, int part, nf_type type, int64_t rows,
                            const void **values) {
     NF_REQUIRE(call, model, "model is NULL");
-    for (const nf_named_matrix *item = model->items; item < model->items + model->count; item++) {
-        if (strcmp(item->name, NAMES[part]) != 0) continue;
-        NF_TRY(nf_check_any_result(call, item->name, &item->matrix, type, rows, 1));
-        NF_REQUIRE(call, item->matrix.device == NF_HOST && item->matrix.stride <= 1,
-                   "the model's %s must be dense, and on the host", item->name);
-        *values = item->matrix.data;
-        return NF_OK;
-    }
-    return NF_FAIL(call, NF_INVALID, "the model has no %s", NAMES[part]);
+    const nf_matrix *array = nf_array_named(model, NAMES[part]);
+    NF_REQUIRE(call, array, "the model has no %s", NAMES[part]);
+    NF_TRY(nf_check_any_result(call, NAMES[part], array, type, rows, 1));
+    NF_REQUIRE(call, array->device == NF_HOST && array->stride <= 1,
+               "the model's %s must be dense, and on the host", NAMES[part]);
+    *values = array->data;
+    return NF_OK;
 }
 
 static nf_status open_model(nf_call *call, const nf_arrays *model, const fit *fitted, predictor *self) {

@@ -58,6 +58,9 @@ NF_CHECKED nf_status nf_open_file(nf_call *call, const char *path, nf_access acc
 /* Gives back the memory of an open file's array that will not be read again. */
 void nf_discard_array(void *values, int64_t bytes);
 
+/* The first array of that name, or NULL. The arrays may be a caller's, with NULL for their items or names. */
+const nf_matrix *nf_array_named(const nf_arrays *arrays, const char *name);
+
 /* A missing array has no data, and the shape (0, 0). */
 nf_matrix nf_find_array(const nf_file *file, const char *name);
 

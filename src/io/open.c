@@ -210,10 +210,16 @@ const nf_named_matrix *nf_file_arrays(const nf_file *file, int64_t *count) {
     return file->arrays;
 }
 
+const nf_matrix *nf_array_named(const nf_arrays *arrays, const char *name) {
+    for (int64_t i = 0; arrays->items && i < arrays->count; i++)
+        if (arrays->items[i].name && strcmp(arrays->items[i].name, name) == 0)
+            return &arrays->items[i].matrix;
+    return NULL;
+}
+
 nf_matrix nf_find_array(const nf_file *file, const char *name) {
-    for (uint32_t i = 0; i < file->header->count; i++)
-        if (strcmp(file->arrays[i].name, name) == 0) return file->arrays[i].matrix;
-    return (nf_matrix){0};
+    const nf_matrix *array = nf_array_named(&(nf_arrays){file->arrays, file->header->count}, name);
+    return array ? *array : (nf_matrix){0};
 }
 
 void nf_discard_array(void *values, int64_t bytes) {

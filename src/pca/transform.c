@@ -1,6 +1,7 @@
 /* From rows to their scores on a model's components, and back. */
 #include <float.h>
 
+#include "io/container.h"
 #include "ops/steps/basic.h"
 #include "pca/pca.h"
 #include "pca/steps/pca.h"
@@ -23,11 +24,9 @@ typedef struct mapping {
 nf_status nf_find_pca_array(nf_call *call, const nf_arrays *model, const char *name,
                             const nf_matrix **array) {
     NF_REQUIRE(call, model && (model->items || !model->count), "model is NULL");
-    for (int64_t i = 0; i < model->count; i++) {
-        *array = &model->items[i].matrix;
-        if (model->items[i].name && strcmp(model->items[i].name, name) == 0) return NF_OK;
-    }
-    return NF_FAIL(call, NF_INVALID, "the model has no array \"%s\"", name);
+    *array = nf_array_named(model, name);
+    NF_REQUIRE(call, *array, "the model has no array \"%s\"", name);
+    return NF_OK;
 }
 
 /* On the device. Components may have more columns than dense rows do. */

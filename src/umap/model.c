@@ -57,10 +57,7 @@ nf_status nf_export_model(nf_call *call, const nf_dedup *dedup, const nf_cells *
 }
 
 static const nf_matrix *find(const nf_arrays *model, int part) {
-    for (int64_t i = 0; i < model->count; i++)
-        if (model->items[i].name && strcmp(model->items[i].name, NAMES[part]) == 0)
-            return &model->items[i].matrix;
-    return NULL;
+    return nf_array_named(model, NAMES[part]);
 }
 
 /* `columns` is 0 for any number. */

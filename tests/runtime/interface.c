@@ -365,6 +365,21 @@ static void predict_with_options_of_a_fit(const nf_context *context) {
     }
 }
 
+static void incomplete_models(const nf_context *context) {
+    const nf_named_matrix nameless = {NULL, DATA};
+    const nf_arrays models[] = {{&nameless, 1}, {NULL, 1}};
+    nf_matrix labels = ids(got.labels, 1), pairs = floats(got.embedding, ROWS, 2);
+    nf_error error;
+    for (const nf_arrays *model = models; model < models + COUNT(models); model++) {
+        expect_status(nf_hdbscan_predict(context, &DATA, NULL, model, &DATA, &labels, &error), &error,
+                      NF_INVALID, "model");
+        expect_status(nf_pca_transform(context, &DATA, NULL, model, &pairs, &error), &error, NF_INVALID,
+                      "model");
+        expect_status(nf_umap_transform(context, &DATA, NULL, &pairs, model, &DATA, &pairs, &error), &error,
+                      NF_INVALID, "model");
+    }
+}
+
 static void bad_contexts(const nf_context *context) {
     nf_error error;
     nf_context bad = *context;
@@ -414,6 +429,7 @@ int main(int argc, char **argv) {
     if (begin_case("newer-structs")) newer_structs(&context);
     if (begin_case("bad-matrices")) bad_matrices(&context);
     if (begin_case("predict-options")) predict_with_options_of_a_fit(&context);
+    if (begin_case("incomplete-models")) incomplete_models(&context);
     if (begin_case("bad-contexts")) bad_contexts(&context);
     (void)unlink(index_path);
     return finish_tests();
