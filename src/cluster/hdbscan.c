@@ -68,8 +68,7 @@ static nf_status open_fit(nf_call *call, const request *asked, fit *self) {
     NF_TRY(nf_open_source(call, "data", asked->data, &self->source));
     int64_t rows = asked->data->rows;
     NF_TRY(check_options(call, &self->options, rows));
-    const int64_t shape[] = {rows, asked->data->columns, asked->data->type};
-    NF_TRY(nf_agree(call, "the shape or type of data", shape, sizeof shape));
+    NF_TRY(nf_agree_on_shape(call, "the shape or type of data", asked->data));
     NF_TRY(nf_stage(call, asked->queries ? "neighbors" : "spanning tree"));
     if (rows <= nf_rows_at_a_time(call, nf_row_bytes(&self->source.rows)))
         NF_TRY(nf_fetch(call, &self->source));

@@ -8,7 +8,6 @@
 #include "graph/precomputed.h"
 #include "ops/arrays.h"
 #include "ops/steps/basic.h"
-#include "umap/model.h"
 
 enum { NEIGHBORS = 15, EXAMPLE_COUNT = 5 };
 enum { LABELS, LAYER, OFFSETS, PARENTS, SIZES, EXAMPLES, PARTS };
@@ -136,20 +135,17 @@ static nf_status write_results(const nf_topic_input *input, const nf_layers *lay
 
 /* Gives every process rank 0's results. */
 static nf_status broadcast(nf_call *call, int64_t rows, nf_arrays **made) {
-    int64_t *shape, *cuts;
+    int64_t *shape;
     NF_NEW_FILLED(call->host, shape, 2, 0);
-    NF_NEW_FILLED(call->host, cuts, call->ranks + 1, 0);
     if (call->rank == 0) {
         shape[0] = (*made)->items[LABELS].matrix.rows;
         shape[1] = (*made)->items[SIZES].matrix.rows;
     }
-    NF_TRY(nf_all_reduce(call, call->host, NF_SUM, shape, 2));
+    NF_TRY(nf_broadcast(call, call->host, shape, 2 * sizeof *shape));
     if (call->rank > 0) NF_TRY(new_results(call, rows, shape[0], shape[1], made));
     for (int part = 0; part < PARTS; part++) {
         const nf_matrix *matrix = &(*made)->items[part].matrix;
-        for (int64_t peer = 1; peer <= call->ranks; peer++)
-            cuts[peer] = matrix->rows * matrix->columns;
-        NF_TRY(nf_all_gather_v(call, call->host, matrix->data, sizeof(int64_t), cuts));
+        NF_TRY(nf_broadcast(call, call->host, matrix->data, matrix->rows * nf_pitch_of(matrix)));
     }
     return NF_OK;
 }

@@ -104,6 +104,14 @@ NF_CHECKED nf_status nf_all_reduce_one(nf_call *call, nf_reduction how, int64_t 
  */
 NF_CHECKED nf_status nf_agree(nf_call *call, const char *name, const void *value, int64_t bytes);
 
+/* The same, for the shape, type and presence of a matrix. */
+NF_CHECKED static inline nf_status nf_agree_on_shape(nf_call *call, const char *name,
+                                                     const nf_matrix *matrix) {
+    const int64_t shape[] = {matrix ? matrix->type : 0, matrix ? matrix->rows : 0,
+                             matrix ? matrix->columns : 0};
+    return nf_agree(call, name, shape, sizeof shape);
+}
+
 /* ---- statistics.c ---- */
 
 /* nf_gather_statistics for every rank, each of which reads only its share of the rows, in whole blocks. `own`

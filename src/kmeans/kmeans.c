@@ -433,14 +433,13 @@ static nf_status predict(task *self, const nf_matrix *centers, const nf_matrix *
 static nf_status agree(const task *self, const request *asked) {
     nf_call *call = self->call;
     const nf_kmeans_options *options = &self->options;
-    const nf_matrix *data = asked->data, *centers = asked->centers;
-    int64_t rows[] = {data->rows, data->columns, data->type}, centres[] = {centers->rows, centers->type};
+    int64_t centres[] = {asked->centers->rows, asked->centers->type};
     int64_t settings[] = {options->metric, options->n_problems, !options->weights};
     int64_t fitting[] = {options->init,      options->n_init, options->max_iter, nf_double_key(options->tol),
                          !options->balanced, !options->start, !options->counts,  !options->partial};
     bool wanted[] = {asked->fitting, asked->labels, asked->fitting || asked->inertia};
     NF_TRY(nf_agree(call, "the results asked for", wanted, sizeof wanted));
-    NF_TRY(nf_agree(call, "the shape or type of data", rows, sizeof rows));
+    NF_TRY(nf_agree_on_shape(call, "the shape or type of data", asked->data));
     NF_TRY(nf_agree(call, "n_clusters, or the type of centers", centres, sizeof centres));
     NF_TRY(nf_agree(call, "metric, n_problems, or having weights", settings, sizeof settings));
     if (!asked->fitting) return NF_OK;

@@ -16,10 +16,8 @@ static inline bool nf_may_disconnect(const nf_umap_options *options) {
     return options->disconnection_distance > 0 && isfinite(options->disconnection_distance);
 }
 
-/* These refuse ranks that differ in options that have been read, or in the shape, type or presence of a
- * matrix. */
+/* Refuses ranks that differ in options that have been read. */
 NF_CHECKED nf_status nf_agree_on_umap_options(nf_call *call, const nf_umap_options *options);
-NF_CHECKED nf_status nf_agree_on_shape(nf_call *call, const char *name, const nf_matrix *matrix);
 
 /* What a transform needs of a fit, besides its rows and its map. docs/file-format.md lists the arrays. */
 NF_CHECKED nf_status nf_export_model(nf_call *call, const nf_dedup *dedup, const nf_cells *cells,

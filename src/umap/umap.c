@@ -96,12 +96,6 @@ nf_status nf_agree_on_umap_options(nf_call *call, const nf_umap_options *o) {
                     reals, sizeof reals);
 }
 
-nf_status nf_agree_on_shape(nf_call *call, const char *name, const nf_matrix *matrix) {
-    const int64_t shape[] = {matrix ? matrix->type : 0, matrix ? matrix->rows : 0,
-                             matrix ? matrix->columns : 0};
-    return nf_agree(call, name, shape, sizeof shape);
-}
-
 static nf_status open_init(nf_call *call, fit *f) {
     const nf_rows *rows = &f->init.rows;
     NF_TRY(nf_open_source(call, "start", f->options.start, &f->init));
