@@ -16,9 +16,17 @@ static const double BROAD_TOPIC = 100;
 static const double COARSEST_EFFECTIVE = 7.5;
 
 /* Fewer distinct rows than this can show only the plainest clusters, so they are taken to have some. */
-enum { TESTABLE_NODES = 500, FIRST_ITERATIONS = 3 };
+enum { TESTABLE_NODES = 500 };
 
-/* ---- The plan ---- */
+/* Leiden's iterations for the coarsest layer. The others get one. */
+enum { FIRST_ITERATIONS = 3 };
+
+/* A number of topics counts as more than another from this many times as many. */
+static const double CLEARLY_MORE = 1.5;
+
+/* ---- The plan ----
+ *
+ * Its thresholds are heuristics. tests/cluster/test_topics.py has the kinds of data that they must serve. */
 
 typedef struct layer_plan {
     int64_t count, default_layer;
@@ -76,13 +84,18 @@ static nf_status is_natural(const nf_topic_input *input, const nf_survey *survey
     return NF_OK;
 }
 
-/* Above a natural cut of many topics comes the one of few at the widest gap, if there is any. */
+/* Above a natural cut of many topics comes the one of few at the widest gap, if there is any: it has at most
+ * MOST_AT_GAP topics, and the natural cut at most GROWTH_FROM_GAP times as many. Failing that, a natural cut
+ * of up to MOST_NATURAL is itself the coarsest. */
 static double coarsest_above(const nf_survey *survey, const nf_cut *natural) {
+    enum { GROWTH_FROM_GAP = 12 };
+    const double MOST_AT_GAP = 2 * COARSEST, MOST_NATURAL = 2.5 * COARSEST;
     double count = (double)natural->count, gap = NF_DISTANCE_GAP;
     if (count <= COARSEST) return count;
-    if (count > 2.5 * COARSEST) count = COARSEST;
+    if (count > MOST_NATURAL) count = COARSEST;
     for (const nf_cut *cut = natural + 1; cut < survey->cuts + survey->count; cut++) {
-        if (cut->gap <= gap || (double)cut->count > 2 * COARSEST || 12 * cut->count < natural->count)
+        if (cut->gap <= gap || (double)cut->count > MOST_AT_GAP ||
+            GROWTH_FROM_GAP * cut->count < natural->count)
             continue;
         gap = cut->gap;
         count = (double)cut->count;
@@ -90,12 +103,20 @@ static double coarsest_above(const nf_survey *survey, const nf_cut *natural) {
     return count;
 }
 
+/* On a plateau, halving the resolution divides the effective number of topics by at most PLATEAU_FALL, and
+ * leaves more than LEAST_PLATEAU. A steep fall divides it by more than STEEP_FALL in two halvings. */
+static const double PLATEAU_FALL = 1.15, LEAST_PLATEAU = 2.5, STEEP_FALL = 3;
+
+/* A plateau's number of topics is within this factor of COARSEST. */
+static const double PLATEAU_REACH = 2, STEEP_PLATEAU_REACH = 3.5;
+
 /* Whether the topics after `cut` are much as they were, and about COARSEST. They may be further from that if
  * their number fell steeply before. */
 static bool is_plateau(const nf_survey *survey, const nf_cut *cut) {
-    bool steep = cut < survey->cuts + 2 || cut[-2].effective > 3 * cut->effective;
-    return cut[1].resolution > 0 && cut->effective <= 1.15 * cut[1].effective && cut[1].effective > 2.5 &&
-           ratio_apart((double)cut[1].count, COARSEST) <= (steep ? 3.5 : 2);
+    bool steep = cut < survey->cuts + 2 || cut[-2].effective > STEEP_FALL * cut->effective;
+    return cut[1].resolution > 0 && cut->effective <= PLATEAU_FALL * cut[1].effective &&
+           cut[1].effective > LEAST_PLATEAU &&
+           ratio_apart((double)cut[1].count, COARSEST) <= (steep ? STEEP_PLATEAU_REACH : PLATEAU_REACH);
 }
 
 /* Without a natural cut, a plateau is taken. Failing that, there are the more topics the more uneven they
@@ -109,7 +130,8 @@ static double coarsest_of(const nf_survey *survey) {
         cut++;
     if (cut == last) return COARSEST;
     double share = log(cut->effective / COARSEST_EFFECTIVE) / log(cut->effective / cut[1].effective);
-    return fmin((double)cut->count * pow((double)cut[1].count / (double)cut->count, share), 1.5 * COARSEST);
+    return fmin((double)cut->count * pow((double)cut[1].count / (double)cut->count, share),
+                CLEARLY_MORE * COARSEST);
 }
 
 /* Adds evenly spaced layers, as far as one of about `count` topics, or of just so many if `exactly`. */
@@ -132,7 +154,7 @@ static nf_status plan_layers(const nf_topic_input *input, const nf_survey *surve
     if (natural) plan_as_far_as(plan, (double)stable->count, true);
     plan->default_layer = plan->count - 1;
     double last = plan->topics[plan->count - 1];
-    if (finest > 1.5 * last && (double)input->level.graph.nodes > BROAD_TOPIC * last)
+    if (finest > CLEARLY_MORE * last && (double)input->level.graph.nodes > BROAD_TOPIC * last)
         finest = fmax(finest, LEAST_GROWTH * last);
     plan_as_far_as(plan, finest, false);
     return NF_OK;
@@ -213,9 +235,9 @@ nf_status nf_find_layers(const nf_topic_input *input, nf_layers *layers) {
     layers->count = 0;
     for (int64_t l = 0; l < plan.count; l++) {
         int64_t cut = nearest_cut(&survey, plan.topics[l]);
-        bool kept = cut >= survey.stable && (double)survey.cuts[cut].count * 1.5 > plan.topics[l];
+        bool kept = cut >= survey.stable && (double)survey.cuts[cut].count * CLEARLY_MORE > plan.topics[l];
         nf_leiden_plan leiden = {resolution_for(&survey, plan.topics[l]), l ? 1 : FIRST_ITERATIONS,
-                                 nf_random(input->seed, l + 1), 0.75 / (double)plan.count};
+                                 nf_random(input->seed, l + 1), (1 - NF_SURVEY_SHARE) / (double)plan.count};
         NF_TRY(kept ? keep_cut(input, &survey, &survey.cuts[cut], layers)
                     : divide_topics(input, &leiden, layers));
         NF_TRY(accept_layer(input, layers));

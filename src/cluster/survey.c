@@ -81,7 +81,7 @@ static nf_status finest_resolution(const nf_topic_input *input, double *resoluti
 nf_status nf_take_survey(const nf_topic_input *input, nf_survey *survey) {
     nf_call *call = input->call;
     surveyor s = {survey, .mark = nf_mark(call->device), .host_mark = nf_mark(call->host)};
-    nf_leiden_plan plan = {.iterations = 1, .seed = input->seed, .share = 0.25};
+    nf_leiden_plan plan = {.iterations = 1, .seed = input->seed, .share = NF_SURVEY_SHARE};
     NF_TRY(finest_resolution(input, &plan.resolution));
     NF_TRY(nf_group_nodes(input, &plan, NULL, 1, &s.grouping));
     survey->community_of = s.grouping.community_of;

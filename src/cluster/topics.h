@@ -63,6 +63,9 @@ NF_CHECKED nf_status nf_merge_by_centres(nf_grouping *grouping, double lengths[2
 
 enum { NF_MAX_CUTS = 96 };
 
+/* Of the stage's progress. The layers have the rest. */
+#define NF_SURVEY_SHARE 0.25
+
 typedef struct nf_cut {
     int64_t count;
     double effective;  /* as many topics of equal size would hold as many of all pairs of nodes */
