@@ -322,8 +322,9 @@ static nf_status match_members(const clumps *self) {
     return NF_OK;
 }
 
-/* ---- Zero rows. Under cosine they match nothing nearer than 1, not even each other, but would fill a cell.
- * ---- */
+/* ---- Zero rows ----
+ *
+ * Under cosine they match nothing nearer than 1, not even each other, but would fill a cell. */
 
 typedef struct row_filter {
     const nf_matcher *matcher;

@@ -79,7 +79,8 @@ nf_status nf_level_of_neighbors(nf_call *call, const nf_graph *graph, int64_t no
     return nf_level_of_matrix(worker, matrix, fuzzy.entries, fuzzy.heaviest, level);
 }
 
-void nf_keep_level(const nf_level *level, int64_t mark, const void *also) {
+/* Frees what the worker has allocated since `mark`, but for the level and `also`, which may be NULL. */
+static void keep_level(const nf_level *level, int64_t mark, const void *also) {
     const nf_adjacency *g = &level->graph;
     const void *kept[] = {g->begins, g->ends, g->columns, g->values, g->degrees, also};
     nf_release_except(level->worker, mark, kept, sizeof kept / sizeof *kept);
@@ -113,7 +114,7 @@ nf_status nf_contract(const nf_level *level, const int32_t *labels, int64_t coun
     NF_EACH(worker, add_volumes, nodes, .volumes = degrees, .amounts = job.graph.degrees, .labels = labels);
     *merged =
         (nf_level){worker, {count, 0, begins, job.ends, job.columns, job.values, 1, degrees}, level->total};
-    nf_keep_level(merged, mark, NULL);
+    keep_level(merged, mark, NULL);
     return measure_rows(worker, &merged->graph);
 }
 
@@ -239,9 +240,9 @@ static nf_status iterate(leiden *self, int32_t *node_of) {
         if (count == nodes) break;
         NF_TRY(aggregate(self, parts, numbers, count, &labels));
         NF_EACH(worker, gather_ids, finest, .to = node_of, .from = parts, .picks = node_of);
-        nf_keep_level(&self->level, mark, labels);
+        keep_level(&self->level, mark, labels);
     }
-    nf_keep_level(&self->level, mark, NULL);
+    keep_level(&self->level, mark, NULL);
     return NF_OK;
 }
 

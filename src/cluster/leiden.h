@@ -33,9 +33,6 @@ NF_CHECKED nf_status nf_weights_within(const nf_level *level, const int32_t *lab
 NF_CHECKED nf_status nf_contract(const nf_level *level, const int32_t *labels, int64_t count,
                                  nf_level *merged);
 
-/* Frees what the worker has allocated since `mark`, but for the level and `also`, which may be NULL. */
-void nf_keep_level(const nf_level *level, int64_t mark, const void *also);
-
 typedef struct nf_leiden_plan {
     double resolution;
     int64_t iterations;

@@ -46,7 +46,7 @@ static nf_status sort_by_weight(nf_device *host, const nf_edge *edges, int64_t c
     return NF_OK;
 }
 
-/* A union-find whose roots know their node of the hierarchy. */
+/* A union-find by size, whose roots know their node of the hierarchy. */
 typedef struct set {
     int32_t parent;
     uint32_t node, size;

@@ -4,10 +4,13 @@
 #include "ops/steps/basic.h"
 
 /* A leaf holds up to this many rows, and over half as many. */
-enum { LEAF_ROWS = 24, VALUE_BITS = 11 };
+enum { LEAF_ROWS = 24 };
+
+/* A split sorts its rows by at most this many bits of their values. */
+enum { VALUE_BITS = 11 };
 
 /* Before the others, every so many rows search, and so give their components a bound. */
-enum { SCOUT_STRIDE = 64 };
+enum { PILOT_STRIDE = 64 };
 
 /* A launch is for at most this many rows or heap entries, so that a GPU can be cancelled between. */
 enum { LAUNCH_ROWS = 1 << 21, LAUNCH_ENTRIES = 1 << 25 };
@@ -88,9 +91,9 @@ static nf_status find_lightest(nf_call *call, nf_device *home, nf_round_args job
     NF_DO(home, fill, job.bounds, 0x7f, components * (int64_t)sizeof *job.bounds);
     NF_DO(home, fill, job.choices, 0x7f, components * (int64_t)sizeof *job.choices);
     job.first = own.first;
-    job.stride = SCOUT_STRIDE;
+    job.stride = PILOT_STRIDE;
     NF_DO(home, each, nf_step_reuse_edges, own.count, &job);
-    if (components * SCOUT_STRIDE < job.tree.count)
+    if (components * PILOT_STRIDE < job.tree.count)
         NF_DO(home, each, nf_step_search_edges, nf_div_up(own.count, job.stride), &job);
     job.stride = 1;
     for (int64_t end = own.first + own.count; job.first < end; job.first += LAUNCH_ROWS) {

@@ -3,6 +3,7 @@
 
 #include "ops/steps/basic.h"
 
+/* Unlike graph/steps/union_find.h, this is for one thread, and works in the int32 array of new numbers. */
 static int32_t find_set(int32_t *parents, int32_t node) {
     while (parents[node] != node)
         node = parents[node] = parents[parents[node]];

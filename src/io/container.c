@@ -45,7 +45,7 @@ int64_t nf_stored_bytes(const nf_file_entry *entry) {
     return nf_round_up(entry->rows * entry->columns * size, NF_FILE_ALIGNMENT);
 }
 
-bool nf_is_file_name(const char *name, size_t size) {
+bool nf_is_stored_name(const char *name, size_t size) {
     size_t length = name ? strnlen(name, size) : 0;
     return length > 0 && length < size && strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789_.") == length;
 }

@@ -47,7 +47,7 @@ uint64_t nf_header_checksum(const nf_file_header *header);
 int64_t nf_stored_bytes(const nf_file_entry *entry);
 
 /* Whether a name fits a field of `size` bytes with its terminator, and is made of [a-z0-9_.]. */
-bool nf_is_file_name(const char *name, size_t size);
+bool nf_is_stored_name(const char *name, size_t size);
 
 /* nf_file_save, nf_file_open and nf_file_mmap, as parts of a call that nf_begin_on_host began. */
 typedef enum nf_access { NF_IN_MEMORY, NF_MAPPED } nf_access;

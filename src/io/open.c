@@ -91,8 +91,8 @@ static nf_status check_header(const reader *self) {
     bool fits = header->count <= NF_MAX_ARRAYS && nf_header_bytes(header->count) <= self->bytes;
     EXPECT(self, header->version > 0 && fits && header->checksum == nf_header_checksum(header),
            "%.300s is damaged: its header fails its checksum", path);
-    EXPECT(self, nf_is_file_name(header->kind, sizeof header->kind), "%.300s is damaged: its kind is no name",
-           path);
+    EXPECT(self, nf_is_stored_name(header->kind, sizeof header->kind),
+           "%.300s is damaged: its kind is no name", path);
     return NF_OK;
 }
 
@@ -103,7 +103,7 @@ static nf_status check_entries(const reader *self) {
     int64_t end = nf_header_bytes(self->header->count);
     for (uint32_t i = 0; i < self->header->count; i++) {
         const nf_file_entry *entry = &entries[i];
-        EXPECT(self, nf_is_file_name(entry->name, sizeof entry->name),
+        EXPECT(self, nf_is_stored_name(entry->name, sizeof entry->name),
                "%.300s is damaged: array %u has no name", path, i);
         for (uint32_t j = 0; j < i; j++)
             EXPECT(self, strcmp(entry->name, entries[j].name) != 0, "%.300s is damaged: it holds %s twice",

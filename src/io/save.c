@@ -31,7 +31,7 @@ static nf_status cannot_write(const writer *self) {
 
 static nf_status describe_array(nf_call *call, const nf_named_matrix *array, nf_file_entry *entry) {
     const nf_matrix *matrix = &array->matrix;
-    NF_REQUIRE(call, nf_is_file_name(array->name, sizeof entry->name),
+    NF_REQUIRE(call, nf_is_stored_name(array->name, sizeof entry->name),
                "an array is named \"%.64s\", but a name must be 1 to %zu characters from a-z, 0-9, _ and .",
                array->name ? array->name : "", sizeof entry->name - 1);
     *entry = (nf_file_entry){.type = matrix->type, .rows = matrix->rows, .columns = matrix->columns};
@@ -45,7 +45,7 @@ static nf_status describe_array(nf_call *call, const nf_named_matrix *array, nf_
 
 static nf_status plan_header(writer *self, const char *kind, const nf_named_matrix *arrays, int64_t count) {
     nf_call *call = self->call;
-    NF_REQUIRE(call, nf_is_file_name(kind, sizeof self->header->kind),
+    NF_REQUIRE(call, nf_is_stored_name(kind, sizeof self->header->kind),
                "kind is \"%.64s\", but must be 1 to %zu characters from a-z, 0-9, _ and .", kind ? kind : "",
                sizeof self->header->kind - 1);
     NF_REQUIRE(call, count >= 0 && count <= NF_MAX_ARRAYS, "count is %lld, but must be from 0 to %d",

@@ -8,8 +8,8 @@
 #include "umap/nearby.h"
 
 enum {
-    SEED_TRANSFORM = 0x545200,
-    EPOCH_DIVISOR = 7 /* 72 or 29 epochs after a default fit, where umap-learn takes 100 or 30 */
+    SEED_TRANSFORM = 0x545200, /* names a stream of random numbers */
+    EPOCH_DIVISOR = 7          /* 72 or 29 epochs after a default fit, where umap-learn takes 100 or 30 */
 };
 
 /* Rows are placed about this many forces at a time, so that a call can be cancelled. */
