@@ -1,4 +1,4 @@
-/* nearfield: cluster, link and map large sets of vectors, on CPUs and GPUs.
+/* nearfield: cluster, link, map and search large sets of vectors, on CPUs and GPUs.
  *
  * Every function may be called from several threads at once. None prints, exits, or changes its input. The
  * caller owns every matrix, results included; results are complete when a call returns NF_OK and unspecified
@@ -98,9 +98,9 @@ typedef struct nf_arrays {
 NF_API void nf_arrays_free(nf_arrays *arrays);
 
 /* Smaller is always nearer, and ties go to the lower id. The metrics after NF_DOT are for nf_knn,
- * nf_distances, nf_within, nf_knn_graph, UMAP, nf_topics and nf_graph_duplicates; other functions refuse
- * them. Under correlation a constant row, and under Hellinger and Jaccard a zero row, is at 0 from its like
- * and at 1 from any other. */
+ * nf_distances, nf_within, nf_knn_graph, nf_graph_distances, UMAP, nf_topics and nf_graph_duplicates; other
+ * functions refuse them. Under correlation a constant row, and under Hellinger and Jaccard a zero row, is at
+ * 0 from its like and at 1 from any other. */
 typedef enum nf_metric {
     NF_EUCLIDEAN = 0, /* not squared */
     NF_COSINE = 1,    /* 1 - cos; a zero row is at 1 from everything */
@@ -154,7 +154,8 @@ typedef struct nf_context {
     /* "cpu", "cuda", "cuda:1", "auto" (also NULL): a GPU if one can be used; "all", or a list of one kind
      * such as "cuda:0,cuda:1", in which a name may repeat. nf_kmeans, nf_kmeans_predict, nf_knn,
      * nf_within, nf_knn_graph, nf_umap, nf_umap_transform, nf_topics, nf_hdbscan, nf_hdbscan_predict,
-     * nf_duplicates and nf_index_search divide their work between the devices; the rest use the first. */
+     * nf_duplicates and nf_index_search divide their work between the devices. The rest use the first, as
+     * k-means does for sparse rows. */
     const char *device;
     int64_t memory_limit; /* bytes of working memory per device; 0 means what is free */
     int64_t threads;      /* for all its devices; 0 follows affinity, CPU quota and OMP_NUM_THREADS */
@@ -386,7 +387,7 @@ NF_API NF_CHECKED nf_status nf_knn_graph(const nf_context *context, const nf_mat
 
 /* The distance from each dense or sparse row of `data` to the rows that its `indices` name, in their order.
  * So a graph that was found in a projection can be measured on the rows themselves. Dense rows must fit the
- * device. */
+ * device. The metric is not NF_PRECOMPUTED. */
 NF_API NF_CHECKED nf_status nf_graph_distances(const nf_context *context, const nf_matrix *data,
                                                const nf_matrix *indices, nf_metric metric,
                                                const nf_matrix *distances, nf_error *error);
