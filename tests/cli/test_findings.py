@@ -136,6 +136,13 @@ QUOTED = ['"First, a comma; then more"', '"She said ""no"", twice"', "12 angry m
         ("r.csv", ['"text"', *(f'"{i + 1}",{text}' for i, text in enumerate(QUOTED))]),
         ("tabs.tsv", ["text\tkind", *(f"{text}\ta" for text in SENTENCES)]),
         ("tabs.txt", ["text\tkind", *(f"{text}\ta" for text in SENTENCES)]),
+        ("titled.txt", ["Survey", "", "text\tkind", *(f"{text}\ta" for text in SENTENCES)]),
+        ("comma_in_title.csv", ["Survey, 2024", "kind,text", *(f"a,{text}" for text in QUOTED)]),
+        ("named_like_title.csv", ["Text", "kind,text", *(f"a,{text}" for text in QUOTED)]),
+        ("padded_title.csv", ["Text,", "kind,text", *(f"a,{text}" for text in QUOTED)]),
+        ("name_in_cells.csv", ["kind,text", *(f"text,{text}" for text in QUOTED)]),
+        ("years.csv", ["text,2023,2024", *(f"{text},1,2" for text in QUOTED)]),
+        ("trailing.csv", ["text,", *(f"{text}," for text in QUOTED)]),
         ("lines.txt", SENTENCES),
         ("headed.txt", ["text", *SENTENCES]),
         ("records.jsonl", [json.dumps({"text": text}) for text in SENTENCES]),
@@ -145,3 +152,18 @@ def test_texts_are_read_as_people_save_them(name, lines):
     Path(name).write_text("\r\n".join(lines), newline="")
     columns, _ = read_texts([Path(name)], "text", Request())
     assert [v.to_pylist() for key, v in columns.items() if key.lower() == "text"] == [SENTENCES]
+
+
+def test_a_file_of_texts_serves_as_metadata_too(capsys):
+    texts = [f"a {word}" + ", too" * (row % 3 == 0) for row, word in enumerate(WORDS[BLOB])]
+    Path("typed.csv").write_text("\n".join(["text", *texts]))
+    assert run("topics rows.npy --metadata typed.csv -o out") == 0
+    assert pd.read_parquet("out/topics.parquet")["text"].tolist() == texts
+    nf.Index(X, device="cpu").save("rows.nf")
+    assert run("search rows.nf rows.npy -k 1 --recall 1 --show typed.csv -o found.parquet") == 0
+    assert pd.read_parquet("found.parquet")["text"].tolist() == texts
+
+    Path("titled.csv").write_text("\n".join(["Survey", "text", *WORDS[BLOB]]))
+    assert run("topics rows.npy --metadata titled.csv -o out") == 1
+    assert "give --skip" in capsys.readouterr().err
+    assert run("topics rows.npy --metadata titled.csv --skip 1 -o out") == 0

@@ -10,13 +10,14 @@ import numpy as np
 from nearfield._io.readers import archives
 from nearfield._io.readers.binary import parse_array
 from nearfield._io.readers.choice import find_columns, is_name_of_id, is_number
-from nearfield._io.readers.files import TABLE_FORMATS, Request, contents_of, lines_of, suffix_of
+from nearfield._io.readers.files import TABLE_FORMATS, Request, contents_of, is_text, lines_of, suffix_of
 from nearfield._io.readers.folders import files_of, folder_columns
 from nearfield._io.readers.lazy_columns import as_numpy, joined_columns
 from nearfield._io.readers.names import listed, place_of, refuse_column
 from nearfield._io.readers.parsed_file import Cells
 
 _MOST_CLASSES = 100  # more different numbers than these are a quantity, whose spelling is of no account
+_MOST_TITLE_LINES = 5
 
 
 def read_labels(path: Path, rows: int, blanks: bool = False, request: Request | None = None) -> np.ndarray:
@@ -54,8 +55,8 @@ def _check_shape(path: Path, shape: tuple[int, ...], dtype: np.dtype, rows: int)
     if shape[1:] not in ((), (1,)) or dtype.kind not in "biufSU":
         raise ValueError(f"{path} holds {dtype} of shape {shape}, but labels must be one column")
     if (count := prod(shape)) != rows:
-        is_text = TABLE_FORMATS.get(suffix_of(path)) == "csv"
-        hint = ": remove any header or title, or give --header or --skip" * (count > rows and is_text)
+        is_csv = TABLE_FORMATS.get(suffix_of(path)) == "csv"
+        hint = ": remove any header or title, or give --header or --skip" * (count > rows and is_csv)
         raise ValueError(f"{path} holds {count:,} labels, but there are {rows:,} rows{hint}")
 
 
@@ -156,6 +157,7 @@ def read_metadata(path: Path, rows: int, request: Request) -> dict[str, Any]:
             columns = more
     if (count := _length(columns)) != rows:
         hint = ". Say whether it has a header with --header or --no-header" * (abs(count - rows) == 1)
+        hint += ". If it has a title, give --skip" * (is_text(path) and 1 < count - rows <= _MOST_TITLE_LINES)
         raise ValueError(f"{path} holds {count:,} rows, but there are {rows:,} vectors{hint}")
     return columns
 
@@ -169,9 +171,9 @@ def _lone_metadata(path: Path, rows: int, request: Request) -> dict[str, Any]:
     import pyarrow as pa
 
     from nearfield._io.readers.columns import join_pieces
-    from nearfield._io.readers.csv import lone_column
+    from nearfield._io.readers.texts import lone_texts
 
-    if (cells := lone_column(path, request, rows)) is None:
+    if (cells := lone_texts(path, request, rows)) is None:
         return {}
     filled = [cell for cell in cells if cell]
     if len(cells) != rows and (len(filled) == rows or len(cells) != rows + 1):

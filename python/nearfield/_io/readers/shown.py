@@ -8,7 +8,6 @@ from typing import Any
 
 from nearfield._io.readers import words
 from nearfield._io.readers.choice import choose_vectors, marking_ids
-from nearfield._io.readers.csv import lone_column
 from nearfield._io.readers.files import TABLE_FORMATS, Request, suffix_of
 from nearfield._io.readers.folders import files_in_order, folder_columns
 from nearfield._io.readers.labels import read_metadata
@@ -16,6 +15,7 @@ from nearfield._io.readers.lazy_columns import Columns, joined_columns
 from nearfield._io.readers.names import listed, place_of
 from nearfield._io.readers.source import rows_in
 from nearfield._io.readers.table import Table, open_table
+from nearfield._io.readers.texts import lone_texts
 from nearfield._io.readers.vectors import read_set
 
 
@@ -56,7 +56,7 @@ def read_shown(
         columns = read_set(sources, replace(request, loads_others=True)).columns
         assert isinstance(columns, Columns)
         return dict(columns.load())
-    if len(paths) == 1 and lone_column(paths[0], request, shape[0]) is not None:
+    if len(paths) == 1 and lone_texts(paths[0], request, shape[0]) is not None:
         return read_metadata(paths[0], shape[0], request)
     files, counts = zip(*(_others(path, request, shape[1], features) for path in paths), strict=True)
     if request.ids:

@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from nearfield._io.readers.csv import InconsistentError, delimiter_of, dialects, records
+from nearfield._io.readers.csv import InconsistentError, delimiter_of, dialects, lone_column, records
 from nearfield._io.readers.files import TABLE_FORMATS, Request, lines_of, suffix_of
 from nearfield._io.readers.folders import files_in_order, folder_columns
 from nearfield._io.readers.lazy_columns import joined_columns
@@ -49,26 +49,46 @@ def _columns(path: Path, column: str, request: Request, notes: list[str]) -> dic
     """Those of a table, of a file whose header is that one name, or of a .txt file of a text a line."""
     if TABLE_FORMATS.get(suffix_of(path)) != "csv":
         return _table(path, request, notes)
-    is_txt = suffix_of(path) == ".txt"
-    head = islice(lines_of(path, request), 0 if request.header is False else 1 if is_txt else _HEAD_LINES)
-    names = [line.strip().strip('"') for line in head]
-    place = next((i for i, name in enumerate(names) if place_of(column, [name]) is not None), None)
-    if place is not None and not (place and _is_table_header(path, column, request, names[0])):
-        below = replace(request, skip=(request.skip or 0) + place + 1)
-        texts = _lines(path, below) if is_txt else _lone_cells(path, below)
-        if texts is None:
-            return _table(path, replace(request, skip=(request.skip or 0) + place), notes)
-        return {names[place]: Cells(pa.array(texts, pa.large_string()))}
+    is_txt, delimiter = suffix_of(path) == ".txt", delimiter_of(path, request)
+    lines = islice(lines_of(path, request), 0 if request.header is False else _HEAD_LINES)
+    head = [[cell.strip().strip('"').strip() for cell in line.split(delimiter)] for line in lines]
     may_be_lines = is_txt and not (request.delimiter or request.header)
-    if may_be_lines and not any(_is_table_header(path, column, request, line) for line in names):
+    place = _header_place(column, head)
+    if place and may_be_lines and (delimiter != "\t" or len(head[place]) == 1):
+        place = None  # prose has commas, and may have that word on a line
+    if place is None and may_be_lines:
         return {column: Cells(pa.array(_lines(path, request), pa.large_string()))}
-    return _table(path, request, notes)
+    if place is None:
+        return _table(path, request, notes)
+    skip = request.skip or 0
+    notes += [f"{path}: line {skip + i + 1} is taken as a title" for i in range(place) if any(head[i])]
+    if len(head[place]) == 1:
+        below = replace(request, skip=skip + place + 1)
+        if (texts := _lines(path, below) if is_txt else _lone_cells(path, below)) is not None:
+            return {head[place][0]: Cells(pa.array(texts, pa.large_string()))}
+    return _table(path, replace(request, skip=skip + place, header=True), notes)
 
 
-def _is_table_header(path: Path, column: str, request: Request, line: str) -> bool:
-    return (
-        place_of(column, [cell.strip('" ') for cell in line.split(delimiter_of(path, request))]) is not None
-    )
+def _header_place(column: str, head: list[list[str]]) -> int | None:
+    """The first line that names the column, unless it is a title of that one word above the header."""
+    filled = [place for place, cells in enumerate(head) if any(cells)]
+    naming = [place for place in filled if place_of(column, head[place]) is not None]
+    if len(naming) > 1 and filled.index(naming[1]) == filled.index(naming[0]) + 1:
+        is_title = not any(head[naming[0]][1:]) and any(head[naming[1]][1:])
+        return naming[is_title]
+    return naming[0] if naming else None
+
+
+def lone_texts(path: Path, request: Request, rows: int) -> list[str] | None:
+    """As `lone_column`, but also a header and a text for each row, of which only some have a comma."""
+    cells = lone_column(path, request, rows)
+    if cells is not None or suffix_of(path) != ".csv":
+        return cells
+    delimiter = delimiter_of(path, request)
+    is_whole = (delimiter not in line for line in lines_of(path, request) if line.strip())
+    if next(is_whole, False) and any(is_whole) and len(cells := _lone_cells(path, request) or []) == rows + 1:
+        return cells
+    return None
 
 
 def _lines(path: Path, request: Request) -> list[str]:
