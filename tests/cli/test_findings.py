@@ -11,6 +11,7 @@ import pytest
 
 import nearfield as nf
 from nearfield._cli import main
+from nearfield._index.texts import Provenance
 from nearfield._io.readers import Request
 from nearfield._io.readers.texts import read_texts
 from reference import blobs, distances
@@ -107,7 +108,11 @@ def test_an_index_keeps_its_texts_until_their_rows_are_removed(capsys):
         ("search rows.nf --query boat", "not made with --embed"),
         ("search rows.nf", "either QUERIES or --query"),
         ("search rows.nf rows.npy --query boat", "either QUERIES or --query"),
+        ("search . rows.npy", "is a folder, but the index must be a file"),
+        ("propagate . about.csv", "is a folder, but the graph must be a file"),
+        ("search texts.nf boat", "give --query"),
         ("map about.csv -o out", "with --embed"),
+        ("map prose.txt -o out", "with --embed"),
         ("map about.csv -o out --embed title --column topic", "--column cannot"),
         ("topics about.csv -o out --embed title", "pip install 'nearfield[text]'"),
         ("duplicates rows.npy --distance -1", "at least 0"),
@@ -117,6 +122,10 @@ def test_an_index_keeps_its_texts_until_their_rows_are_removed(capsys):
 def test_misuse_is_named(line, cause, monkeypatch, capsys):
     monkeypatch.setattr("nearfield._embed.find_spec", lambda name: None)
     nf.Index(X, device="cpu").save("rows.nf")
+    nf.Index(X, device="cpu")._save_for_commands(
+        Path("texts.nf"), None, None, Provenance("model", None, None)
+    )
+    Path("prose.txt").write_text("Rain, again\nSnow, too\nSun at last\n")
     assert run(line) in (1, 2)
     assert cause in capsys.readouterr().err.splitlines()[-1]
 

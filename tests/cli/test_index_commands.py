@@ -53,6 +53,13 @@ def printed(line, capsys):
     return dict(zip(header, map(list, zip(*lines, strict=True)), strict=True))
 
 
+def test_a_lone_query_may_be_1d(capsys):
+    nf.Index(X, device="cpu").save("it.nf")
+    np.save("queries.npy", X[0])
+    assert printed(SEARCH, capsys)["id"] == list(map(str, NEAREST[:4]))
+    assert run("index queries.npy -o other.nf") == 1
+
+
 @pytest.mark.parametrize("suffix", ["csv", "parquet"])
 @pytest.mark.parametrize("kind", IDS)
 def test_ids_and_texts_are_kept_through_an_append(kind, suffix, plain_device):

@@ -160,3 +160,18 @@ def test_labels(name, contents, expected, tmp_path):
 def test_bad_labels(name, contents, message, tmp_path):
     with pytest.raises(ValueError, match=message):
         read_labels(write(tmp_path, name, contents), 3)
+
+
+def test_mistakes_with_read_are_named(tmp_path):
+    path = tmp_path / "rows.dat"
+    np.savetxt(path, ROWS + 0.5, delimiter="\t")
+    with pytest.raises(ValueError, match="give --delimiter"):
+        nf.read(path)
+    data = nf.read(path, delimiter="tab", header=False)
+    np.testing.assert_array_equal(data.vectors, ROWS + 0.5)
+    with pytest.raises(ValueError, match=r"pass its \.vectors"):
+        nf.knn_graph(data, 2)
+    with pytest.raises(ValueError, match="column is 3, but must be a name"):
+        nf.read(path, 3)
+    with path.open() as file, pytest.raises(ValueError, match="must be a file's name"):
+        nf.read(file)

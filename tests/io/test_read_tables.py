@@ -133,7 +133,7 @@ def test_faults_are_named(name, text, message):
         read(name, text)
 
 
-@pytest.mark.parametrize(("row", "message"), [("1.5,", "column 'y' is empty"), ("1.5", "1 cells")])
+@pytest.mark.parametrize(("row", "message"), [("1.5,", "column 'y' is empty"), ("1.5", "1 cell, but")])
 def test_a_fault_far_down_is_named_by_its_line(row, message, monkeypatch):
     monkeypatch.setattr(csv, "BATCH_VALUES", 1000)
     with pytest.raises(ValueError, match=f"line 5002: {message}"):

@@ -165,6 +165,7 @@ def test_the_commands_folder(mapped, capsys):
     assert all(name in said for name in mapped.topics.names[mapped.topics.layer])
     assert f"Duplicates: 5, each within euclidean distance {report['duplicates']['distance']:.3g}" in said
     assert "Outliers: 1, with a score above 2" in said
+    assert "work/out/index.nf" in said
 
     table, topics = pd.read_parquet("work/out/map.parquet"), mapped.topics
     pd.testing.assert_frame_equal(table[list(own)], pd.DataFrame(own))
@@ -191,6 +192,12 @@ def test_the_commands_folder(mapped, capsys):
     with pytest.raises(FileNotFoundError, match=r"rows\.parquet is gone"):
         nf.load("moved/out").place(NEW)
     np.testing.assert_array_equal(nf.load("moved/out").place(NEW, data=X).topics, mapped.place(NEW).topics)
+
+
+@pytest.mark.parametrize("kind", [list, np.array, pd.Series])
+def test_bare_texts_are_pointed_to_embed(kind):
+    with pytest.raises(ValueError, match='embed="text"'):
+        nf.Map(kind(TEXTS))
 
 
 def test_a_folder_of_release_1_opens_whole():

@@ -59,6 +59,8 @@ class Numpy:
         if array.dtype.kind == "O":
             if array.ndim == 1 and array.size and isinstance(array[0], list | np.ndarray):
                 return self.adopt(name, array.tolist())  # a data frame's column of vectors
+            if array.ndim == 0 and hasattr(value, "vectors"):
+                raise NotNumbersError(f"{name} is a {type(value).__name__}: pass its .vectors")
             try:
                 return array.astype(np.float64)
             except (TypeError, ValueError) as error:

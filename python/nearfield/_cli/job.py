@@ -84,7 +84,7 @@ class Job:
     --embed or --query there are no vectors at first, so that all else is checked before the slow encoding.
     """
 
-    def __init__(self, arguments: Namespace, reads_columns: bool = False) -> None:
+    def __init__(self, arguments: Namespace, reads_columns: bool = False, width: int | None = None) -> None:
         self.started = time.perf_counter()
         self.arguments = arguments
         self.ranks: Ranks | None = arguments.ranks
@@ -105,6 +105,7 @@ class Job:
         self.dataset = nearfield.Dataset(_NO_VECTORS)
         if arguments.files:
             request = request_of(arguments, loads_others=reads_columns and self.is_root, ids=self._ids)
+            request = replace(request, width=width)
             self.dataset = self._read(arguments.files, request, self._embeds)
         if reads_columns:
             self.dataset = _with_columns(self.dataset, self._with_metadata(self.columns_of(self.dataset)))

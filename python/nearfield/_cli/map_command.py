@@ -63,7 +63,7 @@ def _map_file(arguments: Namespace) -> None:
         job.report |= report | {name: report[name] | job.report[name] for name in ("input", "settings")}
     print(f"{job.summary('Mapped')}, with neighbour recall {results.graph.recall:.3f}.")
     print(_findings(results))
-    print(_files(results, arguments.output, report["shown"]))
+    print(_files(results, arguments.output, report["shown"], arguments.index))
 
 
 def _map(job: Job, labels: object) -> "nearfield.Map":
@@ -101,14 +101,15 @@ def _findings(results: Results) -> str:
     found = (
         f"{duplicates['count']:,}, each {reach} of another row" if duplicates["count"] else f"none {reach}"
     )
+    odd = f"{outliers['count']:,}, with" if outliers["count"] else "none with"
     return (
         f"{largest_topics(results.topics)}\n"
         f"Duplicates: {found}.\n"
-        f"Outliers: {outliers['count']:,}, with a score above {outliers['threshold']:g}."
+        f"Outliers: {odd} a score above {outliers['threshold']:g}."
     )
 
 
-def _files(results: Results, folder: Path, shown: dict[str, Any]) -> str:
+def _files(results: Results, folder: Path, shown: dict[str, Any], has_index: bool) -> str:
     page_rows, images = shown["page_rows"], shown["images"]
     sampled = f"a sample of {page_rows:,} rows" if page_rows < len(results.layout) else "every row"
     text, found = results.columns.text, results.columns.found
@@ -126,8 +127,8 @@ def _files(results: Results, folder: Path, shown: dict[str, Any]) -> str:
         "topics.json": "every topic's name, size, parent and example rows",
         "vectors.npy": "the texts' vectors",
         "pca.npy": "the rows' principal components, which the map is of",
+        "index.nf": "the index, for the search command",
     }
-    lines = (
-        f"  {folder / name}{' ' * (13 - len(name))}{about[name]}" for name in about if name in results.files
-    )
+    written = [*results.files, *["index.nf"] * has_index]
+    lines = (f"  {folder / name}{' ' * (13 - len(name))}{about[name]}" for name in about if name in written)
     return "\n".join(["Results:", *lines])

@@ -15,6 +15,7 @@ from nearfield._cli.duplicates_command import duplicates_file
 from nearfield._cli.index_command import index_file
 from nearfield._cli.search_command import search_file
 from nearfield._cli.topics_command import topics_file
+from nearfield._io.readers import delimiter_named
 from nearfield._map.compute import MIN_DIST, NEIGHBORS
 from nearfield._propagate.spreading import ALPHA
 
@@ -35,10 +36,6 @@ def _bits(text: str) -> int | str:
     if text.lower() not in ("1", "2", "4", "8", "auto"):
         raise ArgumentTypeError(f"{text!r} is not 1, 2, 4, 8 or auto")
     return int(text) if text.isdecimal() else "auto"
-
-
-def _delimiter(text: str) -> str:
-    return "\t" if text.lower() in ("tab", "\\t") else text
 
 
 def _recall(text: str) -> float:
@@ -92,7 +89,7 @@ def _add_text_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("how to read text").add_argument
     add(
         "--delimiter",
-        type=_delimiter,
+        type=delimiter_named,
         metavar="MARK",
         help="such as ';' or tab (as found)",
     )
@@ -159,7 +156,8 @@ def _add_graph_arguments(parser: ArgumentParser) -> None:
 
 def build_parser() -> ArgumentParser:
     parser = ArgumentParser(
-        prog="nearfield", description="Cluster, link, map and search large sets of vectors."
+        prog="nearfield",
+        description="Show what is in a large set of vectors or texts, and search it. Start with map.",
     )
     parser.add_argument("--version", action="version", version=f"nearfield {nearfield.__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")

@@ -6,6 +6,7 @@ import signal
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from pathlib import Path
 
 from nearfield._binding.ranks import Ranks, cause
 from nearfield._cli.job import inputs
@@ -14,6 +15,7 @@ from nearfield._cli.parser import parse_arguments
 from nearfield._io.readers import ChangeDetector
 
 _ON_RANKS = ("map", "cluster", "neighbors", "topics", "duplicates")
+_IN_RESULTS = {"index": "index.nf", "graph": "neighbors.npz"}
 
 
 def _run(argv: Sequence[str] | None, ranks: Ranks | None) -> None:
@@ -24,6 +26,9 @@ def _run(argv: Sequence[str] | None, ranks: Ranks | None) -> None:
             f"{arguments.command} was started on {ranks.size} ranks, but runs in one process: "
             f"only {', '.join(_ON_RANKS)} divide their work between ranks"
         )
+    for name, example in _IN_RESULTS.items():
+        if isinstance(path := getattr(arguments, name, None), Path) and path.is_dir():
+            raise ValueError(f"{path} is a folder, but the {name} must be a file, such as {path / example}")
     arguments.detector = ChangeDetector(path for path in inputs(arguments) if path.exists())
     with arguments.detector.surviving_truncation():
         try:

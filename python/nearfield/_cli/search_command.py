@@ -90,7 +90,9 @@ def search_file(arguments: Namespace) -> None:
     made, stored = texts.provenance(contents), contents and texts.unpack(contents, texts.TEXT)
     # A file with no header has a "column0" whether or not it has ids.
     arguments.id = None if re.fullmatch(r"column\d+", made.id_column or "") else made.id_column
-    job = Job(arguments)
+    if made.text_model and (missing := [file for file in arguments.files if not file.exists()]):
+        raise FileNotFoundError(f"{missing[0]}: no such file of queries. To search for a text, give --query")
+    job = Job(arguments, width=index.shape[1])
     if arguments.query and not made.text_model:
         raise ValueError(
             f"{arguments.index} was not made with --embed, so it has no model to encode --query: "

@@ -297,6 +297,8 @@ def load_map(folder: Path, mmap: bool) -> Map:
 def _dataset(data: Any, wanted: list[str], embed: str | None, model: Any) -> Dataset:
     if isinstance(data, str | os.PathLike):
         raise ValueError(f"data is {data!r:.60}, but must be rows: pass nearfield.read's result for a file")
+    if _begins_with_text(data):
+        raise ValueError('data holds texts, not vectors: to map them, pass {"text": data} and embed="text"')
     if embed is not None:
         if wanted or not is_frame(data):
             raise ValueError("embed needs data to be a data frame or a mapping of columns, and no `column`")
@@ -344,6 +346,11 @@ def _embedded(call: Call, columns: RowColumns, name: str, model: Any) -> tuple[n
     """The vectors, and what the report says of them."""
     model = model_name(model)
     return embed(call, columns.texts_to_embed(name), model), {"embed": {"column": name, "model": model}}
+
+
+def _begins_with_text(data: Any) -> bool:
+    is_sequence = isinstance(data, list | tuple) or getattr(data, "ndim", None) == 1
+    return is_sequence and isinstance(next(iter(data), None), str)
 
 
 def _texts_in(rows: Any) -> list[Any] | None:

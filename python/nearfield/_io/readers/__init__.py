@@ -8,7 +8,7 @@ keeps the rest. The modules that import PyArrow or h5py are imported only where 
 from nearfield._io.readers.archives import open_npz
 from nearfield._io.readers.changes import ChangeDetector
 from nearfield._io.readers.choice import is_number
-from nearfield._io.readers.files import Request, is_text, parsing
+from nearfield._io.readers.files import Request, delimiter_named, is_text, parsing
 from nearfield._io.readers.folders import files_of
 from nearfield._io.readers.labels import read_labels, read_metadata
 from nearfield._io.readers.lazy_columns import Columns, as_numpy
@@ -23,6 +23,7 @@ __all__ = [
     "Request",
     "abbreviated",
     "as_numpy",
+    "delimiter_named",
     "files_of",
     "fits_easily",
     "has_columns",

@@ -28,7 +28,8 @@ def parse_array(path: Path, contents: np.ndarray) -> np.ndarray:
         return _parse_idx(path, contents)
     raise ValueError(
         f"{path} is not a .npy, .npz, .safetensors, .h5, .parquet, .arrow, .feather, .csv, .tsv, .jsonl, "
-        ".json, .txt, .vec, .fvecs, .bvecs, .ivecs, .fbin, .u8bin, .i8bin, IDX or binary word2vec file"
+        ".json, .txt, .vec, .mtx, .h5ad, .fvecs, .bvecs, .ivecs, .fbin, .u8bin, .i8bin, IDX or binary "
+        "word2vec file. Save it as one of those or, if it is a text table, give --delimiter"
     )
 
 

@@ -22,7 +22,7 @@ _NAME_OF_WHOLE_ID = re.compile(
     re.IGNORECASE,
 )
 _NAME_OF_VECTORS = re.compile(r"(.*[\W_])?((embedding|emb|vector|vec)s?(_v?\d+)?|features)", re.IGNORECASE)
-_OR_EMBED = ". To map or index text, name its column with --embed (in Python, Map's embed=)"
+OR_EMBED = ". To map or index text, name its column with --embed (in Python, Map's embed=)"
 
 # "unread" may hold vectors in a form that is not read, and "joined" has text and a number in each cell.
 Kind = Literal["list", "number", "blank", "unread", "joined", "other"]
@@ -112,9 +112,10 @@ def choose_vectors(
         raise ValueError(  # the vectors are more likely in a form that was not recognised
             f"{path} has no column of [...] lists, and only one of numbers, {columns[places[0]].name!r}, "
             f"among {listed([column.name for column in columns])}. If that is the vectors, choose it {HOW}"
-            + _OR_EMBED
+            + OR_EMBED
         )
-    notes = [f"the vectors are {len(places):,} numeric columns: {_ranges(columns, places)}"]
+    plural = "s" * (len(places) > 1)
+    notes = [f"the vectors are {len(places):,} numeric column{plural}: {_ranges(columns, places)}"]
     if rest := sorted(set(range(len(columns))) - set(places)):
         notes.append(f"not in the vectors: {listed([columns[p].name for p in rest])}")
     return places, notes
@@ -227,7 +228,7 @@ def _measurements(path: Path, columns: list[Column], numeric: list[int]) -> list
     """A numbered series such as x0, x1, ... or else all the columns, unless some look like labels."""
     if not numeric:
         names = listed([column.name for column in columns])
-        hint = _OR_EMBED * any(column.kind == "other" for column in columns)
+        hint = OR_EMBED * any(column.kind == "other" for column in columns)
         raise ValueError(
             f"{path} has no column of lists, and no numeric ones but ids or labels: {names}{hint}"
         )

@@ -273,8 +273,9 @@ def _opened(path: Path, request: Request, dialect: Dialect) -> Iterator[Source]:
                     [f"line {line} and any like it repeat the header"] * ("repeat" not in str(notes))
                 )
             elif len(cells) < width or any(cells[width:]):
-                fault = f"{len(cells):,} cells, but the table has {width:,} columns"
-                raise InconsistentError(path, line, f"{fault}, parted by {dialect.delimiter!r}")
+                fault = f"{len(cells):,} cell{'s' * (len(cells) != 1)}, but the table has {width:,}"
+                fault += f" column{'s' * (width != 1)}, with the delimiter {dialect.delimiter!r}"
+                raise InconsistentError(path, line, fault)
             else:
                 yield line, _packed(cells[:width])
 
@@ -311,6 +312,12 @@ def open_csv(path: Path, request: Request) -> Iterator[Source]:
         else:
             raise max(faults, key=lambda fault: fault.line)
         yield source
+
+
+def is_prose(path: Path, request: Request) -> bool:
+    """Whether no cell of the first rows is a number or a list of them."""
+    rows = _head(path, request, Dialect(delimiter_of(path, request)))
+    return not any(map(_is_value, chain(*rows)))
 
 
 def lone_column(path: Path, request: Request, rows: int) -> list[str] | None:

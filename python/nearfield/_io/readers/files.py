@@ -38,6 +38,7 @@ class Request:
     maps: bool = True  # or else a binary file is read into memory
     loads_others: bool = False  # the other columns, at once and not on first use
     empty_rows: bool = False  # a line of nothing but delimiters is a row
+    width: int | None = None  # where it is known, a 1-D array of this length is one vector
     ids: str | None = (
         None  # a column that is kept as typed and is no part of the vectors, whatever it looks like
     )
@@ -53,6 +54,10 @@ class Request:
             "".encode(self.encoding)
         except LookupError:
             raise ValueError(f"encoding is {self.encoding!r}, but must be one such as cp1252") from None
+
+
+def delimiter_named(text: str) -> str:
+    return "\t" if text.lower() in ("tab", "\\t") else text
 
 
 def is_gzipped(path: Path) -> bool:

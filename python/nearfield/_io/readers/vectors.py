@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from io import IOBase
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -14,8 +15,15 @@ from nearfield._binding.call import describe_device
 from nearfield._binding.sparse_rows import is_sparse
 from nearfield._io.readers import archives, binary, tenx, words
 from nearfield._io.readers.changes import ChangeDetector
-from nearfield._io.readers.choice import stem_of
-from nearfield._io.readers.files import TABLE_FORMATS, Request, contents_of, spilled, suffix_of
+from nearfield._io.readers.choice import OR_EMBED, stem_of
+from nearfield._io.readers.files import (
+    TABLE_FORMATS,
+    Request,
+    contents_of,
+    delimiter_named,
+    spilled,
+    suffix_of,
+)
 from nearfield._io.readers.folders import files_in_order
 from nearfield._io.readers.lazy_columns import Columns
 from nearfield._io.readers.names import HOW, abbreviated, listed, refuse_column
@@ -57,10 +65,15 @@ def read(
     The vectors are in memory if they fit there easily, and are mapped otherwise. Raises OSError for a file
     that is missing or damaged, and ValueError for one whose vectors are absent, ambiguous or incomplete.
     """
+    if isinstance(path, IOBase) or hasattr(path, "columns"):  # their lines or columns would pass for names
+        raise ValueError(f"path is a {type(path).__name__}, but must be a file's name, or a list of them")
+    if column is not None and not isinstance(column, Iterable):
+        raise ValueError(f"column is {column!r}, but must be a name, or a list of them")
     sources = [Path(path)] if isinstance(path, str | os.PathLike) else [Path(p) for p in path]
     wanted = [] if column is None else [column] if isinstance(column, str) else [str(c) for c in column]
     size = sum(file.stat().st_size for file in files_in_order(sources)[0])
     is_small = fits_easily(size)
+    delimiter = delimiter and delimiter_named(delimiter)
     request = Request(wanted, delimiter, header, skip, encoding, maps=not is_small, loads_others=is_small)
     found = read_set(sources, request)
     if is_sparse(vectors := found.vectors):
@@ -116,14 +129,22 @@ def _read_file(path: Path, request: Request) -> ParsedFile:
         return words.read_words(path, request)
     is_binary = suffix_of(path) in binary.SUFFIXES
     if suffix_of(path) in TABLE_FORMATS or (request.delimiter and not is_binary):
+        from nearfield._io.readers.csv import InconsistentError, is_prose
         from nearfield._io.readers.table import read_table
 
-        return read_table(path, request)
+        try:
+            return read_table(path, request)
+        except InconsistentError as fault:
+            if is_prose(path, request):
+                raise ValueError(f"{fault}. It begins with text, not vectors{OR_EMBED}") from None
+            raise
     contents = contents_of(path, request.maps)
     if not is_binary and (parsed := words.read_word2vec(path, contents, request)):
         return parsed
     vectors = binary.parse_array(path, contents)
     refuse_column(path, request.columns)
+    if vectors.shape == (request.width,):
+        vectors = vectors[None]
     check_vectors(path, vectors)
     return ParsedFile(path, vectors)
 
