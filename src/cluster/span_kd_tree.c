@@ -18,16 +18,6 @@ enum { LAUNCH_ROWS = 1 << 21, LAUNCH_ENTRIES = 1 << 25 };
 /* Beside its values and its share of the boxes: its number, core, component, edge, and a round's arrays. */
 enum { BYTES_PER_ROW = 96 };
 
-static nf_status bring_rows(nf_call *call, nf_device *home, nf_source *source) {
-    if (home == call->device) return nf_fetch(call, source);
-    if (source->home->number == NF_HOST) return NF_OK;
-    char *copy;
-    NF_NEW(home, copy, source->rows.count * nf_row_bytes(&source->rows));
-    NF_DO(call->device, copy, copy, nf_row_bytes(&source->rows), &source->rows);
-    source->rows = nf_dense_rows(copy, source->rows.type, source->rows.count, source->rows.width);
-    return NF_OK;
-}
-
 /* Level by level, one sort splits every node at its median. */
 static nf_status build_tree(nf_call *call, nf_device *home, nf_source source, nf_kd_tree *tree) {
     int64_t count = source.rows.count, width = source.rows.width;
@@ -37,7 +27,7 @@ static nf_status build_tree(nf_call *call, nf_device *home, nf_source source, nf
     NF_NEW(home, tree->boxes, (4 * width) << tree->depth);
 
     int64_t mark = nf_mark(home);
-    NF_TRY(bring_rows(call, home, &source));
+    NF_TRY(nf_fetch_to(call, home, &source));
     nf_level_args job = {.rows = source.rows};
     int64_t *numbers;
     NF_NEW(home, numbers, count);

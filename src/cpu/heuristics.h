@@ -9,8 +9,10 @@
 int64_t nf_block_capacity(const nf_device *device, int64_t width, int64_t candidates);
 
 /* Narrower rows spend less time on products than on selecting from them. */
+enum { NF_LEAST_COARSE_WIDTH = 96 };
+
 static inline bool nf_has_coarse_codes(const nf_dense_kernels *kernels, int64_t width) {
-    return kernels->coarse && width >= 96;
+    return kernels->coarse && width >= NF_LEAST_COARSE_WIDTH;
 }
 
 /* Whether that many columns repay coarsening a row that passes by them, and there is room for it. */

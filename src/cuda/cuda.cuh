@@ -13,22 +13,14 @@ static const unsigned ALL_LANES = 0xffffffffu;
 
 /* The GPU, as far as launches depend on it. The internal option `shared_kb` lowers its shared memory. */
 typedef struct nf_gpu {
-    int architecture; /* that its kernels were compiled for, as 75 for sm_75: its own, or an earlier one */
-    bool hopper;      /* it can run the kernels of sm90/ */
+    bool hopper; /* it can run the kernels of sm90/ */
     int multiprocessors;
-    int shared_bytes;                /* the most that one block may have */
-    int multiprocessor_shared_bytes; /* each block there also costs its excess over shared_bytes */
+    int shared_bytes; /* the most that one block may have */
     int l2_bytes;
 } nf_gpu;
 
 const nf_gpu *nf_gpu_of(const nf_device *device);
 bool nf_hopper_loads(void);
-
-/* How many blocks with so much shared memory fit in a multiprocessor's. */
-static inline int nf_blocks_sharing(const nf_gpu *gpu, int64_t bytes) {
-    int64_t reserved = gpu->multiprocessor_shared_bytes - gpu->shared_bytes;
-    return (int)(gpu->multiprocessor_shared_bytes / nf_round_up(nf_max(bytes + reserved, 1), 256));
-}
 
 /* The stream that every operation is launched on. */
 cudaStream_t nf_stream_of(const nf_device *device);

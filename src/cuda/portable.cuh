@@ -4,7 +4,7 @@
 
 #include "cuda/cuda.cuh"
 
-/* In device code only. The host asks nf_gpu.architecture. */
+/* In device code only. */
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
 #define NF_TURING 1
 #else

@@ -36,18 +36,6 @@ static nf_status refuse_faults(nf_device *device, const nf_rows *distances, cons
     return NF_OK;
 }
 
-/* Makes `home`, the call's device or its host, able to read a source that has no picks. */
-static nf_status move_source(nf_call *call, nf_device *home, nf_source *source) {
-    if (home == call->device) return nf_fetch(call, source);
-    if (source->home->number == NF_HOST) return NF_OK;
-    nf_rows *rows = &source->rows;
-    char *copy;
-    NF_NEW(home, copy, rows->count * nf_row_bytes(rows));
-    NF_DO(call->device, copy, copy, nf_row_bytes(rows), rows);
-    *rows = nf_dense_rows(copy, rows->type, rows->count, rows->width);
-    return NF_OK;
-}
-
 /* The lists last through all later stages, so the device takes them only if they use little of its room. */
 nf_status nf_precomputed_graph(nf_call *call, const nf_dedup *dedup, nf_source distances, nf_source indices,
                                int64_t k, nf_graph *graph) {
@@ -60,8 +48,8 @@ nf_status nf_precomputed_graph(nf_call *call, const nf_dedup *dedup, nf_source d
 
     int64_t mark = nf_mark(call->device), host_mark = nf_mark(call->host), *faults;
     int32_t *firsts, *node_of;
-    NF_TRY(move_source(call, home, &distances));
-    NF_TRY(move_source(call, home, &indices));
+    NF_TRY(nf_fetch_to(call, home, &distances));
+    NF_TRY(nf_fetch_to(call, home, &indices));
     NF_TRY(nf_first_rows(call, dedup, &firsts));
     NF_BRING(call, call->device, home, firsts, count, &firsts);
     NF_BRING(call, call->device, home, dedup->node_of, dedup->rows, &node_of);

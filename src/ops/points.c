@@ -83,6 +83,18 @@ nf_status nf_fetch(nf_call *call, nf_source *source) {
     return NF_OK;
 }
 
+nf_status nf_fetch_to(nf_call *call, nf_device *home, nf_source *source) {
+    if (home == call->device) return nf_fetch(call, source);
+    if (source->home->number == NF_HOST) return NF_OK;
+    const nf_rows *rows = &source->rows;
+    char *copy;
+    NF_NEW(home, copy, rows->count * nf_row_bytes(rows));
+    NF_DO(source->home, copy, copy, nf_row_bytes(rows), rows);
+    source->rows = nf_dense_rows(copy, rows->type, rows->count, rows->width);
+    source->home = home;
+    return NF_OK;
+}
+
 /* Chunks take half of what is spare; the rest is left for the operations' own scratch. */
 static int64_t rows_per_chunk(const nf_call *call, const nf_source *source, int64_t visit_bytes,
                               int64_t granule) {

@@ -42,6 +42,9 @@ NF_CHECKED nf_status nf_upload_rows(nf_device *device, void *to, const nf_rows *
 /* Makes the call's device the home of `source`, by a copy unless it is so already. */
 NF_CHECKED nf_status nf_fetch(nf_call *call, nf_source *source);
 
+/* The same for `home`, which is that device or its host. Rows that go to the host must have no picks. */
+NF_CHECKED nf_status nf_fetch_to(nf_call *call, nf_device *home, nf_source *source);
+
 /* Passes a source through the device in chunks, each of which is copied while the one before is in use.
  * Chunks start at multiples of NF_BLOCK_ROWS, and are sized for the visitor to allocate `visit_bytes` a row;
  * whatever it allocates is released after it. */

@@ -29,17 +29,6 @@ nf_type nf_sparse_value_type(const nf_matrix *matrix) {
 
 /* ---- The caller's arrays ---- */
 
-static nf_status move_home(const opening *self, nf_source *source) {
-    const nf_rows *rows = &source->rows;
-    if (source->home->number == self->home->number || !rows->count) return NF_OK;
-    if (self->home == self->call->device) return nf_fetch(self->call, source);
-    char *copy;
-    NF_NEW(self->home, copy, rows->count * nf_row_bytes(rows));
-    NF_DO(source->home, copy, copy, nf_row_bytes(rows), rows);
-    *source = (nf_source){source->name, nf_dense_rows(copy, rows->type, rows->count, 1), self->home};
-    return NF_OK;
-}
-
 static nf_status open_arrays(opening *self, const nf_matrix *matrix) {
     nf_call *call = self->call;
     const nf_csr *arrays = matrix->data;
@@ -68,7 +57,7 @@ static nf_status open_arrays(opening *self, const nf_matrix *matrix) {
     self->rows.width = width;
     self->rows.entries = entries;
     for (int i = 0; i < ARRAYS; i++)
-        NF_TRY(move_home(self, &self->given[i]));
+        if (self->given[i].rows.count) NF_TRY(nf_fetch_to(self->call, self->home, &self->given[i]));
     return NF_OK;
 }
 

@@ -62,7 +62,8 @@ NF_DEVICE void multiply_set(float (&sums)[ROW_TILES][COLUMN_TILES][4], const nf_
         __syncwarp();
 #pragma unroll
         for (int m = 0; m < ROW_TILES; m++) {
-            uint4 top = codes[2 * m], bottom = codes[2 * m + 1];
+            /* nvcc 12.0 overlooks their use within braces. */
+            [[maybe_unused]] uint4 top = codes[2 * m], bottom = codes[2 * m + 1];
 #pragma unroll
             for (int n = 2 * m; n < COLUMN_TILES; n++) {
                 if (16 * m >= leading || 8 * n >= count) continue; /* the whole warp agrees */

@@ -99,12 +99,8 @@ static nf_status load_kernels(nf_device *device, const cudaDeviceProp *gpu, card
             own->problem, sizeof own->problem,
             "cuda:%d (%.60s) cannot load this build's kernels: %.100s. Build with NF_CUDA_ARCHITECTURES=%d%d",
             device->number, gpu->name, cudaGetErrorString(error), gpu->major, gpu->minor);
-    own->gpu = {kernel.ptxVersion,
-                kernel.ptxVersion == 90 && nf_hopper_loads(),
-                gpu->multiProcessorCount,
-                (int)gpu->sharedMemPerBlockOptin,
-                (int)gpu->sharedMemPerMultiprocessor,
-                gpu->l2CacheSize};
+    own->gpu = {kernel.ptxVersion == 90 && nf_hopper_loads(), gpu->multiProcessorCount,
+                (int)gpu->sharedMemPerBlockOptin, gpu->l2CacheSize};
     return NF_OK;
 }
 
@@ -139,8 +135,7 @@ static nf_status save_context(nf_device *device) {
 }
 
 static nf_gpu within_forced_limit(nf_gpu gpu, int64_t kilobytes) {
-    if (kilobytes == 0 || kilobytes << 10 >= gpu.multiprocessor_shared_bytes) return gpu;
-    gpu.multiprocessor_shared_bytes = (int)kilobytes << 10;
+    if (kilobytes == 0 || kilobytes << 10 > gpu.shared_bytes) return gpu;
     gpu.shared_bytes = (int)(kilobytes - (kilobytes > 64)) << 10; /* from sm_80 on, 1 KB is the driver's */
     return gpu;
 }
