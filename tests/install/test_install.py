@@ -171,7 +171,8 @@ def check_wheel(shell, wheel, package_files, has_nvcc):
     described = ""
     libraries = {f"nearfield/{name}" for name in ["libnearfield.so", *[PLUG_IN] * has_nvcc]}
     with zipfile.ZipFile(wheel) as archive:
-        assert {name for name in archive.namelist() if ".dist-info/" not in name} == package_files | libraries
+        files = {entry.filename for entry in archive.infolist() if not entry.is_dir()}
+        assert {name for name in files if ".dist-info/" not in name} == package_files | libraries
         for library in libraries:
             unpacked = archive.extract(library, shell.folder / "unpacked")
             headers = shell("readelf", "--sections", "--dynamic", unpacked)
