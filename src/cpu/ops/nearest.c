@@ -251,7 +251,8 @@ static void measure_block(const search *s, workspace *w, nf_span rows, nf_span b
 static nf_span candidates_of(const search *s, int64_t bucket) {
     const nf_nearest_job *job = s->job;
     if (!job->buckets) return (nf_span){NULL, 0, job->candidates->rows.count, NULL};
-    return (nf_span){s->overlaps.members, job->starts[bucket], job->starts[bucket + 1] - job->starts[bucket],
+    const int64_t *starts = s->overlaps.starts;
+    return (nf_span){s->overlaps.members, starts[bucket], starts[bucket + 1] - starts[bucket],
                      s->overlaps.earlier};
 }
 
@@ -329,6 +330,19 @@ static nf_status list_tasks(nf_device *device, search *s, double share) {
     return NF_OK;
 }
 
+/* Near rows meet first, so that most limits are tight before the buckets are searched. A row that sees
+ * its whole home at once finds a limit before it takes any, which repays multiplying each pair twice. */
+static nf_status search_homes(nf_device *device, search s, const nf_workers *workers) {
+    int64_t mark = nf_mark(device);
+    NF_TRY(bucket_queries(device, &s, 1, &s.probers));
+    s.overlaps = (nf_overlaps){s.probers.starts, s.probers.members, NULL};
+    s.symmetric = s.coarse = s.shortlists.may_repeat = false;
+    NF_TRY(list_tasks(device, &s, 0));
+    NF_TRY(nf_run_workers(workers, s.task_starts[s.probers.count], search_task, &s));
+    nf_release(device, mark);
+    return NF_OK;
+}
+
 static nf_status search_batch(nf_device *device, search *s, const nf_workers *workers, int64_t first,
                               int64_t count) {
     const nf_nearest_job *job = s->job;
@@ -339,8 +353,11 @@ static nf_status search_batch(nf_device *device, search *s, const nf_workers *wo
         for (int64_t i = 0; i < count * job->probe_count; i++)
             s->probers.members[i] += (int32_t)first;
     }
+    if (job->buckets && s->symmetric && nf_overlaps_pay(device, job)) {
+        NF_TRY(search_homes(device, *s, workers));
+        NF_TRY(nf_find_overlaps(device, job, &s->overlaps));
+    }
     NF_TRY(list_tasks(device, s, job->share * (double)count / (double)job->queries->rows.count));
-    if (job->buckets && s->symmetric) NF_TRY(nf_find_overlaps(device, job, &s->overlaps));
     NF_TRY(nf_run_workers(workers, s->task_starts[nf_max(job->buckets, 1)], search_task, s));
     nf_release(device, mark);
 
@@ -364,7 +381,7 @@ nf_status nf_cpu_nearest(nf_device *device, const nf_nearest_job *job) {
                 .call = device->call,
                 .capacity = nf_block_capacity(device, job->queries->rows.width, job->candidates->rows.count),
                 .shortlists = nf_plan_shortlists(device, job),
-                .overlaps = {job->members, NULL}};
+                .overlaps = {job->starts, job->members, NULL}};
     s.coarse =
         nf_coarse_panels_pay(device, job->queries->rows.width, s.capacity) && nf_has_many_candidates(job);
     if (!s.call->internal.direct) NF_TRY(nf_sketch(device, job, &s.sketches));

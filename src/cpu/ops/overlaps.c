@@ -48,33 +48,36 @@ static void sort_by_bits(int32_t *members, uint32_t *bits, int64_t count, uint32
     }
 }
 
+/* Rows have met in their home before any bucket, so that stands for the buckets that are not earlier. */
+static bool comes_earlier(const int32_t *probes, int64_t p, int64_t bucket) {
+    return probes[p] < bucket || p == 0;
+}
+
 static void mark_bucket(void *argument, int64_t bucket, nf_scratch scratch) {
     const marking *m = argument;
     const nf_nearest_job *job = m->job;
     int64_t first = job->starts[bucket], end = job->starts[bucket + 1], depth = job->probe_count;
     uint32_t *of_bucket = nf_carve(&scratch, 0);
-    memset(of_bucket, 0, (size_t)bucket * sizeof *of_bucket);
+    memset(of_bucket, 0, (size_t)job->buckets * sizeof *of_bucket);
     for (int64_t i = first; i < end; i++) {
         const int32_t *probes = job->probes + job->members[i] * depth;
         __builtin_prefetch(job->probes + job->members[nf_min(i + MEMBERS_AHEAD, end - 1)] * depth);
         for (int64_t p = 0; p < depth && probes[p] >= 0; p++)
-            if (probes[p] < bucket) of_bucket[probes[p]]++;
+            if (comes_earlier(probes, p, bucket)) of_bucket[probes[p]]++;
     }
-    assign_bits(of_bucket, bucket);
+    assign_bits(of_bucket, job->buckets);
     for (int64_t i = first; i < end; i++) {
         const int32_t *probes = job->probes + job->members[i] * depth;
         m->members[i] = job->members[i];
         m->earlier[i] = 0;
         for (int64_t p = 0; p < depth && probes[p] >= 0; p++)
-            if (probes[p] < bucket) m->earlier[i] |= of_bucket[probes[p]];
+            if (comes_earlier(probes, p, bucket)) m->earlier[i] |= of_bucket[probes[p]];
     }
     sort_by_bits(m->members + first, m->earlier + first, end - first, UINT32_C(1) << (BITS - 1));
 }
 
 nf_status nf_find_overlaps(nf_device *device, const nf_nearest_job *job, nf_overlaps *overlaps) {
     int64_t total = job->starts[job->buckets];
-    *overlaps = (nf_overlaps){job->members, NULL};
-    if (!nf_overlaps_pay(device, job)) return NF_OK;
     marking m = {.job = job};
     NF_NEW(device, m.members, total);
     NF_NEW(device, m.earlier, total);
@@ -83,6 +86,6 @@ nf_status nf_find_overlaps(nf_device *device, const nf_nearest_job *job, nf_over
     NF_TRY(nf_make_workers(device, job->buckets * (int64_t)sizeof *m.earlier, &workers));
     NF_TRY(nf_run_workers(&workers, job->buckets, mark_bucket, &m));
     nf_release(device, mark);
-    *overlaps = (nf_overlaps){m.members, m.earlier};
+    *overlaps = (nf_overlaps){job->starts, m.members, m.earlier};
     return NF_OK;
 }

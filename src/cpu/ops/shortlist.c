@@ -25,7 +25,8 @@ nf_shortlists nf_plan_shortlists(const nf_device *device, const nf_nearest_job *
     return (nf_shortlists){.job = job,
                            .kernels = nf_cpu_isa(device)->dense,
                            .bound = nf_packed_bound(job->candidates),
-                           .capacity = nf_round_up(most_neighbors(job) * 3 / 2 + 8, NF_RUN)};
+                           .capacity = nf_round_up(most_neighbors(job) * 3 / 2 + 8, NF_RUN),
+                           .may_repeat = job->buckets > 0 && job->probe_count > 1};
 }
 
 int64_t nf_shortlist_bytes(const nf_shortlists *s) {
@@ -182,7 +183,7 @@ float nf_offer_scores(const nf_shortlists *s, nf_reranker *reranker, int64_t que
     nf_shortlist_head *head = list.head;
     lock(head);
     raise_limit(head, floor);
-    if (s->job->buckets > 0 && s->job->probe_count > 1) count = drop_repeats(s, list, ids, scores, count);
+    if (s->may_repeat) count = drop_repeats(s, list, ids, scores, count);
     for (int64_t i = 0; i < count; i++) {
         if (scores[i] < head->limit) continue;
         list.scores[head->count] = scores[i];

@@ -21,6 +21,7 @@ typedef struct nf_shortlists {
     const nf_dense_kernels *kernels;
     nf_bound bound;
     int64_t capacity; /* of one shortlist, in whole runs */
+    bool may_repeat;  /* a candidate may be offered to a query more than once */
     int64_t first, count;
     nf_shortlist_head *heads;
     void *entries; /* for each query, [capacity] scores and then [capacity] ids */

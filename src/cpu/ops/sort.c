@@ -111,19 +111,15 @@ nf_status nf_cpu_scan(nf_device *device, int64_t *values, int64_t count) {
 
 /* ---- A few neighbours, on one thread ---- */
 
-enum { MAX_INSERTION_SORT = 48 };
+enum { MAX_INSERTION_SORT = 24, MAX_MERGE_SORT = 1024 };
 
 static int compare_neighbors(const void *a, const void *b) {
     nf_neighbor x = *(const nf_neighbor *)a, y = *(const nf_neighbor *)b;
     return (x > y) - (x < y);
 }
 
-void nf_sort_neighbors(nf_neighbor *neighbors, int64_t count) {
-    if (count > MAX_INSERTION_SORT) {
-        qsort(neighbors, (size_t)count, sizeof *neighbors, compare_neighbors);
-        return;
-    }
-    /* Each newcomer passes the whole way down, so that no branch depends on a distance. */
+/* Each newcomer passes the whole way down, so that no branch depends on a distance. */
+static void insertion_sort(nf_neighbor *neighbors, int64_t count) {
     for (int64_t i = 1; i < count; i++) {
         nf_neighbor carried = neighbors[i];
         for (int64_t j = i; j > 0; j--) {
@@ -133,4 +129,34 @@ void nf_sort_neighbors(nf_neighbor *neighbors, int64_t count) {
         }
         neighbors[0] = carried;
     }
+}
+
+/* Merges from both ends at once, without a branch. Neither end can pass a half before the two meet. */
+static void merge_sort(nf_neighbor *neighbors, int64_t count, nf_neighbor *room) {
+    if (count <= MAX_INSERTION_SORT) {
+        insertion_sort(neighbors, count);
+        return;
+    }
+    int64_t half = count / 2, a = 0, b = half, last_a = half - 1, last_b = count - 1;
+    merge_sort(neighbors, half, room);
+    merge_sort(neighbors + half, count - half, room);
+    memcpy(room, neighbors, (size_t)count * sizeof *room);
+    for (int64_t i = 0; i < half; i++) {
+        bool a_first = room[a] <= room[b], a_last = room[last_a] > room[last_b];
+        neighbors[i] = a_first ? room[a] : room[b];
+        neighbors[count - 1 - i] = a_last ? room[last_a] : room[last_b];
+        a += a_first;
+        b += !a_first;
+        last_a -= a_last;
+        last_b -= !a_last;
+    }
+    if (count % 2) neighbors[half] = room[a <= last_a ? a : b];
+}
+
+void nf_sort_neighbors(nf_neighbor *neighbors, int64_t count) {
+    nf_neighbor room[MAX_MERGE_SORT];
+    if (count <= MAX_MERGE_SORT)
+        merge_sort(neighbors, count, room);
+    else
+        qsort(neighbors, (size_t)count, sizeof *neighbors, compare_neighbors);
 }
