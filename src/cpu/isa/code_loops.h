@@ -110,16 +110,41 @@ static nf_query_fit round_query(const float *restrict x, int64_t dims, bool fini
     return nf_fit_query(nf_bits_float(peak), sum, squares, finite);
 }
 
-static void multiply_centres(const nf_codebook *book, const int8_t *codes, int32_t sum, float *products) {
-    uint32_t dots[NF_MAX_CENTRES];
-    for (int64_t c = 0; c < book->centre_count; c += TOGETHER) {
+/* Centres times two consecutive rows of codes, whose eight sums hide the latency of a product. */
+NF_INLINE void multiply_two(const uint8_t *const centres[TOGETHER], const int8_t *codes, int64_t dims,
+                            uint32_t *dots, uint32_t *next_dots) {
+    sums sum[2][TOGETHER];
+    for (int r = 0; r < TOGETHER; r++)
+        sum[0][r] = sum[1][r] = (sums){0};
+    for (int64_t j = 0; j < dims; j += NF_CACHE_LINE)
+        for (int r = 0; r < TOGETHER; r++)
+            for (int i = 0; i < 2; i++)
+                sum[i][r] = add_line(CENTRE_BITS, centres[r] + j, codes + i * dims + j, 0, sum[i][r]);
+    totals(sum[0], dots);
+    totals(sum[1], next_dots);
+}
+
+/* A few centres stay in the first-level cache while all the rows pass them. */
+static void multiply_centres(const nf_encode_job *job, int64_t first, int64_t count) {
+    const nf_codebook *book = &job->book;
+    int64_t centres = book->centre_count, dims = book->dims;
+    uint32_t dots[NF_ENCODED_TOGETHER][NF_MAX_CENTRES];
+    for (int64_t c = 0; c < centres; c += TOGETHER) {
         const uint8_t *rows[TOGETHER];
         for (int r = 0; r < TOGETHER; r++)
-            rows[r] = book->centres + nf_min(c + r, book->centre_count - 1) * book->dims;
-        multiply(CENTRE_BITS, rows, codes, 0, book->dims, dots + c);
+            rows[r] = book->centres + nf_min(c + r, centres - 1) * dims;
+        const int8_t *codes = job->queries.codes + first * dims;
+        int64_t i = 0;
+        for (; i + 2 <= count; i += 2)
+            multiply_two(rows, codes + i * dims, dims, dots[i] + c, dots[i + 1] + c);
+        if (i < count) multiply(CENTRE_BITS, rows, codes + i * dims, 0, dims, dots[i] + c);
     }
-    for (int64_t c = 0; c < book->centre_count; c++)
-        products[c] = (float)((int32_t)dots[c] - NF_CENTRE_ZERO * sum);
+    for (int64_t i = 0; i < count; i++) {
+        float *products = job->queries.products + (first + i) * centres;
+        int32_t zero = NF_CENTRE_ZERO * job->queries.fits[first + i].sum;
+        for (int64_t c = 0; c < centres; c++)
+            products[c] = (float)((int32_t)dots[i][c] - zero);
+    }
 }
 
 static void find_nearest_centres(const float *products, int count, uint8_t *nearest) {
@@ -147,12 +172,12 @@ static float dot_of(const float *a, const float *b, int64_t dims) {
     return (float)total;
 }
 
-/* `x` has room for the centre and the levels after it, and is left holding the residual. */
-static void write_record(const nf_encode_job *job, int64_t i, float *restrict x) {
+/* `x` is left holding the residual. `room` is for the centre and the levels. */
+static void write_record(const nf_encode_job *job, int64_t i, float *restrict x, float *restrict room) {
     const nf_codebook *book = &job->book;
     int64_t dims = book->dims, bytes = nf_code_bytes(book);
     int nearest = job->queries.fits[i].nearest[0], bits = (int)book->bits;
-    float *centre = x + dims, *levels = centre + dims;
+    float *centre = room, *levels = centre + dims;
     const uint8_t *stored = book->centres + nearest * dims;
     for (int64_t j = 0; j < dims; j++)
         centre[j] = (float)(stored[j] - NF_CENTRE_ZERO);
@@ -178,22 +203,26 @@ static void write_record(const nf_encode_job *job, int64_t i, float *restrict x)
     *(nf_record_terms *)nf_terms_at(book, record, 0) = nf_make_terms(job, i, all, weight, nearest);
 }
 
-static void encode(const nf_encode_job *job, int64_t i, const double *restrict values, float *restrict room) {
+static void code_row(const nf_encode_job *job, int64_t i, const double *restrict values, float *restrict x) {
     int64_t width = job->rows.width, dims = job->book.dims, infinities = 0;
-    int8_t *codes = job->queries.codes + i * dims;
-    float *products = job->queries.products + i * job->book.centre_count;
     const double *origin = job->origin, scale = job->scale;
     for (int64_t j = 0; j < width; j++) {
-        room[j] = nf_scaled(values[j], origin[j], scale);
+        x[j] = nf_scaled(values[j], origin[j], scale);
         infinities += nf_double_key(fabs(values[j])) >= nf_double_key(INFINITY);
     }
-    memset(room + width, 0, (size_t)(dims - width) * sizeof *room);
-    rotate(room, dims, job->seed);
-    job->queries.fits[i] = round_query(room, dims, !infinities, codes);
-    multiply_centres(&job->book, codes, job->queries.fits[i].sum, products);
-    find_nearest_centres(products, (int)job->book.centre_count, job->queries.fits[i].nearest);
-    if (job->records) write_record(job, i, room);
+    memset(x + width, 0, (size_t)(dims - width) * sizeof *x);
+    rotate(x, dims, job->seed);
+    job->queries.fits[i] = round_query(x, dims, !infinities, job->queries.codes + i * dims);
+}
+
+static void finish_rows(const nf_encode_job *job, int64_t first, int64_t count, float *rotated) {
+    int64_t dims = job->book.dims, centres = job->book.centre_count;
+    multiply_centres(job, first, count);
+    for (int64_t i = first; i < first + count; i++) {
+        find_nearest_centres(job->queries.products + i * centres, (int)centres, job->queries.fits[i].nearest);
+        if (job->records) write_record(job, i, rotated + (i - first) * dims, rotated + count * dims);
+    }
 }
 
 #define CODE_KERNELS                                                                                         \
-    { encode, score }
+    { code_row, finish_rows, score }

@@ -11,10 +11,14 @@ static inline int64_t nf_plane_bytes(const nf_codebook *book) {
     return nf_round_up(nf_code_bytes(book), NF_CACHE_LINE);
 }
 
+enum { NF_ENCODED_TOGETHER = 8 };
+
 typedef struct nf_code_kernels {
-    /* Row i of a job, whose `values` are normalised already if it asks for that. `room` holds 3 dims floats.
-     */
-    void (*encode)(const nf_encode_job *job, int64_t i, const double *values, float *room);
+    /* Rotates and rounds row i of a job, whose `values` are normalised already if it asks for that. */
+    void (*code_row)(const nf_encode_job *job, int64_t i, const double *values, float *rotated);
+    /* Then does the rest for at most NF_ENCODED_TOGETHER rows. `rotated` is [count + 2][dims], with scratch
+     * last. */
+    void (*finish_rows)(const nf_encode_job *job, int64_t first, int64_t count, float *rotated);
     /* A query's score of each of at most NF_MAX_DEGREE nodes. */
     void (*score)(const nf_scorer *scorer, int64_t query, const int8_t *planes, const int32_t *nodes,
                   int64_t count, float *scores);

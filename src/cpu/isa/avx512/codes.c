@@ -5,12 +5,18 @@
 
 typedef __m512i sums;
 
+/* Given the intrinsic, GCC copies each sum to another register and back. */
+NF_INLINE sums add_products(sums sum, __m512i codes, __m512i plane) {
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(codes), "v"(plane));
+    return sum;
+}
+
 NF_INLINE sums add_fields(int bits, __m512i codes, const int8_t *planes, int64_t pitch, sums sum) {
-    if (bits >= 7) return _mm512_dpbusd_epi32(sum, codes, _mm512_load_si512(planes));
+    if (bits >= 7) return add_products(sum, codes, _mm512_load_si512(planes));
     for (int field = 0; field < 8 / bits; field++)
-        sum = _mm512_dpbusd_epi32(
-            sum, _mm512_srli_epi16(codes, field * bits) & _mm512_set1_epi8((char)((1 << bits) - 1)),
-            _mm512_load_si512(planes + field * pitch));
+        sum = add_products(sum,
+                           _mm512_srli_epi16(codes, field * bits) & _mm512_set1_epi8((char)((1 << bits) - 1)),
+                           _mm512_load_si512(planes + field * pitch));
     return sum;
 }
 
