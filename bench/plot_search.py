@@ -19,7 +19,7 @@ RECALL_TICKS = (0.8, 0.9, 0.95, 0.99, 0.999)
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.plot_search", description=__doc__)
     parser.add_argument("json", type=Path, nargs="?", default=Path("build-bench/results.json"))
-    parser.add_argument("-o", "--output", type=Path, default=Path("docs/search.png"))
+    parser.add_argument("-o", "--output", type=Path, default=Path("build-bench/search.png"))
     arguments = parser.parse_args()
     report = json.loads(arguments.json.read_text())
 
