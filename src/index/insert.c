@@ -5,6 +5,11 @@
 #include "index/link.h"
 #include "index/steps/change.h"
 
+/* Marks the key of a new node and its adopter, the nearest old node, which must take an edge to it. */
+static const uint32_t ADOPTED = 0x80000000u;
+
+enum { NODES_PER_POLL = 1024 };
+
 typedef struct insertion {
     nf_call *call;
     const nf_contents *index;
@@ -76,7 +81,7 @@ static nf_status link_forward(insertion *self, const int32_t *old_edges, nf_patc
     if (links) NF_NEW(host, patch->new_links, count);
     for (int64_t i = 0; i < count; i++) {
         if (links) patch->new_links[i] = links[self->keys[i] >> 32];
-        self->keys[i] |= NF_ADOPTED;
+        self->keys[i] |= ADOPTED;
     }
     NF_DO(host, sort, self->keys, self->key_count, 32, 32 + nf_bits_for(self->first + count + 1));
     NF_EACH(host, blend_edges, count, patch->new_edges, forward, self->keys, self->key_count, degree,
@@ -84,9 +89,82 @@ static nf_status link_forward(insertion *self, const int32_t *old_edges, nf_patc
     return NF_OK;
 }
 
+/* ---- Edges back ----
+ *
+ * An old node's edge to w gives way only if the new node then leads to w. So every node that could be reached
+ * still can, and keeps as many edges into it. */
+
+typedef struct new_node {
+    int32_t id, *edges;
+    bool *pinned; /* the edges that stand in for an old node's */
+} new_node;
+
+static int64_t slot_of(const int32_t *edges, int32_t id) {
+    int64_t slot = 0;
+    while (edges[slot] != id)
+        slot++;
+    return slot;
+}
+
+/* In place of one in the later half of its own, if it lacks that edge. Returns false if those are all pinned.
+ */
+static bool inherit_edge(new_node node, int64_t degree, int32_t id) {
+    int64_t slot = degree - 1;
+    if (nf_holds(node.edges, degree, id)) {
+        slot = slot_of(node.edges, id);
+    } else if (node.edges[slot] < 0) {
+        slot = slot_of(node.edges, -1);
+    } else {
+        while (node.pinned[slot])
+            if (--slot < degree / 2) return false;
+    }
+    node.edges[slot] = id;
+    node.pinned[slot] = true;
+    return true;
+}
+
+/* A free edge, or one past the first quarter that the new node has too, or else one in the later half. New
+ * nodes start at different edges, or each would displace the last. */
+static int64_t slot_for(const int32_t *edges, int64_t degree, new_node node) {
+    if (edges[degree - 1] < 0) return slot_of(edges, -1);
+    for (int64_t open = degree - degree / 4, turn = node.id; turn < node.id + open; turn++)
+        if (nf_holds(node.edges, degree, edges[degree - 1 - turn % open])) return degree - 1 - turn % open;
+    return degree - 1 - node.id % nf_max(degree / 2, 1);
+}
+
+static bool take_edge(int32_t *edges, int64_t degree, new_node node) {
+    if (nf_holds(edges, degree, node.id)) return true;
+    int64_t slot = slot_for(edges, degree, node);
+    if (edges[slot] >= 0 && !inherit_edge(node, degree, edges[slot])) return false;
+    edges[slot] = node.id;
+    return true;
+}
+
+/* Each old node has a run of keys. Adoptions go first, while the new nodes have nothing pinned. */
+static nf_status take_edges(const insertion *self, const int64_t *starts, nf_patch *patch) {
+    int64_t degree = self->index->degree;
+    bool *pinned;
+    NF_NEW_FILLED(self->call->host, pinned, self->count * degree, 0);
+    for (int adopting = 1; adopting >= 0; adopting--)
+        for (int64_t i = 0; i < patch->count; i++) {
+            int64_t room = adopting ? INT64_MAX : degree / 2;
+            for (int64_t at = starts[i]; at < starts[i + 1] && room > 0; at++) {
+                uint32_t key = (uint32_t)self->keys[at];
+                if ((key >= ADOPTED) != adopting) continue;
+                int32_t id = (int32_t)(key & ~ADOPTED);
+                int64_t own = (id - self->first) * degree;
+                room -= take_edge(patch->edges + i * degree, degree,
+                                  (new_node){id, patch->new_edges + own, pinned + own});
+            }
+            if ((i + 1) % NODES_PER_POLL == 0) NF_TRY(nf_poll(self->call));
+        }
+    return NF_OK;
+}
+
 static nf_status link_back(const insertion *self, const int32_t *old_edges, nf_patch *patch) {
     nf_device *host = self->call->host;
-    int64_t end = nf_labels_below(self->keys, false, self->key_count, self->first), *starts;
+    int64_t end = nf_labels_below(self->keys, false, self->key_count, self->first),
+            degree = self->index->degree, *starts;
     NF_NEW(host, starts, nf_min(end, self->first) + 1);
     NF_NEW(host, patch->nodes, nf_min(end, self->first));
     for (int64_t at = 0; at < end; at++) {
@@ -95,11 +173,11 @@ static nf_status link_back(const insertion *self, const int32_t *old_edges, nf_p
         patch->nodes[patch->count++] = (int32_t)(self->keys[at] >> 32);
     }
     starts[patch->count] = end;
-    NF_NEW(host, patch->edges, patch->count * self->index->degree);
-    nf_linking_back back = {patch->edges, patch->new_edges,    old_edges,  self->keys,
-                            starts,       self->index->degree, self->first};
-    NF_DO(host, each, nf_step_adopt_new_nodes, patch->count, &back);
-    return host->table->each(host, nf_step_offer_new_nodes, patch->count, &back);
+    NF_NEW(host, patch->edges, patch->count * degree);
+    for (int64_t i = 0; i < patch->count; i++)
+        memcpy(patch->edges + i * degree, old_edges + patch->nodes[i] * degree,
+               (size_t)degree * sizeof *old_edges);
+    return take_edges(self, starts, patch);
 }
 
 nf_status nf_plan_edges(nf_change *self, int64_t shard, const nf_neighbor *found) {

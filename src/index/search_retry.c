@@ -38,10 +38,23 @@ static int64_t effort_of(const nf_setting *setting) {
     return setting->effort ? setting->effort : INT64_MAX;
 }
 
+/* Searches miss a node that was inserted up to this many times as often as one that was built in. */
+static const double INSERTED_MISSES = 5;
+
+/* What the ladders of typical queries must show, given the changes that they have not measured. */
+static double recall_on(const plan *self, const nf_request *request, int ladder) {
+    const nf_contents *index = request->index;
+    if (ladder >= NF_DENSE_BAND || !index->untuned) return self->recall;
+    double share = fmin((double)index->untuned / (double)nf_max(nf_index_nodes(index), 1), 1);
+    double raised = 1 - (1 - self->recall) / (1 + (INSERTED_MISSES - 1) * share);
+    return nf_setting_for_recall(&index->tuning, ladder, request->setting.k, raised).effort ? raised
+                                                                                            : self->recall;
+}
+
 static const nf_setting *need_of(plan *self, const nf_request *request, int ladder) {
     if (!self->needs[ladder].k)
-        self->needs[ladder] =
-            nf_setting_for_recall(&request->index->tuning, ladder, request->setting.k, self->recall);
+        self->needs[ladder] = nf_setting_for_recall(&request->index->tuning, ladder, request->setting.k,
+                                                    recall_on(self, request, ladder));
     return &self->needs[ladder];
 }
 
@@ -279,7 +292,7 @@ static nf_setting setting_for_one(plan *self, const nf_request *request) {
 
 static nf_setting setting_for_batch(const plan *self, const nf_request *request, int ladder, nf_aim *aim) {
     const nf_tuning *tuning = &request->index->tuning;
-    *aim = nf_aim_for(tuning, ladder, self->recall, request->queries.rows.count);
+    *aim = nf_aim_for(tuning, ladder, recall_on(self, request, ladder), request->queries.rows.count);
     return nf_setting_for_recall(tuning, ladder, request->setting.k, aim->recall);
 }
 

@@ -226,6 +226,18 @@ def test_saved_and_pickled_indexes_give_the_same_bits(shards, plain_device, tmp_
     assert path.read_bytes() == saved
 
 
+def test_inserted_rows_of_high_dimension_are_found_and_meet_the_recall_between_tunings(plain_device):
+    rows = np.random.default_rng(0).standard_normal((22_500, 24), np.float32)
+    x, queries, built = rows[:20_500], rows[20_500:], 18_000
+    index = nf.Index(x[:built], degree=16, device=plain_device)
+    for batch in np.split(x[built:], 250):
+        index.add(batch)
+    with internal.forced_beam_search():
+        for recall in (0.9, 0.95, 0.99):
+            found = index.search(queries, 10, recall=recall).indices
+            assert search_recall(x, queries, found) >= recall - SHORTFALL
+
+
 def own_memory():
     return 1024 * int(re.search(r"RssAnon:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 

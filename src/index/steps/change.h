@@ -14,8 +14,6 @@ NF_CHANGE_STEPS(NF_DECLARE_STEP)
 #define NF_CHANGE_HOST_STEPS(X)                                                                              \
     X(merge_candidates, 256)                                                                                 \
     X(prune_candidates, 16)                                                                                  \
-    X(adopt_new_nodes, 256)                                                                                  \
-    X(offer_new_nodes, 256)                                                                                  \
     X(bypass_tombstones, 256)                                                                                \
     X(check_node_lists, 4096)
 // clang-format on
@@ -108,56 +106,6 @@ NF_SCALAR void nf_prune_candidates(const nf_prune_candidates_args *a, int64_t i)
         for (int64_t j = 0; j < length && chosen < a->degree; j++)
             if (detours[j] == count) forward[chosen++] = list[j];
     nf_end_list(forward, chosen, a->degree);
-}
-
-/* The edges that old nodes get to new ones. i counts those old nodes. Each has a run of keys, (old node, new
- * node), of which those with NF_ADOPTED come first. */
-typedef struct nf_linking_back {
-    int32_t *edges; /* [old nodes][degree] */
-    int32_t *new_edges;
-    const int32_t *old_edges;
-    const uint64_t *keys;
-    const int64_t *starts;
-    int64_t degree, first;
-} nf_linking_back;
-
-#define NF_ADOPTED 0x80000000u
-
-typedef nf_linking_back nf_adopt_new_nodes_args, nf_offer_new_nodes_args;
-
-/* Takes a free edge, or else one past the first quarter that leads where the new node does too. So every node
- * that could be reached still can. New nodes start at different edges, or each would displace the last. */
-NF_SCALAR bool nf_link_back(int32_t *edges, const int32_t *onward, int64_t degree, int32_t node) {
-    if (nf_holds(edges, degree, node)) return true;
-    for (int64_t open = degree - degree / 4, turn = node; turn < node + open; turn++) {
-        int64_t slot = degree - 1 - turn % open;
-        if (edges[slot] >= 0 && !nf_holds(onward, degree, edges[slot])) continue;
-        nf_force_edge(edges, degree, slot, node);
-        return true;
-    }
-    return false;
-}
-
-NF_SCALAR void nf_adopt_new_nodes(const nf_linking_back *a, int64_t i) {
-    int32_t *edges = a->edges + i * a->degree;
-    memcpy(edges, a->old_edges + (int64_t)(a->keys[a->starts[i]] >> 32) * a->degree,
-           (size_t)a->degree * sizeof *edges);
-    for (int64_t at = a->starts[i]; at < a->starts[i + 1] && a->keys[at] & NF_ADOPTED; at++) {
-        int32_t node = (int32_t)((uint32_t)a->keys[at] & ~NF_ADOPTED),
-                *onward = a->new_edges + (node - a->first) * a->degree;
-        if (!nf_link_back(edges, onward, a->degree, node))
-            nf_splice(edges, onward, a->degree, at - a->starts[i], node);
-    }
-}
-
-/* By now the new nodes' edges are final. */
-NF_SCALAR void nf_offer_new_nodes(const nf_linking_back *a, int64_t i) {
-    for (int64_t at = a->starts[i], offers = 0; at < a->starts[i + 1] && offers < a->degree / 2; at++) {
-        int32_t node = (int32_t)(uint32_t)a->keys[at];
-        if (a->keys[at] & NF_ADOPTED) continue;
-        offers += nf_link_back(a->edges + i * a->degree, a->new_edges + (node - a->first) * a->degree,
-                               a->degree, node);
-    }
 }
 
 /* ---- Tombstones ---- */
