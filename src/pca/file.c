@@ -39,6 +39,16 @@ static nf_status check_finite(nf_call *call, const nf_named_matrix *array) {
     return NF_OK;
 }
 
+/* Whitening takes their roots. */
+static nf_status check_variances(nf_call *call, const nf_named_matrix *array) {
+    nf_source source;
+    nf_bounding_box box;
+    NF_TRY(nf_open_source(call, array->name, &array->matrix, &source));
+    NF_TRY(nf_gather_statistics(call, &source, NULL, &box));
+    NF_REQUIRE(call, box.low[0] >= 0, "%s holds %g, but must not be negative", array->name, box.low[0]);
+    return NF_OK;
+}
+
 /* Saving and loading check the same, so that what is saved opens. */
 static nf_status take_arrays(nf_call *call, const nf_arrays *given, contents *self) {
     const nf_matrix *array;
@@ -54,7 +64,7 @@ static nf_status take_arrays(nf_call *call, const nf_arrays *given, contents *se
         NF_TRY(check_finite(call, item));
     }
     self->arrays = (nf_arrays){self->items, NF_PCA_ARRAYS};
-    return NF_OK;
+    return check_variances(call, &self->items[NF_EXPLAINED_VARIANCE]);
 }
 
 static nf_status save(nf_call *call, const void *given, const char *path) {

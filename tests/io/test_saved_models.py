@@ -100,7 +100,7 @@ def test_the_library_writes_what_the_first_release_did(name, tmp_path):
     for part in old:
         if part in ("parameters", "settings", "results"):
             fields = [json.loads(arrays[part].tobytes()) for arrays in (old, new)]
-            if part == "parameters":  # those added since then have their defaults
+            if part != "results":  # those added since then have their defaults
                 fields[0] |= {key: defaults[key] for key in fields[1].keys() - fields[0].keys()}
             assert repr(sorted(fields[1].items())) == repr(sorted(fields[0].items()))  # 1 is not 1.0
         else:

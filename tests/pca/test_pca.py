@@ -9,6 +9,7 @@ import scipy.sparse
 from sklearn import decomposition
 
 import nearfield as nf
+from containers import arrays_of, save_arrays
 from reference import assert_same_bits
 
 
@@ -197,6 +198,15 @@ def test_saving_and_pickling(count, tmp_path):
         for name, value in vars(model).items():
             np.testing.assert_array_equal(getattr(copy, name), value, strict=True)
         assert_same_bits([copy.transform(frame)], [model.transform(frame)])
+
+
+def test_a_file_with_a_negative_variance_is_refused(tmp_path):
+    nf.PCA(2, whiten=True, device="cpu").fit(decaying(50, 6)).save(path := tmp_path / "pca.nf")
+    arrays = arrays_of(path)
+    arrays["explained_variance"][1] = -1
+    save_arrays(path, "pca", arrays)
+    with pytest.raises(OSError, match="explained_variance holds -1"):
+        nf.load(path)
 
 
 def test_attributes_changed_by_hand_count(device):
