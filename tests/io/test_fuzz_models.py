@@ -325,7 +325,9 @@ def test_an_estimator(variant, plain_device, tmp_path, rng):
     model.save(tmp_path / "again.nf")
     assert nf.load(tmp_path / "again.nf").n_features_in_ == model.n_features_in_
     # The training rows are read only by a transform, so that is where any fault in them is found.
-    with perhaps_declined("rescale them|data=False|training rows|of data holds NaN|^cells has shape"):
+    with perhaps_declined(
+        "rescale them|the outliers|data=False|training rows|of data holds NaN|^cells has shape"
+    ):
         if kind == "kmeans":
             queries = normal(9, model.n_features_in_)
             assert np.isin(model.predict(queries), range(len(model.cluster_centers_))).all()
@@ -333,8 +335,9 @@ def test_an_estimator(variant, plain_device, tmp_path, rng):
             with perhaps_declined("^(tol|max_iter|n_init|balanced) is "):  # only a fit judges these
                 assert np.isfinite(model.partial_fit(queries).cluster_centers_).all()
         elif kind == "pca":
-            scores = model.transform(queries := normal(9, model.n_features_in_))
-            assert model.inverse_transform(scores).shape == queries.shape
+            with perhaps_declined("its values are too great"):
+                scores = model.transform(queries := normal(9, model.n_features_in_))
+                assert model.inverse_transform(scores).shape == queries.shape
         else:
             queries = QUERIES
             if variant == "umap-sparse":  # any greater width suits its entries too

@@ -146,7 +146,7 @@ def perhaps_refused(path):
         warnings.simplefilter("ignore")
         try:
             yield
-        except (ValueError, OSError) as error:
+        except (ValueError, OSError, MemoryError) as error:
             if path.name not in str(error):
                 raise
 

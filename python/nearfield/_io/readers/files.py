@@ -106,8 +106,8 @@ def parsing(path: Path, kind: str) -> Iterator[None]:
     """Wraps another library's parser, which may raise anything at a damaged file."""
     try:
         yield
-    except MemoryError:
-        raise
+    except MemoryError as error:  # a damaged length looks the same
+        raise MemoryError(f"{path} does not fit in memory, or is damaged: {error}") from error
     except Exception as error:
         cause = error.__cause__ or error
         raise OSError(f"{path} is truncated or damaged, or is not {kind}: {cause!s:.300}") from cause
