@@ -63,12 +63,6 @@ else()
   set_source_files_properties(src/cpu/isa/neon/coarse.c PROPERTIES COMPILE_OPTIONS -march=armv8.2-a+dotprod)
 endif()
 
-# Instrumented, the gather's unrolled strips take several times as long to compile at -O3.
-if(NF_SANITIZE)
-  set_property(SOURCE src/cpu/isa/scalar/spmm.c src/cpu/isa/avx2/spmm.c src/cpu/isa/avx512/spmm.c
-    APPEND PROPERTY COMPILE_OPTIONS -O1)
-endif()
-
 # The C tests link these objects, to reach what the library hides.
 add_library(nf_objects OBJECT ${sources})
 target_link_libraries(nf_objects PUBLIC nf_settings)

@@ -224,7 +224,8 @@ library: .venv/has-build
 	$(IN_VENV) cmake --build $(BUILD)
 
 sanitized-library: .venv/has-build
-	$(IN_VENV) cmake -S . -B build-sanitize -G Ninja -DNF_TESTS=ON -DNF_CUDA=OFF -DNF_SANITIZE=address,undefined
+	$(IN_VENV) cmake -S . -B build-sanitize -G Ninja -DNF_TESTS=ON -DNF_CUDA=OFF -DNF_SANITIZE=address,undefined \
+		-DCMAKE_C_FLAGS_RELEASE=-O1
 	$(IN_VENV) cmake --build build-sanitize
 
 gpu-library:
