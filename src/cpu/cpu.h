@@ -40,5 +40,6 @@ nf_status nf_cpu_best_moves(nf_device *device, const struct nf_moves_job *job);
 nf_status nf_cpu_contract(nf_device *device, const struct nf_contract_job *job);
 nf_status nf_cpu_encode(nf_device *device, const struct nf_encode_job *job);
 nf_status nf_cpu_beam_search(nf_device *device, const struct nf_beam_search_job *job);
+nf_status nf_cpu_code_scan(nf_device *device, const struct nf_code_scan_job *job);
 
 #endif

@@ -122,6 +122,7 @@ const nf_device_table nf_cpu_table = {
     .local_join = nf_cpu_local_join,
     .encode = nf_cpu_encode,
     .beam_search = nf_cpu_beam_search,
+    .code_scan = nf_cpu_code_scan,
     .rerank = nf_cpu_rerank,
     .prune = nf_cpu_prune,
     .best_moves = nf_cpu_best_moves,

@@ -69,7 +69,7 @@ nf_status nf_cuda_centre_sums(nf_device *device, const nf_sums_job *job);
 
 nf_status nf_cuda_encode(nf_device *device, const struct nf_encode_job *job);
 nf_status nf_cuda_beam_search(nf_device *device, const struct nf_beam_search_job *job);
-nf_status nf_cuda_entry_scan(nf_device *device, const struct nf_entry_scan_job *job);
+nf_status nf_cuda_code_scan(nf_device *device, const struct nf_code_scan_job *job);
 nf_status nf_cuda_rerank(nf_device *device, const struct nf_rerank_job *job);
 
 nf_status nf_cuda_spmm(nf_device *device, const struct nf_spmm_job *job);

@@ -18,6 +18,7 @@ typedef struct nf_request {
     nf_filter *const *filters; /* instead, one for each query, on the host; each may be NULL */
     nf_setting setting;        /* an effort of 0 is a scan; at a cost of 0, no scan counts as cheaper */
     int64_t probes;            /* a scan reads so many cells for each query; 0 for all */
+    float slack;               /* unless 0, a code scan takes the beam's place, and the effort is its room */
     int64_t listed;            /* nodes that a query's list has room for, at least k */
     const nf_matrix *distances, *indices;
     nf_diagnosis *diagnoses; /* [queries] on the host */
@@ -30,6 +31,9 @@ typedef struct nf_request {
 
 /* Up to this many queries leave most of a GPU idle. */
 enum { NF_FEW_QUERIES = 256 };
+
+/* Without portals, a beam search enters a shard at this many of the best ghosts. */
+enum { NF_BEST_GHOSTS = 8 };
 
 /* A shard, ready on one device to answer a request. */
 typedef struct nf_shard_view {
@@ -85,6 +89,9 @@ NF_CHECKED nf_status nf_search_only_shard(const nf_shard_view *view, const nf_ba
 /* Fills batch->lists and batch->crowded. `entries` are as above. */
 NF_CHECKED nf_status nf_beam_search_batch(const nf_shard_view *view, const nf_batch *batch,
                                           const nf_neighbor *entries);
+
+/* The same by a code scan. */
+NF_CHECKED nf_status nf_code_scan_batch(const nf_shard_view *view, const nf_batch *batch);
 
 /* Runs a job whose nodes' rows are `rows`, which it gathers if they are not on the device. */
 NF_CHECKED nf_status nf_rerank(nf_call *call, const nf_source *rows, nf_rerank_job job);

@@ -1,13 +1,7 @@
-/* One batch's beam search in one shard: among the ghosts, among the nodes, and then on the rows. */
+/* One batch's search of one shard's codes, by a beam or a code scan, and then of the shortlisted rows. */
 #include "index/search.h"
 
-/* Without portals, a beam search enters the shard at this many of the best ghosts, or at the best of each of
- * NF_GHOST_ENTRIES runs. */
-enum { BEST_GHOSTS = 8 };
-
-/* A GPU reads this many bytes of ghosts' records from its cache sooner than one beam search gets through
- * them. */
-enum { ENTRY_SCAN_BYTES = 32 << 20 };
+#include "ops/code_scan.h"
 
 /* Rows from the host are reranked this many bytes at a time. */
 enum { GATHERED_BYTES = 256 << 20 };
@@ -66,6 +60,30 @@ nf_status nf_rerank(nf_call *call, const nf_source *rows, nf_rerank_job job) {
     return NF_OK;
 }
 
+static nf_status rerank_batch(const nf_shard_view *view, const nf_batch *batch, const nf_neighbor *shortlists,
+                              int64_t room) {
+    nf_points nodes = {view->rows.rows, {.metric = view->request->index->metric}, view->inverse_norms, NULL};
+    return nf_rerank(
+        view->call, &view->rows,
+        (nf_rerank_job){&batch->points, &nodes, shortlists, room, view->request->listed, NULL, batch->lists});
+}
+
+/* ---- The code scan ---- */
+
+nf_status nf_code_scan_batch(const nf_shard_view *view, const nf_batch *batch) {
+    const nf_request *request = view->request;
+    nf_code_scan_job job = {
+        {nf_scoring_of(request->index), view->encoder.book, batch->coded, view->records, view->shard->nodes},
+        request->listed,
+        view->effort,
+        request->slack,
+        view->allowed,
+        batch->shortlists,
+        batch->crowded};
+    NF_DO(view->call->device, code_scan, &job);
+    return rerank_batch(view, batch, job.shortlists, job.room);
+}
+
 /* ---- The beam search ---- */
 
 /* A beam search that is to be thorough also takes more care over where it starts. */
@@ -73,8 +91,8 @@ static nf_status search_ghosts(const nf_shard_view *self, const nf_batch *batch,
     nf_device *device = self->call->device;
     nf_beam_search_job job = {*ghosts, .degree = NF_GHOST_DEGREE, .entry_count = NF_GHOST_ENTRIES};
     NF_TRY(nf_array_on(device, self->shard->ghost_edges, (void *)&job.edges));
-    job.k = job.room = BEST_GHOSTS;
-    job.effort = nf_clamp(self->request->setting.effort / 4, BEST_GHOSTS, 256);
+    job.k = job.room = NF_BEST_GHOSTS;
+    job.effort = nf_clamp(self->request->setting.effort / 4, NF_BEST_GHOSTS, 256);
     job.shortlists = batch->best_ghosts;
     job.tally = self->tally ? self->tally->ghosts : NULL;
     job.small_batch = self->request->small_batch;
@@ -93,14 +111,9 @@ static nf_status enter_by_ghosts(const nf_shard_view *self, const nf_batch *batc
         return nf_array_on(device, self->shard->portals, (void *)&job->portals);
     }
     NF_TRY(nf_array_on(device, self->shard->ghost_records, (void *)&ghosts.records));
-    bool scans =
-        job->small_batch && device->table->entry_scan &&
-        self->request->queries.rows.count * ghosts.nodes * nf_record_bytes(&ghosts.book) <= ENTRY_SCAN_BYTES;
     job->entries = batch->best_ghosts;
-    job->entry_count = job->entry_stride = scans ? NF_GHOST_ENTRIES : BEST_GHOSTS;
-    if (!scans) return search_ghosts(self, batch, &ghosts);
-    return device->table->entry_scan(device,
-                                     &(nf_entry_scan_job){ghosts, NF_GHOST_ENTRIES, batch->best_ghosts});
+    job->entry_count = job->entry_stride = NF_BEST_GHOSTS;
+    return search_ghosts(self, batch, &ghosts);
 }
 
 /* A long beam is after the last few neighbours, which the codes are the likeliest to misplace. */
@@ -140,11 +153,7 @@ nf_status nf_beam_search_batch(const nf_shard_view *view, const nf_batch *batch,
     job.tally = view->tally ? view->tally->nodes : NULL;
     if (job.effort > request->setting.effort) NF_NEW(device, job.shortlists, batch->count * job.room);
     NF_DO(device, beam_search, &job);
-    nf_points nodes = {view->rows.rows, {.metric = index->metric}, view->inverse_norms, NULL};
-    if (!inverted)
-        NF_TRY(nf_rerank(
-            call, &view->rows,
-            (nf_rerank_job){&batch->points, &nodes, job.shortlists, job.room, job.k, NULL, batch->lists}));
+    if (!inverted) NF_TRY(rerank_batch(view, batch, job.shortlists, job.room));
     nf_release(device, mark);
     return NF_OK;
 }

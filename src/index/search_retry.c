@@ -3,7 +3,8 @@
  * A first pass uses the effort that typical queries need, and diagnoses each query from its list. A batch
  * that looks like those queries is then done. In any other, each query is searched for again with the effort
  * that the hardest queries of its difficulty needed, or by a scan where that is cheaper or nothing measured
- * speaks for it. */
+ * speaks for it. A scan of the codes comes before one of the rows, and on a GPU it also answers a lone query
+ * sooner than two passes would. */
 #include "index/search.h"
 
 /* Fewer queries than this cannot show that they are typical. */
@@ -58,12 +59,36 @@ static const nf_setting *need_of(plan *self, const nf_request *request, int ladd
     return &self->needs[ladder];
 }
 
+static bool must_use_graph(const plan *self) {
+    const nf_internal_options *forced = &self->call->internal;
+    return forced->ghosts || forced->guidance || forced->no_ring || forced->search_tally;
+}
+
+/* ---- Code scans ---- */
+
+enum { CODE_SCAN_ROOM = 2048, CODE_SCAN_MOST_K = 64 };
+
+/* Sets the request to scan the codes, if that costs each query at most `budget`.
+ *
+ * A neighbour is missed where its own error exceeds two slacks less the k-th score's. That is the least of
+ * many, and lies up to 2.6 standard errors low before the shortlist is crowded. */
+static bool try_code_scan(const plan *self, nf_request *request, double budget) {
+    const nf_contents *index = request->index;
+    double cost = (double)(nf_index_nodes(index) * nf_record_bytes(&index->quantiser.book));
+    int64_t k = request->setting.k, forced = self->call->internal.scan_codes;
+    if (self->recall == 0 || self->recall == 1 || must_use_graph(self) || k > CODE_SCAN_MOST_K ||
+        !index->tuning.ladders[NF_ROW_LADDER].count || (forced ? forced < 0 : cost > budget))
+        return false;
+    request->setting = (nf_setting){k, CODE_SCAN_ROOM, .cost = forced ? 0 : cost};
+    request->slack = (float)fmax(sqrt(-2 * log(1 - self->recall)) - 0.25, 2);
+    request->listed = nf_max(k, NF_BASE_K);
+    return true;
+}
+
 /* ---- One pass ---- */
 
 static nf_status search_once(const plan *self, nf_request *request) {
-    const nf_internal_options *forced = &self->call->internal;
-    if (forced->ghosts || forced->guidance || forced->no_ring || forced->search_tally)
-        request->setting.cost = 0;
+    if (must_use_graph(self)) request->setting.cost = 0;
     request->small_batch = request->queries.rows.count <= NF_FEW_QUERIES;
     return nf_answer(self->call, request, self->call->listed_count);
 }
@@ -84,6 +109,7 @@ nf_status nf_open_subrequest(nf_call *call, const nf_request *whole, const int32
     request->indices = &part->indices;
     request->share = 0;
     request->probes = 0;
+    request->slack = 0;
     request->queries.rows.count = count;
     NF_NEW(call->host, request->diagnoses, count);
     if (!picks) return NF_OK;
@@ -162,6 +188,7 @@ static int bucket_for(plan *self, const nf_request *request, nf_diagnosis diagno
     bool was_wide = request->setting.effort >= wide_beam(request->setting.k);
     if (!(diagnosis & NF_APPROXIMATE)) return DONE;
     if (diagnosis & NF_OUTSIDE) return SCANNED;
+    if (request->slack) return diagnosis & (NF_CROWDED | NF_UNFILLED) ? SCANNED : DONE;
     if (self->recall == 0) return diagnosis & NF_UNFILLED ? SCANNED : DONE;
     if (typical && !(diagnosis & (NF_UNFILLED | nf_grave_flags(request->index->metric)))) return DONE;
     bool unranked = diagnosis & NF_CLUMPED || (diagnosis & NF_FLAT && diagnosis & NF_CROWDED);
@@ -224,6 +251,10 @@ static nf_status retry_bucket(plan *self, const nf_request *request, int bucket,
         part.request.distances = request->distances;
         part.request.indices = request->indices;
     }
+    if (bucket == SCANNED && !request->slack)
+        try_code_scan(self, &part.request,
+                      nf_scan_cost(request->index, on_gpu(self), nf_index_nodes(request->index), count, 1) /
+                          2);
     part.request.share = request->share * (double)count / (double)request->queries.rows.count;
     NF_TRY(search_once(self, &part.request));
     part.request.share = 0;
@@ -271,6 +302,9 @@ static nf_status retry(plan *self, const nf_request *request, bool typical) {
 /* What a pass costs beside its beam search, in the beam search's bytes. */
 static const double CPU_PASS_BYTES = 5e4, GPU_PASS_BYTES = 2e6;
 
+/* A GPU scans this many bytes of records in the time that a lone query's beam searches take. */
+static const double GPU_LONE_BYTES = 2e8;
+
 /* A lone query is searched for again unless its band's effort was spent. It starts with the rows' effort, or
  * with a band's where that costs a query like the rows less in all. */
 static nf_setting setting_for_one(plan *self, const nf_request *request) {
@@ -304,6 +338,7 @@ static nf_setting first_setting(plan *self, const nf_request *request) {
 
 static bool is_typical(const plan *self, const nf_request *request) {
     int64_t count = request->queries.rows.count;
+    if (request->slack) return false;
     if (self->recall == 0 || request->probes) return true;
     for (int ladder = NF_ROW_LADDER; ladder <= NF_USER_LADDER && count >= LEAST_BATCH; ladder++) {
         nf_aim aim;
@@ -317,11 +352,15 @@ static bool is_typical(const plan *self, const nf_request *request) {
 
 nf_status nf_answer_to_recall(nf_call *call, nf_request *request, double recall) {
     plan self = {call, .recall = recall};
-    if (recall > 0) request->setting = first_setting(&self, request);
-    if (recall > 0) NF_TRY(nf_consider_cells(call, request, recall));
+    int64_t count = request->queries.rows.count;
+    double budget = on_gpu(&self) && count < LEAST_BATCH ? GPU_LONE_BYTES / (double)count : 0;
+    if (recall > 0 && !try_code_scan(&self, request, budget)) {
+        request->setting = first_setting(&self, request);
+        NF_TRY(nf_consider_cells(call, request, recall));
+    }
     nf_setting *setting = &request->setting;
     request->listed = recall > 0 && setting->effort ? nf_max(setting->k, NF_BASE_K) : setting->k;
-    NF_NEW(call->host, request->diagnoses, request->queries.rows.count);
+    NF_NEW(call->host, request->diagnoses, count);
     NF_TRY(search_once(&self, request));
     return retry(&self, request, is_typical(&self, request));
 }

@@ -19,7 +19,8 @@ static int64_t effort_at(const nf_shard_view *self) {
     const nf_request *request = self->request;
     const nf_setting *setting = &request->setting;
     if (self->allowed_count == 0) return 0;
-    int64_t effort = setting->effort * (self->shard->nodes - self->shard->held_out) / self->allowed_count;
+    int64_t passed = request->slack ? self->allowed_count : self->shard->nodes - self->shard->held_out;
+    int64_t effort = setting->effort * passed / self->allowed_count;
     if (effort > NF_MAX_EFFORT || effort == 0) return 0;
     double cost =
         setting->cost / (double)request->index->shard_count * (double)effort / (double)setting->effort;
@@ -67,7 +68,7 @@ static int64_t room_bytes(const nf_request *request) {
     const nf_codebook *book = &request->index->quantiser.book;
     const nf_setting *setting = &request->setting;
     return book->dims + (int64_t)sizeof(nf_query_fit) + 4 * book->centre_count +
-           8 * (2 + NF_GHOST_ENTRIES + request->listed + setting->effort) + 12 * setting->k;
+           8 * (2 + NF_BEST_GHOSTS + request->listed + setting->effort) + 12 * setting->k;
 }
 
 int64_t nf_batch_bytes(const nf_request *request) {
@@ -115,7 +116,7 @@ nf_status nf_open_batch(const nf_shard_view *view, int64_t first, int64_t count,
     double *inverse_norms = carve(&room, 8 * count);
     if (nf_normalises(index->metric) || (nf_is_product(index->metric) && !request->linking))
         job.inverse_norms = batch->points.inverse_norms = inverse_norms;
-    batch->best_ghosts = carve(&room, 8 * count * NF_GHOST_ENTRIES);
+    batch->best_ghosts = carve(&room, 8 * count * NF_BEST_GHOSTS);
     batch->shortlists = carve(&room, 8 * count * request->setting.effort);
     batch->lists = carve(&room, 8 * count * request->listed);
     batch->diagnoses = carve(&room, diagnosis_bytes(count));
@@ -174,7 +175,11 @@ static nf_status scan(const nf_shard_view *self, const nf_batch *batch) {
 static nf_status search_batch(const nf_shard_view *self, const nf_batch *batch, const nf_neighbor *entries,
                               nf_answers answers, int64_t further_bytes, const char **report) {
     nf_call *call = self->call;
-    NF_TRY(self->effort ? nf_beam_search_batch(self, batch, entries) : scan(self, batch));
+    if (!self->effort)
+        NF_TRY(scan(self, batch));
+    else
+        NF_TRY(self->request->slack ? nf_code_scan_batch(self, batch)
+                                    : nf_beam_search_batch(self, batch, entries));
     NF_TRY(answer(self, batch, answers));
     NF_BRING(call, call->device, call->host, batch->diagnoses, diagnosis_bytes(batch->count) + further_bytes,
              report);

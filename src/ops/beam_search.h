@@ -88,14 +88,6 @@ NF_SCALAR float nf_rerank_limit(const nf_beam_search_job *job, int64_t query, nf
                                                              scorer->queries.fits[query], terms, score));
 }
 
-/* Scores every node for every query. The nodes are cut into `runs`, of which run r begins at nodes * r /
- * runs, and each run's winner is its best by (score, node). */
-typedef struct nf_entry_scan_job {
-    nf_scorer scorer;
-    int64_t runs;         /* at most the nodes */
-    nf_neighbor *winners; /* [queries][runs] */
-} nf_entry_scan_job;
-
 /* The k nearest nodes of each shortlist by (direct distance, node), padded with NF_NO_NEIGHBOR. Neither side
  * need be packed. */
 typedef struct nf_rerank_job {

@@ -24,7 +24,7 @@ struct nf_reflect_job;
 struct nf_layout_job;
 struct nf_encode_job;
 struct nf_beam_search_job;
-struct nf_entry_scan_job;
+struct nf_code_scan_job;
 struct nf_rerank_job;
 struct nf_prune_job;
 struct nf_descent_job;
@@ -99,8 +99,7 @@ typedef struct nf_device_table {
     nf_status (*local_join)(nf_device *device, const struct nf_join_job *job);
     nf_status (*encode)(nf_device *device, const struct nf_encode_job *job);
     nf_status (*beam_search)(nf_device *device, const struct nf_beam_search_job *job);
-    /* NULL where a beam search always finds the nearest of a few thousand nodes sooner. */
-    nf_status (*entry_scan)(nf_device *device, const struct nf_entry_scan_job *job);
+    nf_status (*code_scan)(nf_device *device, const struct nf_code_scan_job *job);
     nf_status (*rerank)(nf_device *device, const struct nf_rerank_job *job);
     nf_status (*prune)(nf_device *device, const struct nf_prune_job *job);
 

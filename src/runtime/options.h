@@ -31,6 +31,7 @@ typedef struct nf_internal_options {
     /* The index */
     int64_t rows_on_host; /* reranking gathers its rows, as where the device has no room for them */
     int64_t scan_cells;   /* a batch scans cells whatever that costs (1), or never (-1) */
+    int64_t scan_codes;   /* likewise, all the codes */
 
     /* Voltrix */
     int64_t tile_sharing; /* columns that this many rows of a window use go to tiles; -1 for no tiles */

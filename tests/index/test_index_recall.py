@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import nearfield as nf
-from nearfield._binding.internal import forced_beam_search
+from nearfield._binding.internal import forced_beam_search, options
 from reference import (
     METRICS,
     assert_distances_belong,
@@ -24,9 +24,13 @@ SHORTFALL = 0.01
 QUERIES = 300
 
 
+def forced_code_scan():
+    return options(scan_codes=1)
+
+
 def assert_holds(index, x, queries, k=10, recall=0.95, metric="euclidean", alone=True):
     """Left to itself, a batch would scan most sets as small as these."""
-    for way in (nullcontext, forced_beam_search):
+    for way in (nullcontext, forced_beam_search, forced_code_scan):
         with way():
             found = index.search(queries, k, recall=recall)
         assert_distances_belong(x, queries, *found, metric)
@@ -81,20 +85,33 @@ def test_any_k_and_recall(k, recall, plain_device):
     assert_holds(built(plain_device), topics()[0], queries_of("mean of 2"), k, recall)
 
 
-def test_shards_and_devices(plain_device):
+@pytest.mark.parametrize("way", [forced_beam_search, forced_code_scan])
+def test_shards_and_devices(way, plain_device):
     index, queries = built(plain_device, shards=3), queries_of("mean of 2")
     assert_holds(index, topics()[0], queries)
-    with forced_beam_search():
+    with way():
         found = index.search(queries, 10)
         assert_same_bits(found, index.search(queries, 10, device=[plain_device] * 3))
         assert_same_bits(found, index.search(queries, 10, memory_limit="6MB"))
 
 
-def test_a_filter(plain_device):
+@pytest.mark.parametrize("way", [forced_beam_search, forced_code_scan])
+def test_a_filter(way, plain_device):
     x, queries = topics()[0], queries_of("absent")
-    with forced_beam_search():
+    with way():
         found = built(plain_device).search(queries, 10, allow=np.arange(0, len(x), 2))
     assert search_recall(x[::2], queries, found.indices // 2) >= 0.95 - SHORTFALL
+
+
+@pytest.mark.parametrize("clump", [300, 2_000, 2_300, 5_000])
+def test_a_code_scan_of_rows_that_the_codes_cannot_rank(clump, plain_device):
+    """Their scores are all noise. The shortlist has room for 2,048."""
+    x = topics()[0]
+    near = x[0] + normal(clump + QUERIES, 32, seed=2) / 30
+    x, queries = np.vstack([x, near[:clump]]), near[clump:]
+    with forced_code_scan():
+        found = nf.Index(x, bits=1, degree=16, device=plain_device).search(queries, 10)
+    assert search_recall(x, queries, found.indices) >= 0.95 - SHORTFALL
 
 
 @pytest.mark.parametrize("hard", [30, 100, 300])

@@ -1,4 +1,4 @@
-/* encode and entry_scan. Queries are held to plain loops bit for bit, and records and scores to float64. */
+/* encode. Queries are held to plain loops bit for bit, and records and scores to float64. */
 #include "ops/sample_codes.h"
 
 /* ---- Queries ---- */
@@ -233,39 +233,6 @@ static nf_status check_scores(trial *t, const void *argument) {
     return NF_OK;
 }
 
-/* ---- The entry scan. The spec's probes are the runs. ---- */
-
-static nf_status check_entry_scan(trial *t, const void *argument) {
-    const spec *s = argument;
-    if (!t->device->table->entry_scan) return NF_OK;
-    samples data;
-    encoding encoder;
-    nf_scorer host;
-    nf_entry_scan_job job = {.runs = s->probes};
-    nf_neighbor *winners;
-    nf_scoring scoring = s->metric != NF_DOT ? NF_BY_DISTANCE
-                         : s->limbs < 4      ? NF_BY_INVERSION
-                                             : NF_BY_PRODUCT;
-    NF_TRY(make_samples(t, s, false, &data));
-    NF_TRY(draw_encoder(t, &data, s->limbs, s->buckets, &encoder));
-    NF_TRY(make_scorer(t, &data, &encoder, scoring, &job.scorer, &host));
-    POISONED(t, job.winners, s->rows * job.runs);
-    OPERATE(t, 0, entry_scan, &job);
-    TO_HOST(t, winners, job.winners, s->rows * job.runs);
-    for (int64_t i = 0; i < s->rows * job.runs; i++) {
-        int64_t run = i % job.runs;
-        nf_neighbor best = NF_NO_NEIGHBOR;
-        for (int64_t node = s->others * run / job.runs; node < s->others * (run + 1) / job.runs; node++) {
-            nf_neighbor own = scored(&host, i / job.runs, (int32_t)node);
-            best = own < best ? own : best;
-        }
-        EXPECT(winners[i] == best, "winner %lld is %d at %g, wanted %d at %g", (long long)i,
-               nf_neighbor_id(winners[i]), nf_neighbor_distance(winners[i]), nf_neighbor_id(best),
-               nf_neighbor_distance(best));
-    }
-    return NF_OK;
-}
-
 void conform_codes(void) {
     /* A GPU rotates up to 768 values in its default shared memory, and up to 1,024 in more. */
     static const int64_t widths[] = {1, 64, 130, 256, 448, 768, 1024, 1025};
@@ -274,13 +241,6 @@ void conform_codes(void) {
         {.rows = 20001, .width = 9, .buckets = 3, .layout = PICKED, .metric = NF_COSINE},
         {.rows = 300, .width = 1500, .buckets = 9, .spare = ENOUGH_SPARE},
         {.rows = 2, .width = NF_MAX_CODE_WIDTH, .buckets = 2, .limbs = 8},
-    };
-    static const spec entry_scans[] = {
-        {.rows = 1, .others = 33, .width = 5, .probes = 32, .limbs = 1, .buckets = 1},
-        {.rows = 3, .others = 4099, .width = 128, .probes = 32, .limbs = 4, .buckets = 64, .metric = NF_DOT},
-        {.rows = 2, .others = 300, .width = 192, .probes = 2, .limbs = 1, .buckets = 5, .metric = NF_DOT},
-        {.rows = 7, .others = 700, .width = 770, .probes = 3, .limbs = 2, .buckets = 9, .metric = NF_COSINE},
-        {.rows = 2, .others = 500, .width = 3, .probes = 1, .limbs = 8, .buckets = 256, .kind = LATTICE},
     };
     sweep_data("encode", check_encode, (spec){.rows = 35, .width = 45, .buckets = 11}, 3);
     for (int64_t i = 0; i < COUNT(others); i++)
@@ -300,6 +260,4 @@ void conform_codes(void) {
             run_spec("encode-scores", check_scores, s);
         }
     }
-    for (int64_t i = 0; i < COUNT(entry_scans); i++)
-        run_spec("entry_scan", check_entry_scan, entry_scans[i]);
 }

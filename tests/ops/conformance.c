@@ -36,6 +36,7 @@ int main(int argc, char **argv) {
     conform_umap_layout();
     conform_codes();
     conform_beam_search();
+    conform_code_scan();
     conform_rerank();
     return finish_tests();
 }

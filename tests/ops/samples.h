@@ -118,6 +118,7 @@ void conform_umap_graph(void);
 void conform_umap_layout(void);
 void conform_codes(void);
 void conform_beam_search(void);
+void conform_code_scan(void);
 void conform_rerank(void);
 
 #endif

@@ -434,6 +434,7 @@ SEARCH(beam_search, o.effort = 8, c->internal.guidance = -1)
 SEARCH(scan, o.recall = 1, o.allow = MATRIX(fixture.numbers, NF_INT64, 50, 1))
 SEARCH(filtered, o.effort = 8, o.filters = &c->filter, o.filter_count = 1)
 SEARCH(scan_cells, c->internal.scan_cells = 1)
+SEARCH(scan_codes, c->internal.scan_codes = 1)
 SEARCH(gathering, o.effort = 8, c->internal.rows_on_host = 1)
 
 static nf_status filter_each(client *c) {
@@ -652,6 +653,7 @@ const job JOBS[] = {
     {"index, beam search", load, beam_search, NULL, DEVICES},
     {"index, scan", load, scan, NULL, DEVICES},
     {"index, cells", load, scan_cells, NULL, DEVICES},
+    {"index, codes", load, scan_codes, NULL, DEVICES},
     {"index, rows on the host", load, gathering, NULL, DEVICES},
     {"index, filter", load, make_filter, show_index, ONE_DEVICE},
     {"index, filtered search", load_with_filter, filtered, NULL, DEVICES},

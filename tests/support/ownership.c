@@ -7,7 +7,7 @@
 #include <stdlib.h>
 
 #include "comm/group_state.h"
-#include "ops/beam_search.h"
+#include "ops/code_scan.h"
 #include "ops/descent.h"
 #include "ops/differences.h"
 #include "ops/join.h"
@@ -195,7 +195,7 @@ static nf_status scan(nf_device *device, int64_t *values, int64_t count) {
     X(encode, nf_encode_job, NULL, NULL)                                                                     \
     X(beam_search, nf_beam_search_job, NULL, NULL)                                                           \
     X(rerank, nf_rerank_job, job->queries, job->nodes)                                                       \
-    X(entry_scan, nf_entry_scan_job, NULL, NULL)                                                             \
+    X(code_scan, nf_code_scan_job, NULL, NULL)                                                               \
     X(best_moves, nf_moves_job, NULL, NULL)                                                                  \
     X(contract, nf_contract_job, NULL, NULL)                                                                 \
     X(prune, nf_prune_job, NULL, NULL)                                                                       \

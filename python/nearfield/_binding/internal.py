@@ -25,6 +25,7 @@ class Options(ctypes.Structure):
         ("no_ring", ctypes.c_int64),
         ("rows_on_host", ctypes.c_int64),
         ("scan_cells", ctypes.c_int64),
+        ("scan_codes", ctypes.c_int64),
         ("tile_sharing", ctypes.c_int64),
         ("no_pipeline", ctypes.c_int64),
         ("one_sided", ctypes.c_int64),

@@ -11,6 +11,19 @@ static inline int64_t nf_plane_bytes(const nf_codebook *book) {
     return nf_round_up(nf_code_bytes(book), NF_CACHE_LINE);
 }
 
+static inline int64_t nf_planes_bytes(const nf_codebook *book) {
+    return 8 / book->bits * nf_plane_bytes(book);
+}
+
+static inline void nf_cut_planes(const nf_scorer *scorer, int64_t query, int8_t *planes) {
+    int64_t bytes = nf_code_bytes(&scorer->book), pitch = nf_plane_bytes(&scorer->book);
+    for (int64_t field = 0; field < 8 / scorer->book.bits; field++) {
+        memcpy(planes + field * pitch, scorer->queries.codes + query * scorer->book.dims + field * bytes,
+               (size_t)bytes);
+        memset(planes + field * pitch + bytes, 0, (size_t)(pitch - bytes));
+    }
+}
+
 enum { NF_ENCODED_TOGETHER = 8 };
 
 typedef struct nf_code_kernels {

@@ -47,7 +47,7 @@ typedef struct searcher {
 static void lay_out(const batch *all, nf_scratch *scratch, searcher *s) {
     const nf_beam_search_job *job = all->job;
     *s = (searcher){job, -1, .visited_bits = all->visited_bits};
-    NF_CARVE(scratch, s->planes, 8 / job->scorer.book.bits * nf_plane_bytes(&job->scorer.book));
+    NF_CARVE(scratch, s->planes, nf_planes_bytes(&job->scorer.book));
     NF_CARVE(scratch, s->beam, job->effort + NF_MAX_DEGREE);
     NF_CARVE(scratch, s->visited, (int64_t)1 << s->visited_bits);
 }
@@ -200,15 +200,10 @@ static void score_fresh(const batch *all, searcher *s) {
 
 static void begin_query(searcher *s, int64_t query) {
     const nf_scorer *scorer = &s->job->scorer;
-    int64_t bytes = nf_code_bytes(&scorer->book), pitch = nf_plane_bytes(&scorer->book);
     s->query = query;
     s->size = s->open = s->entered = s->steps = 0;
     memset(s->visited, 0xff, sizeof *s->visited << s->visited_bits);
-    for (int64_t field = 0; field < 8 / scorer->book.bits; field++) {
-        memcpy(s->planes + field * pitch, scorer->queries.codes + query * scorer->book.dims + field * bytes,
-               (size_t)bytes);
-        memset(s->planes + field * pitch + bytes, 0, (size_t)(pitch - bytes));
-    }
+    nf_cut_planes(scorer, query, s->planes);
     nf_prefetch(scorer->queries.products + query * scorer->book.centre_count,
                 scorer->book.centre_count * (int64_t)sizeof(float));
 }

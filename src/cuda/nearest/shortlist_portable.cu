@@ -1,6 +1,6 @@
 /* The shortlist kernel for every card from sm_75 on: ldmatrix and mma.sync, over a ring of stages.
  *
- * A block takes one item. It has one or two groups of four warps, and each group takes 128 candidates of a
+ * A block takes one item. It has two groups of four warps, and each group takes 128 candidates of a
  * tile. A warp multiplies them by 32 queries. Tiles of 64 by 64 would read a fifth less of shared memory, but
  * the epilogue's state for twice the queries does not fit the registers.
  *
@@ -12,10 +12,10 @@
 enum { BANDS = 2, PAIRS = SELECT_CANDIDATES / 16 };
 
 /* The ring of stages follows it. */
-template <typename L, nf_shortlist_mode MODE>
+template <nf_shortlist_mode MODE>
 struct __align__(128) workspace {
-    float biases[2][L::TILE]; /* of even and odd tiles, by bias_place */
-    hit_queue queues[MODE >= NF_COLLECT ? L::THREADS / WARP : 1];
+    float biases[2][TILE]; /* of even and odd tiles, by bias_place */
+    hit_queue queues[MODE >= NF_COLLECT ? THREADS / WARP : 1];
 };
 
 NF_DEVICE int first_query_of(int band) {
@@ -156,10 +156,10 @@ NF_DEVICE void merge_groups(selector<MODE> *s, char *room) {
 }
 
 template <typename L, nf_shortlist_mode MODE>
-static __global__ void __launch_bounds__(L::THREADS, 2 * GROUP / L::THREADS)
+static __global__ void __launch_bounds__(THREADS, 1)
     shortlist_portable(const __grid_constant__ nf_shortlist job, int stages) {
     extern __shared__ __align__(128) char memory[];
-    workspace<L, MODE> *shared = (workspace<L, MODE> *)memory;
+    workspace<MODE> *shared = (workspace<MODE> *)memory;
     nf_item item = item_at(&job, blockIdx.x);
     if (item.candidates == 0) return;
     stage_ring<L> ring;
@@ -174,9 +174,9 @@ static __global__ void __launch_bounds__(L::THREADS, 2 * GROUP / L::THREADS)
     await_stage(&ring);
     open_fragments<L>(&f, shared_address(shared + 1));
 
-    for (uint32_t first = 0; first < (uint32_t)item.candidates; first += L::TILE) {
+    for (uint32_t first = 0; first < (uint32_t)item.candidates; first += TILE) {
         score_type<MODE> scores[BANDS][SELECT_SCORES] = {};
-        float *biases = shared->biases[first / L::TILE % 2];
+        float *biases = shared->biases[first / TILE % 2];
         float bias = MODE == NF_COLLECT_COARSE ? 0 : own_bias(&job, &item, first);
         if (MODE == NF_COLLECT_COARSE) prefetch_biases(&job, &item, first);
 #pragma unroll 1
@@ -196,8 +196,7 @@ static __global__ void __launch_bounds__(L::THREADS, 2 * GROUP / L::THREADS)
     await_copies<0>();
 #pragma unroll
     for (int band = 0; MODE < NF_COLLECT && band < BANDS; band++) {
-        if constexpr (MODE < NF_COLLECT && L::THREADS > GROUP)
-            merge_groups(&selectors[band], (char *)(shared + 1));
+        if constexpr (MODE < NF_COLLECT) merge_groups(&selectors[band], (char *)(shared + 1));
         if (threadIdx.x >= GROUP) continue;
         /* Reading these again leaves their registers to the products. */
         select_open(&selectors[band], &job, NULL);
@@ -211,26 +210,26 @@ static __global__ void __launch_bounds__(L::THREADS, 2 * GROUP / L::THREADS)
 
 template <typename L, nf_shortlist_mode MODE>
 static int stages_that_fit(const nf_gpu *gpu) {
-    return (int)nf_min((gpu->shared_bytes - (int)sizeof(workspace<L, MODE>)) / L::STAGE_BYTES, MOST_STAGES);
+    return (int)nf_min((gpu->shared_bytes - (int)sizeof(workspace<MODE>)) / L::STAGE_BYTES, MOST_STAGES);
 }
 
 template <typename L, nf_shortlist_mode MODE>
 static nf_status launch(nf_device *device, const nf_shortlist *job) {
     auto kernel = shortlist_portable<L, MODE>;
     int stages = stages_that_fit<L, MODE>(nf_gpu_of(device));
-    int bytes = (int)sizeof(workspace<L, MODE>) + stages * L::STAGE_BYTES;
+    int bytes = (int)sizeof(workspace<MODE>) + stages * L::STAGE_BYTES;
     NF_CUDA(device, cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                          nf_gpu_of(device)->shared_bytes));
-    NF_LAUNCH(device, kernel, job->item_count, L::THREADS, bytes, *job, stages);
+    NF_LAUNCH(device, kernel, job->item_count, THREADS, bytes, *job, stages);
     return NF_OK;
 }
 
 /* Wide stages need half the barriers, and are taken where three fit. Two narrow ones fit on any card. */
 template <nf_shortlist_mode MODE>
 static nf_status launch_mode(nf_device *device, const nf_shortlist *job) {
-    typedef layout<2, 128, MODE != NF_BEST> wide;
-    typedef layout<2, 64, MODE != NF_BEST> narrow;
-    static_assert(sizeof(workspace<narrow, MODE>) + 2 * narrow::STAGE_BYTES <= LEAST_SHARED_BYTES, "");
+    typedef layout<128, MODE != NF_BEST> wide;
+    typedef layout<64, MODE != NF_BEST> narrow;
+    static_assert(sizeof(workspace<MODE>) + 2 * narrow::STAGE_BYTES <= LEAST_SHARED_BYTES, "");
     return stages_that_fit<wide, MODE>(nf_gpu_of(device)) >= 3 ? launch<wide, MODE>(device, job)
                                                                : launch<narrow, MODE>(device, job);
 }

@@ -7,13 +7,12 @@
 
 #include "cuda/nearest/shortlist.cuh"
 
-enum { GROUP = SELECT_CANDIDATES, MOST_STAGES = 4 };
+enum { GROUP = SELECT_CANDIDATES, THREADS = 2 * GROUP, TILE = 2 * SELECT_CANDIDATES, MOST_STAGES = 4 };
 
 /* Unless it GATHERS, slots are rows, which spares the registers that would hold them. */
-template <int GROUPS, int BYTES, bool GATHERING>
+template <int BYTES, bool GATHERING>
 struct layout {
     static constexpr bool GATHERS = GATHERING;
-    static constexpr int THREADS = GROUPS * GROUP, TILE = GROUPS * SELECT_CANDIDATES;
     static constexpr int ROW_BYTES = BYTES, CHUNKS = BYTES / 16, STAGE_BYTES = (ITEM_QUERIES + TILE) * BYTES;
     static constexpr int ROUND_ROWS = THREADS / CHUNKS, QUERY_ROUNDS = ITEM_QUERIES / ROUND_ROWS,
                          ROUNDS = QUERY_ROUNDS + TILE / ROUND_ROWS;
@@ -76,7 +75,7 @@ NF_DEVICE bool has_round(const stage_ring<L> *r, int round) {
 
 template <typename L>
 NF_DEVICE uint32_t address_of(const stage_ring<L> *r, int round) {
-    return r->own + r->filling + round * L::THREADS * 16;
+    return r->own + r->filling + round * THREADS * 16;
 }
 
 /* Left to the compiler, every row's address would be held in registers. */
@@ -124,8 +123,8 @@ NF_DEVICE void finish_stage(stage_ring<L> *r, const nf_shortlist *job, const hel
     if (r->byte < row_bytes(job)) return;
     if (r->filling == 0 && r->queries_stay) r->query_bytes = 0;
     r->byte = 0;
-    r->rest.first_candidate += L::TILE;
-    r->rest.candidates -= L::TILE;
+    r->rest.first_candidate += TILE;
+    r->rest.candidates -= TILE;
     if (r->rest.candidates > 0) find_candidates(r, job);
 }
 

@@ -56,7 +56,7 @@ static constexpr nf_device_table make_table(void) {
     table.local_join = nf_cuda_local_join;
     table.encode = nf_cuda_encode;
     table.beam_search = nf_cuda_beam_search;
-    table.entry_scan = nf_cuda_entry_scan;
+    table.code_scan = nf_cuda_code_scan;
     table.rerank = nf_cuda_rerank;
     table.prune = nf_cuda_prune;
     table.best_moves = nf_cuda_best_moves;

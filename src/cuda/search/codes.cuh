@@ -81,8 +81,9 @@ NF_DEVICE void multiply_records(const nf_scorer *scorer, const shared_query *que
     }
 }
 
-/* The score of each lane's node. A lane without one gives node 0, which stays in the cache. */
-NF_DEVICE float score_nodes(const nf_scorer *scorer, const shared_query *query, int32_t node) {
+/* The score and the terms of each lane's node. A lane without one gives node 0, which stays in the cache. */
+NF_DEVICE float score_nodes(const nf_scorer *scorer, const shared_query *query, int32_t node,
+                            nf_record_terms *terms) {
     uint32_t chunks = plane_chunks(&scorer->book), pitch = (uint32_t)nf_record_bytes(&scorer->book),
              chunk = 0;
     const uint8_t *record = scorer->records + (uint64_t)(uint32_t)node * pitch;
@@ -96,11 +97,15 @@ NF_DEVICE float score_nodes(const nf_scorer *scorer, const shared_query *query, 
     for (; chunk + 8 <= chunks; chunk += 8)
         multiply_records<2>(scorer, query, nodes, chunk + threadIdx.x % 4, dots);
     if (chunk < chunks) multiply_records<1>(scorer, query, nodes, chunk + threadIdx.x % 4, dots);
-    nf_record_terms terms;
-    memcpy(&terms, &tail, sizeof terms);
+    memcpy(terms, &tail, sizeof *terms);
     int dot = threadIdx.x & 2 ? (threadIdx.x & 1 ? dots[3] : dots[2]) : threadIdx.x & 1 ? dots[1] : dots[0];
-    return nf_score(scorer->scoring, (int)scorer->book.bits, query->fit, query->products, terms,
+    return nf_score(scorer->scoring, (int)scorer->book.bits, query->fit, query->products, *terms,
                     (uint32_t)dot);
+}
+
+NF_DEVICE float score_nodes(const nf_scorer *scorer, const shared_query *query, int32_t node) {
+    nf_record_terms unused;
+    return score_nodes(scorer, query, node, &unused);
 }
 
 #endif

@@ -12,9 +12,9 @@ static __global__ void __launch_bounds__(MOST_THREADS)
     int64_t query = blockIdx.x;
     const nf_neighbor *shortlist = job.shortlists + query * job.room;
     int count = 0, k = (int)job.k;
-    for (int first = 0; first == count && first < job.room; first += WARP)
-        count += __popc(__ballot_sync(ALL_LANES, first + lane() < job.room &&
-                                                     shortlist[first + lane()] != NF_NO_NEIGHBOR));
+    for (int first = 0; first == count && first < job.room; first += blockDim.x)
+        count += __syncthreads_count(first + threadIdx.x < job.room &&
+                                     shortlist[first + threadIdx.x] != NF_NO_NEIGHBOR);
     for (int j = threadIdx.x / SUBWARP; j < count; j += blockDim.x / SUBWARP) {
         nf_points node = nf_shortlisted(&job, &nodes, query, j);
         prefetch_row(&node.rows, 0);
