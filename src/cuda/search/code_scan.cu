@@ -7,7 +7,8 @@ enum { THREADS = 512, MOST_QUERIES = 256 };
 
 typedef struct code_scan {
     nf_code_scan_job job;
-    int64_t first, length; /* the launch's first query; the most nodes in a run */
+    int64_t first;   /* the launch's first query */
+    uint32_t length; /* the most nodes in a run */
     /* For each of the launch's queries, as nf_float_key gives them: */
     uint32_t *ceilings; /* [NF_SCAN_RUNS] */
     uint32_t *floors; /* [NF_SCAN_RUNS][length]; NULL where memory is short, so that nodes are scored twice */
@@ -20,12 +21,12 @@ NF_DEVICE int64_t own_run(void) {
     return blockIdx.y * NF_SCAN_RUNS + blockIdx.x;
 }
 
-NF_DEVICE int64_t node_of_run(int64_t i) {
+NF_DEVICE uint32_t node_of_run(uint32_t i) {
     return i * NF_SCAN_RUNS + blockIdx.x;
 }
 
 /* The keys of the floor and the ceiling of each lane's node. */
-NF_DEVICE uint2 bracket_nodes(const nf_code_scan_job *job, const shared_query *query, int64_t node) {
+NF_DEVICE uint2 bracket_nodes(const nf_code_scan_job *job, const shared_query *query, uint32_t node) {
     bool wanted = node < job->scorer.nodes && (!job->allowed || job->allowed[node / 32] >> node % 32 & 1);
     nf_record_terms terms;
     float score = score_nodes(&job->scorer, query, wanted ? (int32_t)node : 0, &terms);
@@ -44,7 +45,7 @@ static __global__ void __launch_bounds__(THREADS, 2) bracket_runs(const __grid_c
     __syncthreads();
 
     uint32_t ceiling = ABSENT;
-    for (int64_t i = threadIdx.x; i - lane() < s.length; i += THREADS) {
+    for (uint32_t i = threadIdx.x; i - lane() < s.length; i += THREADS) {
         uint2 keys = bracket_nodes(&s.job, &shared, node_of_run(i));
         if (s.floors && i < s.length) s.floors[own_run() * s.length + i] = keys.x;
         ceiling = min(ceiling, keys.y);
@@ -76,10 +77,10 @@ NF_DEVICE uint32_t find_limit(const code_scan *s) {
     return min(limit, ABSENT - 1);
 }
 
-NF_DEVICE void shortlist(const code_scan *s, int64_t i, uint32_t floor) {
+NF_DEVICE void shortlist(const code_scan *s, uint32_t i, uint32_t floor) {
     int64_t query = s->first + blockIdx.y, place = atomicAdd(&s->listed[blockIdx.y], 1);
     if (place < s->job.room)
-        s->job.shortlists[query * s->job.room + place] = nf_pair(floor, (uint32_t)node_of_run(i));
+        s->job.shortlists[query * s->job.room + place] = nf_pair(floor, node_of_run(i));
     else
         s->job.crowded[query] = 1;
 }
@@ -87,11 +88,11 @@ NF_DEVICE void shortlist(const code_scan *s, int64_t i, uint32_t floor) {
 static __global__ void __launch_bounds__(THREADS, 2) shortlist_runs(const __grid_constant__ code_scan s) {
     enum { IN_FLIGHT = 8 };
     uint32_t limit = find_limit(&s);
-    for (int64_t first = threadIdx.x; first < s.length; first += IN_FLIGHT * THREADS) {
+    for (uint32_t first = threadIdx.x; first < s.length; first += IN_FLIGHT * THREADS) {
         uint32_t floors[IN_FLIGHT];
 #pragma unroll
         for (int n = 0; n < IN_FLIGHT; n++) {
-            int64_t i = first + n * THREADS;
+            uint32_t i = first + n * THREADS;
             floors[n] = i < s.length ? s.floors[own_run() * s.length + i] : ABSENT;
         }
 #pragma unroll
@@ -104,17 +105,17 @@ static __global__ void __launch_bounds__(THREADS, 2) score_runs_again(const __gr
     extern __shared__ __align__(16) char memory[];
     shared_query shared = share_query(&s.job.scorer, s.first + blockIdx.y, memory);
     uint32_t limit = find_limit(&s);
-    for (int64_t i = threadIdx.x; i - lane() < s.length; i += THREADS) {
+    for (uint32_t i = threadIdx.x; i - lane() < s.length; i += THREADS) {
         uint32_t floor = bracket_nodes(&s.job, &shared, node_of_run(i)).x;
         if (floor <= limit) shortlist(&s, i, floor);
     }
 }
 
 nf_status nf_cuda_code_scan(nf_device *device, const nf_code_scan_job *job) {
-    code_scan s = {*job, 0, nf_div_up(job->scorer.nodes, NF_SCAN_RUNS), NULL, NULL, NULL};
+    code_scan s = {*job, 0, (uint32_t)nf_div_up(job->scorer.nodes, NF_SCAN_RUNS), NULL, NULL, NULL};
     int64_t count = job->scorer.queries.count, mark = nf_mark(device), spare = nf_spare(device) / 4;
-    bool keeps_floors = NF_SCAN_RUNS * (s.length + 1) < spare;
-    int64_t words = 1 + NF_SCAN_RUNS * (keeps_floors ? s.length + 1 : 1);
+    bool keeps_floors = NF_SCAN_RUNS * (s.length + INT64_C(1)) < spare;
+    int64_t words = 1 + NF_SCAN_RUNS * (keeps_floors ? s.length + INT64_C(1) : 1);
     int64_t step = nf_clamp(nf_min(spare / words, count), 1, MOST_QUERIES);
     NF_NEW(device, s.listed, step * words);
     s.ceilings = s.listed + step;
