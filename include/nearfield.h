@@ -694,10 +694,11 @@ typedef struct nf_index_info {
     nf_type type;
     const char *const *column_names; /* NULL if it has none; they last until the index is freed */
     int64_t bits;                    /* that the codes have now */
+    int64_t greatest_id;             /* ever added, even if since removed; -1 before the first rows */
 } nf_index_info;
 
 #define NF_INDEX_INFO_INIT                                                                                   \
-    { sizeof(nf_index_info), 0, 0, 0, 0, NF_EUCLIDEAN, NF_FLOAT32, NULL, 0 }
+    { sizeof(nf_index_info), 0, 0, 0, 0, NF_EUCLIDEAN, NF_FLOAT32, NULL, 0, 0 }
 
 /* `data` may have no rows. The caller frees `*index`, which is NULL after a failure. `options` may be NULL.
  */

@@ -92,9 +92,10 @@ void nf_index_describe(nf_index *index, nf_index_info *info) {
     if (!index) return;
     const nf_contents *own = &index->contents;
     pthread_rwlock_rdlock(&index->lock);
-    nf_index_info known = {sizeof known, nf_index_rows(own),  own->width,
-                           own->degree,  own->shard_count,    own->metric,
-                           own->type,    index->column_names, own->quantiser.book.bits};
+    nf_index_info known = {sizeof known,     nf_index_rows(own),  own->width,
+                           own->degree,      own->shard_count,    own->metric,
+                           own->type,        index->column_names, own->quantiser.book.bits,
+                           own->ids.greatest};
     pthread_rwlock_unlock(&index->lock);
     nf_write_report(info, &known);
 }

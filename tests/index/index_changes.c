@@ -117,6 +117,8 @@ static void expect_lookups(const model *m) {
     const int64_t *ids = listed->items[0].matrix.data, count = listed->items[0].matrix.rows;
     EXPECT(info.rows == named.rows && count == named.rows, "%lld rows and %lld ids, wanted %lld",
            (long long)info.rows, (long long)count, (long long)named.rows);
+    EXPECT(info.greatest_id == m->greatest, "the greatest id is %lld, wanted %lld",
+           (long long)info.greatest_id, (long long)m->greatest);
     for (int64_t i = 0; i < count; i++) {
         int64_t entry = entry_of(m, ids[i]);
         EXPECT(entry >= 0 && m->row_of[entry] >= 0 && (!i || ids[i - 1] < ids[i]), "%lld is listed wrongly",

@@ -355,6 +355,7 @@ class IndexInfo(ctypes.Structure):
         ("type", c_int),
         ("column_names", POINTER(c_char_p)),
         ("bits", c_int64),
+        ("greatest_id", c_int64),
     )
 
 

@@ -57,8 +57,6 @@ _ROW_TYPES = {name: abi.TYPES[name] for name in ROWS.values()}
 _MIN_MEASURED_QUERIES = 100  # with at least this many, `verbose` measures the recall reached
 _SMALL_BATCH = 256  # queries that a GPU answers too soon for there to be anything to show or cancel
 
-_GREATEST_ID = 6  # its place in a file's `settings`. It is -1 until the first rows are added
-
 
 def _bits(bits: Any) -> int:
     if isinstance(bits, str) and bits == "auto":
@@ -166,7 +164,7 @@ class Index:
 
     def _make(self, call: Call, function: str, *arguments: object) -> None:
         call.run(function, *arguments, self._owner.handle)
-        self._fixed = describe(self._owner)  # all but its rows and bits, which change
+        self._fixed = describe(self._owner)  # all but its rows, bits and greatest id, which change
         self._names = column_names.from_c(self._fixed.column_names, self._fixed.columns)
         self._type = abi.name_of(self._fixed.type, abi.TYPES)
         self._added_types = dict.fromkeys(ROWS, self._type) if self._type in ("float32", "float64") else ROWS
@@ -182,10 +180,9 @@ class Index:
             self._begin()
             self._make(file_call(), "nf_index_mmap" if mmap else "nf_index_load", name)
             contents = open_file(path) if holding_text & set(map(os.fsdecode, claimed_names(path))) else None
-            has_had_rows = len(self) or texts.flat(contents or open_file(path), "settings")[_GREATEST_ID] >= 0
             if version == _version_of(path):
                 break
-        self._ids.settle(int if has_had_rows else None)
+        self._ids.settle(int if describe(self._owner).greatest_id >= 0 else None)
         if contents and (packed := texts.unpack(contents, texts.STRING_IDS)):
             try:
                 strings = (string.decode(errors="surrogatepass") for string in packed.all())
