@@ -37,6 +37,7 @@ def models():
         hdbscan=nf.HDBSCAN(device="cpu").fit(x),
         index=nf.Index(x, device="cpu"),
         matrix=nf.SparseMatrix(sp.identity(20), device="cpu"),
+        imported=(nf.Map, nf.NearestNeighbors),  # on first use, which would count as a refusal's cost
     )
 
 
@@ -111,6 +112,10 @@ PAST = {
     "min_samples": (lambda: nf.HDBSCAN(5, K + 1).fit(phantom(K + 2, 1)), K),
     "min_samples rows": (lambda: nf.HDBSCAN(5, 1_000_001).fit(BULKY), 1_000_000),
     "PCA n_components": (lambda: nf.PCA(5).fit(BULKY), 4),
+    "leiden graph": (
+        lambda: nf.leiden(nf.NeighborGraph(*[phantom(NODES + 1, 4)] * 2, "cosine", 1, 1, 1)),
+        NODES,
+    ),
     "leiden sparse rows": (lambda: nf.leiden(coordinates((NODES + 1,) * 2, 10**6)), NODES),
     "degree": (lambda: nf.Index(BULKY, degree=129), 128),
     "shards": (lambda: nf.Index(BULKY, shards=65), 64),

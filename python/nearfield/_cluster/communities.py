@@ -55,13 +55,12 @@ def leiden(
         options = abi.LeidenOptions(
             sizeof(abi.LeidenOptions), real("resolution", resolution), call.seed(random_state)
         )
-        is_pair = isinstance(graph, tuple | list) and len(graph) > 0
-        limits.check_size("the graph", graph[0] if is_pair else graph, limits.DIVIDED)
         if isinstance(graph, NeighborGraph | tuple | list):
-            like, distances = view_neighbors(call, graph)
+            like, distances = view_neighbors(call, graph, limits.NODES)
             options.knn_indices, options.knn_distances = pointer(like.matrix), pointer(distances.matrix)
             rows, weights = like.shape[0], None
         else:
+            limits.check_size("the graph", graph, limits.DIVIDED)
             like = call.view("labels", np.zeros((1, 1), np.int64), IDS)
             if isinstance(graph, SparseMatrix):
                 rows, weights = graph.shape[0], graph._plan.handle(transposed=False)

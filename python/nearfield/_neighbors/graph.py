@@ -63,15 +63,18 @@ class NeighborGraph:
         return csr_matrix((values, indices[found], offsets), shape=(len(indices), len(indices)))
 
 
-def view_graph(call: Call, name: str, graph: Any) -> tuple[Operand, Operand]:
+def view_graph(call: Call, name: str, graph: Any, most_rows: int = limits.ROWS) -> tuple[Operand, Operand]:
     """The indices and the distances of a graph from `knn_graph`, or of umap-learn's pair."""
     if isinstance(graph, NeighborGraph):
         graph = graph.indices, graph.distances
     # umap-learn's third item is its search index.
     if not isinstance(graph, tuple | list) or len(graph) not in (2, 3):
         raise ValueError(f"{name} must be a graph from knn_graph, or the pair (indices, distances)")
-    indices = call.view(f"indices, the first of {name}'s (indices, distances),", graph[0], IDS)
-    distances = call.view(f"distances, the second of {name}'s (indices, distances),", graph[1], REALS)
+    most = limits.Size(most_rows, limits.COLUMNS)
+    indices = call.view(f"indices, the first of {name}'s (indices, distances),", graph[0], IDS, most=most)
+    distances = call.view(
+        f"distances, the second of {name}'s (indices, distances),", graph[1], REALS, most=most
+    )
     if indices.shape != distances.shape:
         raise ValueError(
             f"{name} has indices of shape {indices.shape}, but distances of shape {distances.shape}"
@@ -79,16 +82,16 @@ def view_graph(call: Call, name: str, graph: Any) -> tuple[Operand, Operand]:
     return indices, distances
 
 
-def view_neighbors(call: Call, graph: Any) -> tuple[Operand, Operand]:
+def view_neighbors(call: Call, graph: Any, most_rows: int = limits.ROWS) -> tuple[Operand, Operand]:
     """The same, or the result of `knn`, for a job that needs true distances."""
     if isinstance(graph, NeighborGraph) and graph.metric not in abi.GRAPH_DISTANCES:
         raise ValueError(
             f"the graph was found by metric {graph.metric!r}, but must be by a distance, such as "
             "'euclidean' or 'cosine'"
         )
-    return view_graph(
-        call, "the graph", (graph.indices, graph.distances) if isinstance(graph, Neighbors) else graph
-    )
+    if isinstance(graph, Neighbors):
+        graph = graph.indices, graph.distances
+    return view_graph(call, "the graph", graph, most_rows)
 
 
 def measured_on(call: Call, data: Array, graph: NeighborGraph) -> NeighborGraph:
