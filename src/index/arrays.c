@@ -2,8 +2,6 @@
 #include "index/arrays.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "index/steps/search.h"
 #include "io/container.h"
@@ -30,8 +28,8 @@ struct nf_array {
     nf_extent extent;
     char *host; /* NULL where the only mirror is the array */
     mirror *mirrors;
-    int64_t
-        mapped; /* so many first bytes are a mapped file's. Unless borrowed, it has a mapping of its own */
+    /* So many first bytes are a mapped file's. Unless borrowed, the array has a mapping of its own. */
+    int64_t mapped;
     bool borrowed, marked;
 };
 
@@ -48,7 +46,7 @@ static void point(void *pointer, void *memory) {
 }
 
 static int64_t offset_in_page(const char *address) {
-    return (int64_t)((uintptr_t)address % (uintptr_t)sysconf(_SC_PAGESIZE));
+    return (int64_t)((uintptr_t)address % (uintptr_t)nf_system_page_bytes());
 }
 
 /* ---- Freeing ---- */
@@ -77,7 +75,7 @@ static void free_array(nf_array *array) {
     if (array->borrowed)
         nf_discard_array(array->host, nf_array_bytes(array));
     else if (array->mapped)
-        (void)munmap(array->host - lead, (size_t)(lead + nf_array_bytes(array)));
+        nf_system_unmap(array->host - lead, lead + nf_array_bytes(array));
     else if (array->host)
         release_on(NF_HOST, array->host);
     free(array);

@@ -223,7 +223,7 @@ nf_matrix nf_find_array(const nf_file *file, const char *name) {
 }
 
 void nf_discard_array(void *values, int64_t bytes) {
-    int64_t page = sysconf(_SC_PAGESIZE), skipped = (int64_t)(-(uintptr_t)values % (uintptr_t)page);
+    int64_t page = nf_system_page_bytes(), skipped = (int64_t)(-(uintptr_t)values % (uintptr_t)page);
     if (bytes - skipped >= page)
         nf_system_discard_pages((char *)values + skipped, (bytes - skipped) / page * page);
 }

@@ -146,7 +146,11 @@ nf_free_memory nf_system_free_memory(const char *root) {
 }
 
 int64_t nf_system_installed_memory(void) {
-    return (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    return (int64_t)sysconf(_SC_PHYS_PAGES) * nf_system_page_bytes();
+}
+
+int64_t nf_system_page_bytes(void) {
+    return sysconf(_SC_PAGESIZE);
 }
 
 void nf_system_advise_huge_pages(void *memory, int64_t bytes) {
@@ -158,8 +162,12 @@ void *nf_system_map_with_tail(const void *pages, int64_t bytes, int64_t total) {
     void *made = mmap(NULL, (size_t)total, PROT_READ | PROT_WRITE, flags, -1, 0);
     if (made == MAP_FAILED) return NULL;
     if (mremap((void *)pages, 0, (size_t)bytes, MREMAP_MAYMOVE | MREMAP_FIXED, made) == made) return made;
-    (void)munmap(made, (size_t)total);
+    nf_system_unmap(made, total);
     return NULL;
+}
+
+void nf_system_unmap(void *mapping, int64_t total) {
+    (void)munmap(mapping, (size_t)total);
 }
 
 void nf_system_discard_pages(void *pages, int64_t bytes) {

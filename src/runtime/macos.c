@@ -30,7 +30,11 @@ nf_free_memory nf_system_free_memory(const char *root) {
 }
 
 int64_t nf_system_installed_memory(void) {
-    return (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    return (int64_t)sysconf(_SC_PHYS_PAGES) * nf_system_page_bytes();
+}
+
+int64_t nf_system_page_bytes(void) {
+    return sysconf(_SC_PAGESIZE);
 }
 
 void nf_system_advise_huge_pages(void *memory, int64_t bytes) {
@@ -48,6 +52,10 @@ void *nf_system_map_with_tail(const void *pages, int64_t bytes, int64_t total) {
     (void)bytes;
     (void)total;
     return NULL;
+}
+
+void nf_system_unmap(void *mapping, int64_t total) {
+    (void)munmap(mapping, (size_t)total);
 }
 
 /* ---- Cores ---- */

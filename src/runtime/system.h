@@ -29,6 +29,8 @@ nf_free_memory nf_system_free_memory(const char *root);
 
 int64_t nf_system_installed_memory(void);
 
+int64_t nf_system_page_bytes(void);
+
 /* Asks for huge pages under memory that is aligned to them. */
 void nf_system_advise_huge_pages(void *memory, int64_t bytes);
 
@@ -38,6 +40,7 @@ void nf_system_discard_pages(void *pages, int64_t bytes);
 /* A new mapping of `total` bytes, whose first `bytes` show the same whole `pages` of a mapped file. The rest
  * is fresh memory. NULL where that cannot be had. */
 void *nf_system_map_with_tail(const void *pages, int64_t bytes, int64_t total);
+void nf_system_unmap(void *mapping, int64_t total);
 
 /* ---- Cores ---- */
 
