@@ -1,6 +1,7 @@
 /* The arena. Each block is an allocation of its own, so that sanitizers see its edges. */
 #include "runtime/arena.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "runtime/budget.h"
@@ -14,18 +15,30 @@ void nf_close_arena(nf_device *device) {
     free(device->blocks);
 }
 
-static double megabytes(int64_t bytes) {
-    return (double)bytes / 1e6;
+typedef struct amount {
+    char text[32];
+} amount;
+
+/* What is needed rounds up and what there is rounds down, so that the two never read alike. */
+static amount spelt(int64_t bytes, bool rounds_up) {
+    long long kilobytes = rounds_up ? nf_div_up(bytes, 1000) : bytes / 1000;
+    amount own;
+    if (bytes < 1000)
+        (void)snprintf(own.text, sizeof own.text, "%d byte%s", (int)bytes, bytes == 1 ? "" : "s");
+    else if (kilobytes < 1000)
+        (void)snprintf(own.text, sizeof own.text, "%lld kB", kilobytes);
+    else
+        (void)snprintf(own.text, sizeof own.text, "%lld.%03lld MB", kilobytes / 1000, kilobytes % 1000);
+    return own;
 }
 
 nf_status nf_need(nf_device *device, int64_t bytes, const char *purpose) {
     if (bytes <= device->limit - device->used) return NF_OK;
     bool chosen = device->limit == device->call->context.memory_limit;
-    return NF_FAIL(
-        device->call, NF_NO_MEMORY,
-        "%s needs at least %.3f MB of working memory, but %s %.3f MB (its later steps may need more)",
-        purpose, megabytes(nf_round_up(device->used + bytes, 1000)),
-        chosen ? "memory_limit is" : "the device has only", megabytes(device->limit / 1000 * 1000));
+    return NF_FAIL(device->call, NF_NO_MEMORY,
+                   "%s needs at least %s of working memory, but %s %s (its later steps may need more)",
+                   purpose, spelt(device->used + bytes, true).text,
+                   chosen ? "memory_limit is" : "the device has only", spelt(device->limit, false).text);
 }
 
 static bool make_room_for_block(nf_device *device) {
@@ -57,9 +70,9 @@ void *nf_allocate(nf_device *device, int64_t bytes) {
     void *memory = make_room_for_block(device) ? take(device, bytes) : NULL;
     if (!memory) {
         bool on_host = device->number == NF_HOST;
-        nf_record_failure(call, NF_NO_MEMORY, "the %s is out of memory: this call needs at least %.3f MB",
+        nf_record_failure(call, NF_NO_MEMORY, "the %s is out of memory: this call needs at least %s",
                           on_host ? "host" : "GPU",
-                          megabytes((on_host ? call->budget.taken : device->used) + bytes));
+                          spelt((on_host ? call->budget.taken : device->used) + bytes, true).text);
         return NULL;
     }
     device->blocks[device->depth++] = (nf_block){memory, bytes};
@@ -81,9 +94,8 @@ void *nf_allocate_lasting(nf_device *device, int64_t bytes) {
     if (memory)
         shift_limit(device, -bytes);
     else
-        nf_record_failure(device->call, NF_NO_MEMORY,
-                          "the %s is out of memory: it has no room for %.3f MB more",
-                          device->number == NF_HOST ? "host" : "GPU", megabytes(bytes));
+        nf_record_failure(device->call, NF_NO_MEMORY, "the %s is out of memory: it has no room for %s more",
+                          device->number == NF_HOST ? "host" : "GPU", spelt(bytes, true).text);
     return memory;
 }
 

@@ -57,11 +57,20 @@ def test_too_small_a_limit_names_what_is_needed(entry, plain_device):
             found = entry(x, memory_limit=limit, device=plain_device)
             break
         except MemoryError as refusal:
-            needed = 1e6 * float(re.search(r"needs at least ([\d.]+) MB.*memory_limit", str(refusal))[1])
+            number, unit = re.search(r"needs at least ([\d.]+) (\w+) .*memory_limit", str(refusal)).groups()
+        needed = float(number) * {"bytes": 1, "kB": 1e3, "MB": 1e6}[unit]
         assert needed > limit
         limit = 2 * needed
     assert refusals > 0
     assert_same_bits(found, expected)
+
+
+@pytest.mark.parametrize(
+    ("limit", "spelt"), [(1, "1 byte"), (999, "999 bytes"), (64_999, "64 kB"), ("1.05MB", "1.050 MB")]
+)
+def test_a_limit_is_named_in_units_that_suit_it(limit, spelt):
+    with pytest.raises(MemoryError, match=f"memory_limit is {spelt} "):
+        nf.knn_graph(normal(50_000, 4), 15, memory_limit=limit, device="cpu")
 
 
 @every_entry
