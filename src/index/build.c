@@ -1,6 +1,8 @@
 /* nf_index_build, which adds rows to an empty index. */
 #include "index/change.h"
 
+#include "data/row_types.h"
+
 /* An index keeps at most this many of the user's queries. */
 enum { KEPT_QUERIES = 4096 };
 
@@ -20,16 +22,17 @@ static nf_status check_options(nf_call *call, const nf_index_options *options, c
 
 /* The data may have no rows, but it gives the index its width and type. */
 static nf_status open_data(nf_call *call, const nf_matrix *data, nf_source *source) {
+    NF_TRY(nf_check_row_type(call, "data", data));
     if (!data || data->rows != 0) return nf_open_source(call, "data", data, source);
     NF_REQUIRE(call, data->columns >= 1, "data has shape (0, %lld), but needs at least one column",
                (long long)data->columns);
-    NF_REQUIRE(call, data->type != NF_INT32, "data is int32, which is a type for stored ids only");
     return nf_open_any_source(call, "data", data, source);
 }
 
 static nf_status keep_queries(nf_call *call, nf_contents *index, const nf_matrix *given) {
     nf_source queries;
     nf_bounding_box unused;
+    NF_TRY(nf_check_row_type(call, "tune_queries", given));
     NF_TRY(nf_open_source(call, "tune_queries", given, &queries));
     nf_rows *rows = &queries.rows;
     NF_REQUIRE(call, rows->width == index->width, "tune_queries has %lld columns, but data has %lld",

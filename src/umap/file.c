@@ -1,6 +1,7 @@
 /* A UMAP model as a container of kind "umap", which docs/file-format.md specifies. */
 #include "umap/model.h"
 
+#include "data/row_types.h"
 #include "io/model_file.h"
 #include "sparse/rows.h"
 
@@ -115,8 +116,7 @@ static nf_status check_training_rows(nf_call *call, contents *self, nf_csr *cano
         NF_TRY(check_sparse_rows(call, &data, metric, canonical));
     } else {
         NF_TRY(nf_check_result(call, "data", &data, data.type, model->embedding->rows, model->columns));
-        NF_REQUIRE(call, data.type < NF_INT64, "data is %s, which is a type for ids only",
-                   nf_type_name(data.type));
+        NF_TRY(nf_check_row_type(call, "data", &data));
     }
     data.columns = nf_proxy_width(metric, data.columns); /* the cells are of the proxy */
     self->arrays.items = self->parts;

@@ -321,6 +321,18 @@ static void newer_structs(const nf_context *context) {
     expect_status(graph_with(context, &options.known, NULL, &error), &error, NF_INVALID, "options.size");
 }
 
+static void integer_rows(const nf_context *context) {
+    nf_matrix data = ids(got.indices, K), embedding = floats(got.embedding, ROWS, 2);
+    nf_index *index;
+    nf_error error;
+    expect_status(kmeans_with(context, &data, NULL, &error), &error, NF_INVALID, "data is int64");
+    expect_status(nf_umap(context, &data, NULL, &embedding, NULL, &error), &error, NF_INVALID,
+                  "data is int64");
+    expect_status(nf_umap_transform(context, &DATA, NULL, &embedding, NULL, &data, &embedding, &error),
+                  &error, NF_INVALID, "queries is int64");
+    expect_status(nf_index_build(context, &data, NULL, &index, &error), &error, NF_INVALID, "data is int64");
+}
+
 static void bad_matrices(const nf_context *context) {
     const struct {
         nf_matrix data;
@@ -428,6 +440,7 @@ int main(int argc, char **argv) {
     if (begin_case("older-structs")) older_structs(&context);
     if (begin_case("newer-structs")) newer_structs(&context);
     if (begin_case("bad-matrices")) bad_matrices(&context);
+    if (begin_case("integer-rows")) integer_rows(&context);
     if (begin_case("predict-options")) predict_with_options_of_a_fit(&context);
     if (begin_case("incomplete-models")) incomplete_models(&context);
     if (begin_case("bad-contexts")) bad_contexts(&context);
