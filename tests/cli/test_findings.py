@@ -12,7 +12,7 @@ import pytest
 import nearfield as nf
 from nearfield._cli import main
 from nearfield._index.texts import Provenance
-from nearfield._io.readers import Request
+from nearfield._io.readers import Request, read_metadata
 from nearfield._io.readers.texts import read_texts
 from reference import blobs, distances
 
@@ -161,6 +161,42 @@ def test_texts_are_read_as_people_save_them(name, lines):
     Path(name).write_text("\r\n".join(lines), newline="")
     columns, _ = read_texts([Path(name)], "text", Request())
     assert [v.to_pylist() for key, v in columns.items() if key.lower() == "text"] == [SENTENCES]
+
+
+def read_both_ways(lines):
+    """As texts to embed, and as metadata."""
+    Path("one.csv").write_text("\n".join(lines))
+    yield read_texts([Path("one.csv")], "text", Request())[0]["text"].to_pylist()
+    yield [*read_metadata(Path("one.csv"), len(lines) - 1, Request()).values()][-1].to_pylist()
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        ["1984, a novel", "2001, a film", "3, at last"],
+        ["1,000 people came", "2,500 left", "1,200 stayed"],
+        ["007,licensed", "1,a", "2,b"],
+        ["Rain, again", "Snow, too"],
+    ],
+)
+def test_texts_that_all_have_one_comma_are_read_whole(texts):
+    assert list(read_both_ways(["text", *texts])) == [texts] * 2
+
+
+@pytest.mark.parametrize("row", ['"{}","{}"', '{},"{}"', '"{}",{}'])
+def test_quotes_set_row_numbers_apart_from_texts(row):
+    texts = ["000 people came", "500 left"]
+    assert list(read_both_ways(["text", *map(row.format, (7, 2), texts)])) == [texts] * 2
+
+
+def test_digits_that_may_number_the_rows_or_begin_the_texts_are_refused():
+    texts = ["1,000 people came", "2,500 left"]
+    with pytest.raises(ValueError, match="begins with digits and ',', as in '1,000 people came'"):
+        next(read_both_ways(["text", *texts]))
+    with pytest.raises(ValueError, match=r"double quotes.*begin the header with 'row,'"):
+        read_metadata(Path("one.csv"), 2, Request())
+    assert list(read_both_ways(["text", *(f'"{text}"' for text in texts)])) == [texts] * 2
+    assert list(read_both_ways(["row,text", *texts])) == [["000 people came", "500 left"]] * 2
 
 
 def test_a_file_of_texts_serves_as_metadata_too(capsys):

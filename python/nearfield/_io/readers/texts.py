@@ -1,5 +1,6 @@
 """Reads tables whose rows are texts to embed, and so have no vectors yet."""
 
+import re
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -8,6 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from nearfield._io.readers.choice import is_number
 from nearfield._io.readers.csv import InconsistentError, delimiter_of, dialects, lone_column, records
 from nearfield._io.readers.files import TABLE_FORMATS, Request, lines_of, suffix_of
 from nearfield._io.readers.folders import files_in_order, folder_columns
@@ -80,13 +82,18 @@ def _header_place(column: str, head: list[list[str]]) -> int | None:
 
 
 def lone_texts(path: Path, request: Request, rows: int) -> list[str] | None:
-    """As `lone_column`, but also a header and a text for each row, of which only some have a comma."""
+    """As `lone_column`, but also a header and a text for each row, whose commas were typed without quotes."""
     cells = lone_column(path, request, rows)
     if cells is not None or suffix_of(path) != ".csv":
         return cells
-    delimiter = delimiter_of(path, request)
-    is_whole = (delimiter not in line for line in lines_of(path, request) if line.strip())
-    if next(is_whole, False) and any(is_whole) and len(cells := _lone_cells(path, request) or []) == rows + 1:
+    delimiter, lines = delimiter_of(path, request), filter(str.strip, lines_of(path, request))
+    if delimiter in next(lines, delimiter):
+        return None
+    below = list(lines)
+    may_be_texts = any(delimiter not in line for line in below) or (
+        delimiter == "," and all(re.match(r'\d+,|[^",]*, ', line) for line in below)
+    )
+    if may_be_texts and len(cells := _lone_cells(path, request, top=1) or []) == rows + 1:
         return cells
     return None
 
@@ -95,13 +102,31 @@ def _lines(path: Path, request: Request) -> list[str]:
     return [line.rstrip("\r\n") for line in lines_of(path, request) if line.strip()]
 
 
-def _lone_cells(path: Path, request: Request) -> list[str] | None:
-    """Below a header of one name, people type commas and quotes freely. None if the rows are numbered, as
-    R writes them."""
+def _lone_cells(path: Path, request: Request, top: int = 0) -> list[str] | None:
+    """Below a header of one name, people type commas and quotes freely. None if the rows after the `top` ones
+    are numbered."""
     for dialect in dialects(request.delimiter or ("\t" if suffix_of(path) == ".tsv" else ","))[:2]:
         with suppress(InconsistentError):
             rows = [cells for _, cells in records(path, request, dialect) if "".join(cells).strip()]
-            if rows and all(len(cells) == 2 and cells[0].isdecimal() for cells in rows):
+            if _are_numbered(path, request, dialect.delimiter, rows[top:]):
                 return None
             return [dialect.delimiter.join(cells) for cells in rows]
     return _lines(path, request)
+
+
+def _are_numbered(path: Path, request: Request, delimiter: str, rows: list[list[str]]) -> bool:
+    """R puts a row's number before its text, and gives those no heading. But a text may begin "1,000" too."""
+    if not rows or not all(len(cells) == 2 and cells[0].isdecimal() for cells in rows):
+        return False
+    numbers, texts = zip(*rows, strict=True)
+    is_quoted = (re.match(r'"\d+"|\d+."', line) for line in lines_of(path, request))
+    if delimiter == "\t" or any(is_quoted) or all(is_number(text) or text == "NA" for text in texts):
+        return True
+    is_unlike_r = len(set(numbers)) < len(rows) or any(re.match(r"0\d", number) for number in numbers)
+    if is_unlike_r or all(text.startswith(" ") for text in texts):
+        return False
+    raise ValueError(
+        f"{path} names one column, but each row begins with digits and {delimiter!r}, as in "
+        f"{delimiter.join(rows[0])[:40]!r}. If those are part of the texts, put each text in double quotes. "
+        f"If they number the rows, begin the header with {'row' + delimiter!r}"
+    )
