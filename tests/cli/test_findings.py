@@ -106,6 +106,9 @@ def test_an_index_keeps_its_texts_until_their_rows_are_removed(capsys):
     ("line", "cause"),
     [
         ("search rows.nf --query boat", "not made with --embed"),
+        ("search rows.nf about.csv --embed title", "not made with --embed"),
+        ("search texts.nf --query boat --embed title", "cannot go with --query"),
+        ("search texts.nf about.csv --column title --embed title", "--column cannot"),
         ("search rows.nf", "either QUERIES or --query"),
         ("search rows.nf rows.npy --query boat", "either QUERIES or --query"),
         ("search . rows.npy", "is a folder, but the index must be a file"),

@@ -95,6 +95,25 @@ def test_appended_texts_are_encoded_by_the_indexs_model(capsys):
     assert found == [("q1", "The violinist tuned her strings"), ("a1", "Roast the chicken")]
 
 
+def test_a_file_of_queries_is_answered_as_if_each_were_typed(encoder, capsys):
+    queries = ["query, with 2 commas, about gales", "how to cook poultry", "1,000 fans saw the match"]
+    Path("lines.txt").write_text("\n\n".join(queries))
+    with open("table.csv", "w", newline="") as file:
+        csv.writer(file).writerows([("n", "Question"), *enumerate(queries)])
+    np.savetxt("vectors.txt", encoder.encode(queries))
+    assert run("index sentences.csv --embed text --id id -o it.nf") == 0
+    found = []
+    typed = shlex.join(f"--query={query}" for query in queries)
+    for given in (typed, "lines.txt", "table.csv --embed question", "vectors.txt"):
+        capsys.readouterr()
+        assert run(f"search it.nf {given} -k 2 --show sentences.csv") == 0
+        found.append([(line["query"], line["id"], line["Text"]) for line in printed(capsys)])
+    assert len(found[0]) == 6
+    assert found[1:] == found[:1] * 3
+    assert run("search it.nf table.csv") == 1
+    assert "with --embed" in capsys.readouterr().err.splitlines()[-1]
+
+
 def test_the_vectors_do_not_depend_on_the_threads(monkeypatch):
     monkeypatch.setitem(_embed._BATCH_TEXTS, "cpu", 8)
     for threads in (1, 3):

@@ -49,8 +49,7 @@ def _build(arguments: Namespace, path: Path) -> str:
             job.embed(columns)
         if typical and arguments.embed:
             name = arguments.tune_column[0] if arguments.tune_column else arguments.embed
-            queries = RowColumns(job.columns_of(typical)).texts_to_embed(name)
-            tuning = job.encode(queries, arguments.model, are_queries=True)
+            tuning = job.encode_queries(typical, name)
         given = {name: getattr(arguments, name) for name in _SETTINGS}
         job.build_index(folder / path.name, columns, arguments.id, ids=ids, tune_queries=tuning, **given)
     return job.summary("Indexed")

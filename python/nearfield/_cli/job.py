@@ -192,6 +192,10 @@ class Job:
         with collective_call(comm=self.ranks, **self.common) as call:
             return embed(call, texts, model_name(model), are_queries)
 
+    def encode_queries(self, dataset: nearfield.Dataset, column: str) -> np.ndarray:
+        texts = RowColumns(self.columns_of(dataset)).texts_to_embed(column)
+        return self.encode(texts, self.arguments.model, are_queries=True)
+
     def embed(self, columns: RowColumns, others: RowColumns | None = None) -> np.ndarray | None:
         """Makes the vectors, if --embed asks for that, and returns those of `others`. The sets are encoded
         together, so that a text in both gets one vector."""

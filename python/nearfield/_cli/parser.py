@@ -292,6 +292,7 @@ def build_parser() -> ArgumentParser:
         metavar="TEXT",
         help="in place of QUERIES, if the index was made with --embed",
     )
+    add("--embed", metavar="COLUMN", help="the text of QUERIES, for such an index (a .txt file's lines)")
     add("-k", type=_count, default=10, metavar="K", help="neighbours a query, up to 1024 (10)")
     add("-o", "--output", type=Path, metavar="FILE", help=".npz or .parquet (a table on standard output)")
     add(
@@ -335,6 +336,8 @@ def parse_arguments(argv: Sequence[str] | None, namespace: Namespace) -> Namespa
         arguments.refuse(f"unrecognized arguments: {' '.join(rest)}")
     if arguments.command == "search" and bool(arguments.files) == bool(arguments.query):
         arguments.refuse("give either QUERIES or --query")
+    if given("query") and given("embed"):
+        arguments.refuse("--embed names a column of QUERIES, so it cannot go with --query")
     if given("show_id") and not given("show"):
         arguments.refuse("--id needs --show, to name the file that has that column")
     if given("append") and given("tune_queries"):

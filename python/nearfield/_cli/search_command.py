@@ -10,12 +10,12 @@ import numpy as np
 import nearfield
 from nearfield._binding.progress import reporter
 from nearfield._cli.id_column import ids_in
-from nearfield._cli.job import Job, side_request
+from nearfield._cli.job import Job, request_of, side_request
 from nearfield._cli.results import SUFFIXES, neighbor_columns, output_file, print_columns, write_neighbors
 from nearfield._embed import as_texts
 from nearfield._index import texts
 from nearfield._index.index import open_index
-from nearfield._io.readers import fits_easily
+from nearfield._io.readers import files_of, fits_easily
 from nearfield._io.readers.names import listed, place_of
 from nearfield._map.columns import RowColumns
 from nearfield._report.text import as_text
@@ -83,25 +83,47 @@ class _Shown:
         return RowColumns(taken, reserved=list(table))
 
 
+def _holds_lines(arguments: Namespace) -> bool:
+    """Whether the queries are .txt files of a text a line, and not of vectors."""
+    from nearfield._io.readers.texts import holds_lines_of_text
+
+    if arguments.column or arguments.delimiter or arguments.header:
+        return False
+    request = request_of(arguments)
+    paths = [file for path in arguments.files for file in files_of(path)]
+    return bool(paths) and all(holds_lines_of_text(path, request) for path in paths)
+
+
+def _follow(arguments: Namespace, made: texts.Provenance) -> None:
+    """Takes the ids' column and the model that the index was made with."""
+    # A file with no header has a "column0" whether or not it has ids.
+    arguments.id = None if re.fullmatch(r"column\d+", made.id_column or "") else made.id_column
+    arguments.model = made.text_model
+    if not made.text_model:
+        if arguments.query or arguments.embed:
+            raise ValueError(
+                f"{arguments.index} was not made with --embed, so it has no model to encode texts: "
+                "give a file of the queries' vectors"
+            )
+    elif missing := [file for file in arguments.files if not file.exists()]:
+        raise FileNotFoundError(f"{missing[0]}: no such file of queries. To search for a text, give --query")
+    elif not arguments.embed and _holds_lines(arguments):
+        arguments.embed, arguments.header = "query", False
+
+
 def search_file(arguments: Namespace) -> None:
     path = arguments.output and output_file(arguments, [".parquet"] if arguments.show else SUFFIXES)
     with reporter().stage("loading"):
         index, contents = open_index(arguments.index, mmap=not fits_easily(arguments.index.stat().st_size))
     made, stored = texts.provenance(contents), contents and texts.unpack(contents, texts.TEXT)
-    # A file with no header has a "column0" whether or not it has ids.
-    arguments.id = None if re.fullmatch(r"column\d+", made.id_column or "") else made.id_column
-    if made.text_model and (missing := [file for file in arguments.files if not file.exists()]):
-        raise FileNotFoundError(f"{missing[0]}: no such file of queries. To search for a text, give --query")
+    _follow(arguments, made)
     job = Job(arguments, width=index.shape[1])
-    if arguments.query and not made.text_model:
-        raise ValueError(
-            f"{arguments.index} was not made with --embed, so it has no model to encode --query: "
-            "give a file of the queries' vectors"
-        )
     shown = arguments.show and _Shown(job, index, arguments.show_id or made.id_column)
     with job.staging(path.parent, path.name) if path else job.printing() as folder:
         if arguments.query:
             job.use(job.encode(as_texts("--query", arguments.query), made.text_model, are_queries=True))
+        elif arguments.embed:
+            job.use(job.encode_queries(job.dataset, arguments.embed))
         effort = {"recall": arguments.recall, "effort": arguments.effort}
         found = index.search(job.named_rows, arguments.k, **effort, **job.common)
         table = neighbor_columns(found)

@@ -22,7 +22,7 @@ _NAME_OF_WHOLE_ID = re.compile(
     re.IGNORECASE,
 )
 _NAME_OF_VECTORS = re.compile(r"(.*[\W_])?((embedding|emb|vector|vec)s?(_v?\d+)?|features)", re.IGNORECASE)
-OR_EMBED = ". To map or index text, name its column with --embed (in Python, Map's embed=)"
+OR_EMBED = ". To start from text, name its column with --embed (in Python, Map's embed=)"
 
 # "unread" may hold vectors in a form that is not read, and "joined" has text and a number in each cell.
 Kind = Literal["list", "number", "blank", "unread", "joined", "other"]

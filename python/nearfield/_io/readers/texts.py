@@ -19,6 +19,7 @@ from nearfield._io.readers.parsed_file import Cells
 from nearfield._io.readers.table import Table, open_table
 
 _HEAD_LINES = 5  # a title may come above the header
+_VECTOR_NUMBERS = 8  # more than a sentence has, and fewer than any model's vectors
 
 
 def read_texts(sources: list[Path], column: str, request: Request) -> tuple[dict[str, Any], list[str]]:
@@ -35,6 +36,14 @@ def read_texts(sources: list[Path], column: str, request: Request) -> tuple[dict
     if not any(counts):
         raise ValueError(f"{paths[0]} has no rows")
     return joined_columns(files, counts, folder_columns(paths, sources), request.ids), notes
+
+
+def holds_lines_of_text(path: Path, request: Request) -> bool:
+    """Whether it is a .txt file none of whose first lines could be a vector."""
+    if suffix_of(path) != ".txt":
+        return False
+    head = islice(filter(str.strip, lines_of(path, request)), _HEAD_LINES + 1)
+    return all(sum(map(is_number, re.split(r"[\s,;|]+", line))) < _VECTOR_NUMBERS for line in head)
 
 
 def _table(path: Path, request: Request, notes: list[str]) -> dict[str, Any]:
