@@ -261,6 +261,27 @@ def test_info(capsys):
     assert "5 euclidean neighbours of 200 rows, at recall 1.000" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("command", ["map --index", "cluster -k 3", "topics"])
+def test_info_says_what_a_folder_of_results_holds(command, capsys):
+    assert run(f"{command} rows.npy -o out --device cpu") == 0
+    capsys.readouterr()
+    assert run("info out") == 0
+    first, *rest = capsys.readouterr().out.splitlines()
+    assert (
+        first == f"out: results of the {command.split()[0]} command, for 200 rows of 8 values from rows.npy"
+    )
+    files = sorted(os.listdir("out"))
+    assert [line.split(":")[0].strip() for line in rest[: len(files)]] == files
+    for advice in rest[len(files) :]:
+        assert all(run(f"info {path}") == 0 for path in advice.split(": ")[1].split(", "))
+
+
+def test_info_of_results_from_python(capsys):
+    nf.Map(np.load("rows.npy"), device="cpu").save("out")
+    assert run("info out") == 0
+    assert capsys.readouterr().out.startswith("out: results of the map command, for 200 rows of 8 values\n")
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "dot"])
 def test_neighbors(metric, plain_device, folder):
     assert run(f"neighbors rows.npy -k 7 -o a/Graph.NPZ --metric {metric} --device {plain_device}") == 0

@@ -3,8 +3,10 @@
 import sys
 import warnings
 from argparse import Namespace
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import nearfield
 from nearfield._binding.call import describe_device
@@ -13,8 +15,16 @@ from nearfield._cli.job import request_of
 from nearfield._index import texts
 from nearfield._index.index import open_index
 from nearfield._io import container
+from nearfield._io.output import earlier_report
 from nearfield._io.readers import abbreviated, listed, read_set
 from nearfield._neighbors.file import holds_graph, load_graph
+
+_DESCRIBED_RESULTS = ("centers.npy", "index.nf", "map.npy", "model.nf", "neighbors.npz", "vectors.npy")
+
+
+def report_to_describe(arguments: Namespace) -> dict[str, Any]:
+    """That of a folder of results which info was given, or an empty one."""
+    return earlier_report(arguments.file) if arguments.command == "info" and len(arguments.files) == 1 else {}
 
 
 def info(arguments: Namespace) -> None:
@@ -22,6 +32,8 @@ def info(arguments: Namespace) -> None:
         _describe_machine()
     elif arguments.file.suffix.lower() == ".nf":
         _describe_model(arguments.file)
+    elif report := report_to_describe(arguments):
+        _describe_results(arguments.file, report)
     elif holds_graph(arguments.file):
         _describe_graph(arguments.file)
     else:
@@ -29,7 +41,9 @@ def info(arguments: Namespace) -> None:
 
 
 def _size(n_bytes: float) -> str:
-    return f"{n_bytes / 1e9:,.1f} GB" if n_bytes >= 1e9 else f"{n_bytes / 1e6:.3g} MB"
+    if n_bytes >= 999.5e6:
+        return f"{n_bytes / 1e9:,.1f} GB"
+    return f"{n_bytes / 1e6:.3g} MB" if n_bytes >= 999.5e3 else f"{n_bytes / 1e3:.3g} kB"
 
 
 def _describe_model(path: Path) -> None:
@@ -41,6 +55,20 @@ def _describe_model(path: Path) -> None:
         print(f"  {len(ids):,} string ids: {listed(ids.tolist())}")
     for name in contents.matrices:
         print(f"  {name}: {contents.describe(name)}")
+
+
+def _describe_results(folder: Path, report: dict[str, Any]) -> None:
+    source = ""
+    with suppress(KeyError, TypeError, ValueError):  # a report is plain JSON, which people may edit
+        given = report["input"]
+        source = f", for {given['rows']:,} rows of {given['columns']:,} values"
+        source += f" from {given['path']}" if given["path"] else ""
+    print(f"{folder}: results of the {report['command']} command{source}")
+    files = [path for path in sorted(folder.iterdir()) if path.is_file() and path.name[0] != "."]
+    for path in files:
+        print(f"  {path.name}: {_size(path.stat().st_size)}")
+    if described := [str(path) for path in files if path.name in _DESCRIBED_RESULTS]:
+        print(f"For more, give info one of these: {', '.join(described)}")
 
 
 def _describe_graph(path: Path) -> None:

@@ -319,7 +319,7 @@ def build_parser() -> ArgumentParser:
     _add_text_arguments(spreader)
     _add_device_arguments(spreader)
 
-    describer = command("info", "describe this machine's devices, a file of vectors, a model or an index")
+    describer = command("info", "describe this machine's devices, vectors, a model, an index or results")
     describer.set_defaults(run=info.info)
     _add_input_arguments(describer, nargs="*")
     return parser

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from nearfield._binding.ranks import Ranks, cause
+from nearfield._cli.info import report_to_describe
 from nearfield._cli.job import inputs
 from nearfield._cli.launcher import Launch
 from nearfield._cli.parser import parse_arguments
@@ -29,7 +30,8 @@ def _run(argv: Sequence[str] | None, ranks: Ranks | None) -> None:
     for name, example in _IN_RESULTS.items():
         if isinstance(path := getattr(arguments, name, None), Path) and path.is_dir():
             raise ValueError(f"{path} is a folder, but the {name} must be a file, such as {path / example}")
-    arguments.detector = ChangeDetector(path for path in inputs(arguments) if path.exists())
+    read = () if report_to_describe(arguments) else inputs(arguments)  # results are no set of vectors
+    arguments.detector = ChangeDetector(path for path in read if path.exists())
     with arguments.detector.surviving_truncation():
         try:
             arguments.run(arguments)
