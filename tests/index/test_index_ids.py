@@ -5,6 +5,7 @@ import itertools
 import pickle
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from uuid import UUID
 
 import numpy as np
 import pandas as pd
@@ -111,6 +112,10 @@ def test_rows_come_back_in_their_own_type(dtype, plain_device):
         (lambda index: index.add(X[:2], ["new", "new"], replace=True), "'new' in row 1, but.*distinct"),
         (lambda index: index.add(X[:2], ["new", None]), "None in row 1"),
         (lambda index: index.add(X[:2], ["new", ""]), "'' in row 1"),
+        (
+            lambda index: index.add(X[0], UUID(int=7)),
+            r"UUID\(.* in row 0, but must hold strings, or integers",
+        ),
         (lambda index: index.add(X[:2], ["new"]), r"ids has shape \(1,\)"),
         (lambda index: index.add(X[:2] * np.nan, ["new", "doc-3"], replace=True), "row 0"),
         (lambda index: index.remove(["doc-3", "new"]), "'new' in row 1, which is not in the index"),
@@ -126,6 +131,33 @@ def test_a_refusal_names_the_string_and_changes_nothing(change, message):
         change(index)
     assert index.ids.tolist() == kept_strings(index) == sorted(NAMES)
     np.testing.assert_array_equal(index.get(NAMES), X)
+
+
+@pytest.mark.parametrize(
+    "ids", [[5, 2**63], [5, 2**70], np.array([5, 2**64 - 1], np.uint64), np.array([5, 2**63], object)]
+)
+def test_an_id_that_is_too_large_is_named_as_it_was_given(ids):
+    index = nf.Index(X[:0], device="cpu")
+    with pytest.raises(ValueError, match=rf"ids has {ids[1]} in row 1, but.*below 2\^63"):
+        index.add(X[:2], ids)
+
+
+def test_integers_may_come_as_objects():
+    ids = np.array([2**63 - 1, np.int32(7)], object)
+    index = nf.Index(X[:2], ids=ids, device="cpu")
+    assert index.ids.tolist() == [7, 2**63 - 1]
+    np.testing.assert_array_equal(index.get(ids), X[:2])
+
+
+def test_padded_results_serve_as_a_filter_in_a_list_too():
+    index = named()
+    found = index.search(X[3], 3, allow=["doc-3"]).indices.tolist()
+    assert index.search(X[0], 3, allow=found).indices.tolist() == found == ["doc-3", None, None]
+
+
+def test_a_save_that_fails_names_the_file(tmp_path):
+    with pytest.raises(OSError, match=r"cannot write .*absent/it\.nf: No such"):
+        named().save(tmp_path / "absent/it.nf")
 
 
 def test_the_first_rows_that_are_taken_decide_the_kind_of_id():

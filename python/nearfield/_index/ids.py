@@ -8,6 +8,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, KeysView, Sized
 from contextlib import contextmanager
 from itertools import count
+from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -25,7 +26,7 @@ _NO_NUMBERS = np.empty(0, np.int64)
 
 
 class GivenIds(NamedTuple):
-    """The argument `name`. Strings are in an object array, and integers are as the caller gave them."""
+    """The argument `name`. Strings are in an object array, and integers in the caller's kind of array."""
 
     name: str
     kind: Kind
@@ -50,6 +51,26 @@ def _holds_strings(ids: Any) -> bool:
     return array.dtype.kind in "UT" or (array.dtype == object and any(isinstance(v, str) for v in array.flat))
 
 
+def _integers(name: str, ids: Any) -> Any:
+    """A view would make floats of Python's objects, and wrap unsigned numbers round."""
+    if isinstance(ids, range) or type(framework_of(ids)) is not Numpy:
+        return ids
+    try:
+        array = np.asarray(ids)
+    except ValueError:  # the view names the fault
+        return ids
+    if array.dtype.kind == "f" and isinstance(ids, list | tuple):  # as NumPy reads [1, 2**63]
+        array = np.array(ids, object)
+    if array.dtype == object or (array.dtype == np.uint64 and array.max(initial=0) >= 2**63):
+        for row, value in enumerate(array.ravel().tolist()):
+            if isinstance(value, bool) or not isinstance(value, Integral) or abs(int(value)) >= 2**63:
+                raise ValueError(
+                    f"{name} has {value!r:.60} in row {row}, but must hold strings, or integers below 2^63"
+                )
+        return array.astype(np.int64)
+    return array if isinstance(ids, list | tuple) else ids
+
+
 def given_ids(name: str, ids: Any) -> GivenIds:
     """One id or several. Sets are taken in ascending order."""
     if isinstance(ids, KeysView):
@@ -60,7 +81,7 @@ def given_ids(name: str, ids: Any) -> GivenIds:
         return GivenIds(name, None, _NO_NUMBERS)
     limits.check_size(name, ids, one_column=True)
     if not _holds_strings(ids):
-        return GivenIds(name, int, ids)
+        return GivenIds(name, int, _integers(name, ids))
     values = np.asarray(ids, object)
     for row, value in enumerate(values.flat):
         if not isinstance(value, str) or not value:
@@ -78,8 +99,8 @@ def ids_of_rows(ids: Any) -> GivenIds | None:
 
 def ids_to_filter(name: str, ids: Any) -> GivenIds:
     """They may be the results of a search, whose padding is no id."""
-    if isinstance(ids, np.ndarray) and ids.dtype == object and ids.ndim == 1:
-        ids = ids[np.fromiter((each is not None for each in ids), bool, len(ids))]
+    if isinstance(ids, list) or (isinstance(ids, np.ndarray) and ids.dtype == object and ids.ndim == 1):
+        ids = [each for each in ids if each is not None]
     return given_ids(name, ids)
 
 

@@ -71,7 +71,11 @@ def save_with(
         array = (abi.NamedMatrix * len(entries))(*entries)
         call.run("nf_file_save", name, contents.kind.encode(), array, len(entries))
 
-    with tempfile.TemporaryDirectory(prefix=".nearfield-", dir=Path(os.fsdecode(name)).parent) as folder:
+    try:
+        beside = tempfile.TemporaryDirectory(prefix=".nearfield-", dir=Path(os.fsdecode(name)).parent)
+    except OSError as error:
+        raise OSError(f"cannot write {os.fsdecode(name)}: {error.strerror}") from None
+    with beside as folder:
         save(plain := Path(folder, "plain.nf"))
         extend(open_file(plain))
 
