@@ -1,7 +1,6 @@
 /* nf_umap_transform: finds each new row's neighbours in the fit's cells, and places it among them. A group
  * divides the new rows. */
 #include "umap/steps/transform.h"
-#include "data/row_types.h"
 #include "neighbors/searcher.h"
 #include "neighbors/steps/dedup.h"
 #include "neighbors/steps/lists.h"
@@ -44,8 +43,6 @@ static nf_status read_arguments(nf_call *call, const nf_matrix *data, const nf_u
                                 const nf_matrix *positions, transform *t) {
     NF_REQUIRE(call, data, "data is NULL");
     NF_TRY(nf_read_umap_options(call, options, data->rows, &t->options));
-    NF_TRY(nf_check_row_type(call, "data", data));
-    NF_TRY(nf_check_row_type(call, "queries", queries));
     NF_TRY(nf_open_space(call, "data", data, t->options.metric, &t->data));
     NF_TRY(nf_open_source(call, "embedding", embedding, &t->embedding));
     NF_TRY(nf_check_result(call, "embedding", embedding, NF_FLOAT32, data->rows, embedding->columns));

@@ -1,6 +1,5 @@
 /* UMAP's fit: the checks on its arguments, then the stages of McInnes, Healy and Melville (2018): nearest
  * neighbours, the fuzzy simplicial set, the init, and the layout's optimisation. */
-#include "data/row_types.h"
 #include "graph/precomputed.h"
 #include "umap/model.h"
 #include "umap/steps/init.h"
@@ -152,7 +151,6 @@ static nf_status read_arguments(nf_call *call, const nf_matrix *data, const nf_u
     f->graph_options.seed = o->seed;
     f->graph_options.checkpoint = o->checkpoint;
     NF_TRY(nf_check_graph_options(call, &f->graph_options));
-    NF_TRY(nf_check_row_type(call, "data", data));
     if (data || !o->knn_indices)
         NF_TRY(nf_open_space(call, "data", data, o->metric, &f->data));
     else

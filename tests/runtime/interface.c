@@ -331,6 +331,17 @@ static void integer_rows(const nf_context *context) {
     expect_status(nf_umap_transform(context, &DATA, NULL, &embedding, NULL, &data, &embedding, &error),
                   &error, NF_INVALID, "queries is int64");
     expect_status(nf_index_build(context, &data, NULL, &index, &error), &error, NF_INVALID, "data is int64");
+    nf_matrix distances = floats(got.distances, ROWS, K), labels = ids(got.labels, 1);
+    nf_arrays *found;
+    expect_status(nf_knn(context, &DATA, &data, NF_COSINE, &distances, &data, &error), &error, NF_INVALID,
+                  "queries is int64");
+    expect_status(nf_within(context, &data, &DATA, 1, NF_COSINE, &found, &error), &error, NF_INVALID,
+                  "data is int64");
+    expect_status(nf_duplicates(context, &data, 1, NULL, &labels, NULL, &error), &error, NF_INVALID,
+                  "data is int64");
+    expect_status(nf_pca(context, &data, NULL, NULL, &found, &error), &error, NF_INVALID, "data is int64");
+    expect_status(nf_hdbscan(context, &data, NULL, &labels, NULL, NULL, &error), &error, NF_INVALID,
+                  "data is int64");
 }
 
 static void bad_matrices(const nf_context *context) {
