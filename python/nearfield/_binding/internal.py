@@ -8,6 +8,8 @@ from contextlib import contextmanager
 class Options(ctypes.Structure):
     """nf_internal_options of src/runtime/options.h, which describes the fields."""
 
+    kept: object  # what the pointers point to
+
     _fields_ = (
         ("isa", ctypes.c_char_p),
         ("portable", ctypes.c_int64),
@@ -42,8 +44,9 @@ forced: Options | None = None
 
 
 @contextmanager
-def options(**fields: str | int | None) -> Iterator[None]:
-    """Sets these fields for calls from every thread, on top of any enclosing block's."""
+def options(*outputs: object, **fields: str | int | None) -> Iterator[None]:
+    """Sets these fields for calls from every thread, on top of any enclosing block's. The `outputs` that they
+    point to are kept alive for such a call, which may outlast the block."""
     global forced
     names = [field[0] for field in Options._fields_]
     if unknown := fields.keys() - names:
@@ -51,6 +54,7 @@ def options(**fields: str | int | None) -> Iterator[None]:
     outer = forced
     values = {name: getattr(outer, name) for name in names if outer} | fields
     forced = Options(**{name: v.encode() if isinstance(v, str) else v for name, v in values.items()})
+    forced.kept = outputs, outer
     try:
         yield
     finally:
@@ -61,7 +65,7 @@ def options(**fields: str | int | None) -> Iterator[None]:
 def peak_bytes() -> Iterator[ctypes.c_int64]:
     """After each call in the block, `.value` is the most working memory that it held on its device."""
     peak = ctypes.c_int64()
-    with options(peak_bytes=ctypes.addressof(peak)):
+    with options(peak, peak_bytes=ctypes.addressof(peak)):
         yield peak
 
 
@@ -70,5 +74,5 @@ def forced_beam_search() -> Iterator["ctypes.Array[ctypes.c_int64]"]:
     """Forces beam search in the block, even where a scan is cheaper. Counts nodes scored, expanded and
     reranked."""
     tally = (ctypes.c_int64 * 3)()
-    with options(search_tally=ctypes.addressof(tally)):
+    with options(tally, search_tally=ctypes.addressof(tally)):
         yield tally
