@@ -45,9 +45,13 @@ enum { CLOSE_HITS = 3 };
 
 /* Twice the hits expected, of which many are met again in a query's other buckets. */
 static inline int64_t first_capacity(const search_shape *shape, int stride) {
-    double repeats = 1 + 0.75 * (double)nf_min(shape->probes - 1, 8);
+    double repeats = 1 + 0.625 * (double)nf_min(shape->probes - 1, 8);
     return nf_round_up((int64_t)(2.3 * (double)(shape->k + 4) * stride * repeats), WARP);
 }
+
+/* Where the room for a query's hits in its cells is greater than this, all the queries' would dwarf the rows
+ * and the lists. They then take turns in as much memory as half of this for each. */
+enum { MOST_HITS_AT_ONCE = 1024 };
 
 /* Enough for 2.5 k maxima. */
 static inline int64_t least_pieces(int64_t k) {

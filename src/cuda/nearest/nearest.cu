@@ -203,6 +203,14 @@ static int64_t query_bytes(const search *self, int64_t capacity) {
            32;
 }
 
+static int64_t spare_for_hits(const search *self, int64_t capacity) {
+    enum { TRIFLING_BYTES = 256 << 20 };
+    int64_t spare = nf_spare(self->device) / 4 * 3;
+    if (!self->batch.job.buckets || capacity <= MOST_HITS_AT_ONCE) return spare;
+    return nf_min(spare,
+                  TRIFLING_BYTES + self->batch.queries.rows.count * query_bytes(self, MOST_HITS_AT_ONCE / 2));
+}
+
 /* Scoring half the pairs needs room for every row's hits at once. */
 static bool suits_triangular(const search *self, pending queries, int64_t capacity) {
     const nf_nearest_job *job = &self->batch.job;
@@ -211,13 +219,13 @@ static bool suits_triangular(const search *self, pending queries, int64_t capaci
                     (job->buckets ? 32 * job->buckets : nf_cuda_packed_bytes(count, width));
     bool self_join = job->buckets ? job->mutual : job->queries == job->candidates;
     return self_join && !queries.rows && queries.count == count && triangular_pays(&self->shape) &&
-           bytes <= nf_spare(self->device) / 4 * 3;
+           bytes <= spare_for_hits(self, capacity);
 }
 
 /* Without buckets, nothing is lost by taking only a launch's worth. */
 static int64_t queries_per_attempt(const search *self, int64_t capacity) {
     int64_t buckets = self->batch.job.buckets;
-    int64_t room = (nf_spare(self->device) / 4 * 3 - 32 * buckets) / query_bytes(self, capacity);
+    int64_t room = (spare_for_hits(self, capacity) - 32 * buckets) / query_bytes(self, capacity);
     if (buckets) return room;
     return nf_min(room, ITEM_QUERIES * items_per_launch(self->device, self->shape.bucket_size,
                                                         code_pitch(self->shape.width)));
