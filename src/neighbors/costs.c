@@ -10,6 +10,10 @@ enum { COARSE_WIDTH = 192 };
 /* A GPU's partition is many short launches, which take as long as this many pairs however few the rows. */
 static const double LAUNCH_PAIRS = 5e9;
 
+/* Rows and their codes of more than this many bytes are taken to be streamed, whatever the GPU. A round then
+ * fetches each row dozens of times, and takes so many times as long. */
+static const double STREAMED_BYTES = 64e9, STREAMED_ROUND = 40;
+
 /* On a CPU, cells pass over the pairs that an earlier cell held, and cost less than exact search even for a
  * few thousand rows of text. Lists take most of a member's time, and of a round's. */
 static nf_graph_costs cpu_costs(double count, double narrow) {
@@ -32,13 +36,14 @@ nf_graph_costs nf_graph_costs_for(const nf_call *call, const nf_rows *rows) {
     double narrow = (double)(USUAL_WIDTH + FIXED_COLUMNS) / (double)(rows->width + FIXED_COLUMNS);
     if (call->device->number == NF_HOST) return cpu_costs(count, narrow);
     double mixed = (1 + narrow) / 2; /* half of the work reads the rows, and half only the lists */
+    bool streamed = count * (double)(nf_row_bytes(rows) + 2 * rows->width) > STREAMED_BYTES;
     return (nf_graph_costs){.rows = count,
                             .partition = 20000 + LAUNCH_PAIRS * narrow / count,
                             .cell_pair = 2.3,
                             .member = 2000 * mixed,
                             .cell_entry = 180 * mixed,
                             .exact_entry = 2200 * mixed,
-                            .round = 26000 * mixed,
+                            .round = 26000 * mixed * (streamed ? STREAMED_ROUND : 1),
                             .bounded_pair = rows->width >= COARSE_WIDTH ? 0.48 : 0.92,
                             .great_difficulty = 0.55,
                             .refined_share = 0.75};
