@@ -51,6 +51,10 @@ NF_DEVICE uint32_t shared_address(const void *pointer) {
     return (uint32_t)__cvta_generic_to_shared(pointer);
 }
 
+NF_DEVICE void prefetch(const void *address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 nf_status nf_cuda_wait(nf_device *device);
 nf_status nf_cuda_each(nf_device *device, int step, int64_t count, const void *arguments);
 nf_status nf_cuda_sort(nf_device *device, uint64_t *keys, int64_t count, int first_bit, int end_bit);

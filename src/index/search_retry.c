@@ -184,13 +184,12 @@ static int ladder_for(plan *self, const nf_request *request, nf_diagnosis diagno
     return need_of(self, request, chosen)->effort ? chosen : SCANNED;
 }
 
-static int bucket_for(plan *self, const nf_request *request, nf_diagnosis diagnosis, bool typical) {
+static int bucket_for(plan *self, const nf_request *request, nf_diagnosis diagnosis) {
     bool was_wide = request->setting.effort >= wide_beam(request->setting.k);
     if (!(diagnosis & NF_APPROXIMATE)) return DONE;
     if (diagnosis & NF_OUTSIDE) return SCANNED;
     if (request->slack) return diagnosis & (NF_CROWDED | NF_UNFILLED) ? SCANNED : DONE;
     if (self->recall == 0) return diagnosis & NF_UNFILLED ? SCANNED : DONE;
-    if (typical && !(diagnosis & (NF_UNFILLED | nf_grave_flags(request->index->metric)))) return DONE;
     bool unranked = diagnosis & NF_CLUMPED || (diagnosis & NF_FLAT && diagnosis & NF_CROWDED);
     if (request->probes || (was_wide && (unranked || diagnosis & NF_UNFILLED))) return SCANNED;
     int ladder = ladder_for(self, request, diagnosis);
@@ -268,20 +267,23 @@ static nf_status retry_bucket(plan *self, const nf_request *request, int bucket,
 // NOLINTNEXTLINE(misc-no-recursion)
 static nf_status retry(plan *self, const nf_request *request, bool typical) {
     nf_call *call = self->call;
-    int64_t count = request->queries.rows.count, counts[BUCKETS + 1] = {0};
+    int64_t count = request->queries.rows.count, counts[BUCKETS + 1] = {0}, suspects = 0;
     uint8_t *buckets, merged[BUCKETS + 1];
-    uint32_t flags = 0;
+    uint32_t suspect = typical ? NF_UNFILLED | nf_grave_flags(request->index->metric) : NF_APPROXIMATE;
     for (int64_t i = 0; i < count; i++)
-        flags |= request->diagnoses[i];
-    if (!(flags & (typical ? NF_UNFILLED | nf_grave_flags(request->index->metric) : NF_APPROXIMATE)))
-        return NF_OK;
-    NF_NEW(call->host, buckets, count);
-    for (int64_t i = 0; i < count; i++)
-        counts[buckets[i] = (uint8_t)bucket_for(self, request, request->diagnoses[i], typical)]++;
-    if (counts[DONE] == count) return NF_OK;
+        suspects += (request->diagnoses[i] & suspect) != 0;
+    if (!suspects) return NF_OK;
+    int32_t *queries, *picks;
+    NF_NEW(call->host, buckets, suspects);
+    NF_NEW(call->host, queries, suspects);
+    for (int64_t i = 0, n = 0; n < suspects; i++) {
+        if (!(request->diagnoses[i] & suspect)) continue;
+        counts[buckets[n] = (uint8_t)bucket_for(self, request, request->diagnoses[i])]++;
+        queries[n++] = (int32_t)i;
+    }
+    if (counts[DONE] == suspects) return NF_OK;
 
-    int32_t *picks;
-    NF_NEW(call->host, picks, count - counts[DONE]);
+    NF_NEW(call->host, picks, suspects - counts[DONE]);
     if (request->share > 0) NF_TRY(nf_stage(call, "hard queries"));
     merge_buckets(self, request, counts, merged);
     bool used[BUCKETS + 1] = {false};
@@ -289,8 +291,8 @@ static nf_status retry(plan *self, const nf_request *request, bool typical) {
         used[merged[bucket]] |= counts[bucket] != 0;
     for (int bucket = 0; bucket < BUCKETS; bucket++) {
         int64_t picked = 0;
-        for (int64_t i = 0; used[bucket] && i < count; i++)
-            if (merged[buckets[i]] == bucket) picks[picked++] = (int32_t)i;
+        for (int64_t i = 0; used[bucket] && i < suspects; i++)
+            if (merged[buckets[i]] == bucket) picks[picked++] = queries[i];
         for (int64_t first = 0; first < picked; first += MOST_RETRIED)
             NF_TRY(retry_bucket(self, request, bucket, picks + first, nf_min(MOST_RETRIED, picked - first)));
     }
@@ -303,7 +305,7 @@ static nf_status retry(plan *self, const nf_request *request, bool typical) {
 static const double CPU_PASS_BYTES = 5e4, GPU_PASS_BYTES = 2e6;
 
 /* A GPU scans this many bytes of records in the time that a lone query's beam searches take. */
-static const double GPU_LONE_BYTES = 2e8;
+static const double GPU_LONE_BYTES = 1.6e8;
 
 /* A lone query is searched for again unless its band's effort was spent. It starts with the rows' effort, or
  * with a band's where that costs a query like the rows less in all. */

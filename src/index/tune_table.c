@@ -115,8 +115,11 @@ static double misses_at(const nf_ladder *band, int64_t effort) {
 static double share_within(const nf_diagnosis *diagnoses, int64_t count, uint32_t from, uint32_t to,
                            uint32_t flag) {
     uint32_t within = 0;
-    for (int64_t i = 0; i < count; i++)
-        within += (diagnoses[i] >= from) & (diagnoses[i] <= to) & !(flag & ~diagnoses[i]);
+    if (from > to) return 0;
+    for (int64_t i = 0; flag && i < count; i++)
+        within += (diagnoses[i] - from <= to - from) & ((diagnoses[i] & flag) == flag);
+    for (int64_t i = 0; !flag && i < count; i++)
+        within += diagnoses[i] - from <= to - from;
     return within / (double)count;
 }
 
@@ -135,6 +138,7 @@ nf_risk nf_batch_risk(const nf_tuning *tuning, const nf_setting *rung, const nf_
         uint32_t to =
             band < NF_HARD_BAND || band == NF_LADDERS - 1 ? ladder->to | NF_FLAG_BITS : ladder[1].from - 1;
         double misses = fmax(misses_at(ladder, rung->effort) - (1 - rung->recall), 0);
+        if (misses == 0) continue;
         double share = share_within(diagnoses, count, ladder->from, to, nf_flag_of(band));
         means[nf_flag_of(band) != 0] += share * misses;
         squares[nf_flag_of(band) != 0] += share * misses * misses;

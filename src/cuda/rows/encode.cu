@@ -46,11 +46,13 @@ NF_DEVICE void transform(float (&pair)[2]) {
     pair[0] = sum;
 }
 
-NF_DEVICE void begin_row(const nf_encode_job *job, int64_t i, workspace *shared) {
+NF_DEVICE void begin_row(const nf_encode_job *job, int64_t i, bool plain, workspace *shared) {
     const void *row = nf_row(&job->rows, i);
     for (int64_t byte = 128 * lane(); byte < nf_row_bytes(&job->rows); byte += 128 * WARP)
         prefetch((const char *)row + byte);
-    double inverse = job->inverse_norms ? inverse_norm<double>(&job->rows, row) : 1;
+    double inverse = !job->inverse_norms ? 1
+                     : plain             ? inverse_norm<float>(&job->rows, row)
+                                         : inverse_norm<double>(&job->rows, row);
     if (lane() != 0) return;
     if (job->inverse_norms) job->inverse_norms[i] = inverse;
     shared->inverse_norms[i % ROWS] = inverse;
@@ -208,7 +210,7 @@ NF_DEVICE void write_record(const nf_encode_job *job, int64_t i, float *x, int n
 }
 
 static __global__ void __launch_bounds__(THREADS, 2)
-    encode_rows(const __grid_constant__ nf_encode_job job, float *scratch) {
+    encode_rows(const __grid_constant__ nf_encode_job job, bool plain, float *scratch) {
     extern __shared__ float rotated[];
     __shared__ workspace shared;
     int warp = threadIdx.x / WARP;
@@ -218,7 +220,7 @@ static __global__ void __launch_bounds__(THREADS, 2)
          first += (int64_t)gridDim.x * ROWS) {
         int count = (int)nf_min(job.rows.count - first, ROWS);
         nf_query_fit fit;
-        if (warp < count) begin_row(&job, first + warp, &shared);
+        if (warp < count) begin_row(&job, first + warp, plain, &shared);
         __syncthreads();
         rotate(&job, first, count, &shared, all);
         if (warp < count) fit = round_query(&job, first + warp, x, !shared.infinite[warp]);
@@ -242,7 +244,7 @@ nf_status nf_cuda_encode(nf_device *device, const nf_encode_job *job) {
     } else if (bytes > DEFAULT_DYNAMIC_BYTES) {
         NF_CUDA(device, cudaFuncSetAttribute(encode_rows, cudaFuncAttributeMaxDynamicSharedMemorySize, most));
     }
-    NF_LAUNCH(device, encode_rows, blocks, THREADS, scratch ? 0 : bytes, *job, scratch);
+    NF_LAUNCH(device, encode_rows, blocks, THREADS, scratch ? 0 : bytes, *job, is_plain(&job->rows), scratch);
     nf_release(device, mark);
     return NF_OK;
 }

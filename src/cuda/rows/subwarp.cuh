@@ -116,10 +116,6 @@ NF_DEVICE void load_span(const void *row, nf_type type, int span, int width, T (
     load_fours(&at, type, width, values);
 }
 
-NF_DEVICE void prefetch(const void *address) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 /* By a subwarp. */
 NF_DEVICE void prefetch_row(const nf_rows *rows, int64_t i) {
     for (int byte = 128 * subwarp_lane(); byte < nf_row_bytes(rows); byte += 128 * SUBWARP)

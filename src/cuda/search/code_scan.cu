@@ -25,6 +25,13 @@ NF_DEVICE uint32_t node_of_run(uint32_t i) {
     return i * NF_SCAN_RUNS + blockIdx.x;
 }
 
+NF_DEVICE void prefetch_record(const nf_scorer *scorer, uint32_t node) {
+    uint32_t pitch = (uint32_t)nf_record_bytes(&scorer->book);
+#pragma unroll 1
+    for (uint32_t byte = 0; node < scorer->nodes && byte < pitch; byte += 128)
+        prefetch(scorer->records + (uint64_t)node * pitch + byte);
+}
+
 /* The keys of the floor and the ceiling of each lane's node. */
 NF_DEVICE uint2 bracket_nodes(const nf_code_scan_job *job, const shared_query *query, uint32_t node) {
     bool wanted = node < job->scorer.nodes && (!job->allowed || job->allowed[node / 32] >> node % 32 & 1);
@@ -38,6 +45,7 @@ static __global__ void __launch_bounds__(THREADS, 2) bracket_runs(const __grid_c
     extern __shared__ __align__(16) char memory[];
     __shared__ uint32_t least[THREADS / WARP];
     int64_t query = s.first + blockIdx.y;
+    prefetch_record(&s.job.scorer, node_of_run(threadIdx.x));
     shared_query shared = share_query(&s.job.scorer, query, memory);
     for (int64_t i = global_thread(); i < s.job.room; i += grid_threads())
         s.job.shortlists[query * s.job.room + i] = NF_NO_NEIGHBOR;
@@ -46,6 +54,7 @@ static __global__ void __launch_bounds__(THREADS, 2) bracket_runs(const __grid_c
 
     uint32_t ceiling = ABSENT;
     for (uint32_t i = threadIdx.x; i - lane() < s.length; i += THREADS) {
+        prefetch_record(&s.job.scorer, node_of_run(i + THREADS));
         uint2 keys = bracket_nodes(&s.job, &shared, node_of_run(i));
         if (s.floors && i < s.length) s.floors[own_run() * s.length + i] = keys.x;
         ceiling = min(ceiling, keys.y);
@@ -60,7 +69,7 @@ static __global__ void __launch_bounds__(THREADS, 2) bracket_runs(const __grid_c
 
 /* Each thread ranks one ceiling. Those with fewer than k below them are at most the k-th. */
 NF_DEVICE uint32_t find_limit(const code_scan *s) {
-    __shared__ uint32_t ceilings[NF_SCAN_RUNS], limit;
+    __shared__ __align__(16) uint32_t ceilings[NF_SCAN_RUNS], limit;
     uint32_t own = 0;
     if (threadIdx.x == 0) limit = 0;
     if (threadIdx.x < NF_SCAN_RUNS)
@@ -86,19 +95,14 @@ NF_DEVICE void shortlist(const code_scan *s, uint32_t i, uint32_t floor) {
 }
 
 static __global__ void __launch_bounds__(THREADS, 2) shortlist_runs(const __grid_constant__ code_scan s) {
-    enum { IN_FLIGHT = 8 };
+    const uint32_t *floors = s.floors + own_run() * s.length;
+    uint32_t least = ABSENT;
+#pragma unroll 8
+    for (uint32_t i = threadIdx.x; i < s.length; i += THREADS)
+        least = min(least, __ldg(floors + i));
     uint32_t limit = find_limit(&s);
-    for (uint32_t first = threadIdx.x; first < s.length; first += IN_FLIGHT * THREADS) {
-        uint32_t floors[IN_FLIGHT];
-#pragma unroll
-        for (int n = 0; n < IN_FLIGHT; n++) {
-            uint32_t i = first + n * THREADS;
-            floors[n] = i < s.length ? s.floors[own_run() * s.length + i] : ABSENT;
-        }
-#pragma unroll
-        for (int n = 0; n < IN_FLIGHT; n++)
-            if (floors[n] <= limit) shortlist(&s, first + n * THREADS, floors[n]);
-    }
+    for (uint32_t i = threadIdx.x; least <= limit && i < s.length; i += THREADS)
+        if (__ldg(floors + i) <= limit) shortlist(&s, i, __ldg(floors + i));
 }
 
 static __global__ void __launch_bounds__(THREADS, 2) score_runs_again(const __grid_constant__ code_scan s) {

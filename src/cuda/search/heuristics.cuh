@@ -5,10 +5,10 @@
 #include "cuda/cuda.cuh"
 #include "ops/beam_search.h"
 
-/* A large batch's table of visited nodes has 2^bits slots. A larger one saves fewer distances than the warps
- * that it displaces would have computed. */
+/* A large batch's table of visited nodes has 2^bits slots. A larger one saves fewer distances than it costs
+ * in warps, and in the L1 cache that shares its memory. */
 static inline int choose_visited_bits(int64_t effort) {
-    return effort <= 64 ? 10 : effort <= 512 ? 11 : 12;
+    return (int)nf_clamp(nf_bits_for(effort) + 1, 9, 12);
 }
 
 /* An expansion reads its edges' records and moves the beam. Launches are cut to about 0.1 s, for cancelling.
