@@ -11,8 +11,8 @@ enum { ITERATIONS = 3, CHAINS = 8 };
 /* A GPU tries about this many points in a round, in the time of one. A CPU bisects. */
 enum { PROBES_AT_ONCE = 32768 };
 
-/* The vectors of one task have about this many values, and take a millisecond. */
-enum { TASK_VALUES = 1 << 16 };
+/* The vectors of one task have about this many values, and take a fifth of a millisecond. */
+enum { TASK_VALUES = 1 << 12 };
 
 /* With |T| = 1. Vectors whose values are closer than CLUSTER are made orthogonal; others are so to within
  * about epsilon / CLUSTER. A shift lies OFFSET above its value, so that it favours no one of several equal.

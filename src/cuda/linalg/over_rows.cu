@@ -42,6 +42,17 @@ NF_DEVICE void fetch(const nf_rows &rows, int64_t first, int column, float4 (&fe
         fetched[round] = load_four<FOURS>(rows, first + row_in_round(round), column + own_column());
 }
 
+/* The blocks of a span keep pace, so all would wait for the same rows from memory. Each thread asks for 32
+ * columns of a later slice. */
+NF_DEVICE void prefetch_slice(const nf_matmul_job &job, const nf_tile &tile, int64_t first) {
+    bool left = threadIdx.x < THREADS / 2;
+    const nf_rows &rows = left ? job.left.rows : job.right.rows;
+    int64_t row = first + threadIdx.x / 4 % DEPTH,
+            column = (left ? tile.top : tile.left) + threadIdx.x % 4 * 32;
+    if (row < tile.end && column < rows.width)
+        prefetch((const char *)rows.data + row * rows.pitch + column * nf_type_size(rows.type));
+}
+
 NF_DEVICE void split(float x, float y, uint32_t &high, uint32_t &low) {
     __half2 rounded = __floats2half2_rn(x, y),
             rest = __floats2half2_rn(x - __low2float(rounded), y - __high2float(rounded));
@@ -137,6 +148,7 @@ static __global__ void __launch_bounds__(THREADS) multiply_over_rows(const __gri
         float4 left[ROUNDS], right[ROUNDS];
         fetch<FOURS>(p.job.left.rows, tile.first + first, (int)tile.top, left);
         fetch<FOURS>(p.job.right.rows, tile.first + first, (int)tile.left, right);
+        prefetch_slice(p.job, tile, tile.first + first + 2 * DEPTH);
         if (multiplied >= 0) multiply_slices(w.left[multiplied & 1], w.right[multiplied & 1], sums);
         if (behind) barrier();
         if (staged >= 0 && staged < slices) {
