@@ -15,6 +15,7 @@ from pyarrow import feather
 
 import nearfield as nf
 from nearfield._cli import main
+from nearfield._io.readers import Request, read_metadata
 
 N = 12
 X = (np.random.default_rng(0).integers(-400, 400, (N, 3)) / 8 + 1 / 16).astype(np.float32)
@@ -187,6 +188,22 @@ def test_metadata_is_joined_by_row(name, contents, expected):
     np.save("x.npy", X)
     Path(name).write_bytes(contents.encode() if isinstance(contents, str) else contents)
     assert mapped(f"x.npy --metadata {name}").to_pydict() == (expected or {"sentence": ["a, b; c"] * N})
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "values"),
+    [
+        ("m.csv", '"title"\n"1","a b"\n"2","c, d"\n', ["a b", "c, d"]),
+        ("m.csv", '"title"\n"70","a b"\n"2","c"\n', ["a b", "c"]),
+        ("m.csv", '"title"\n"1",1999\n"2",2001\n', [1999, 2001]),
+        ("m.csv", 'My export\n"title"\n"1","a b"\n"2","c"\n', ["a b", "c"]),
+        ("m.tsv", "title\n1\ta b\n2\tc\n", ["a b", "c"]),
+    ],
+    ids=["texts", "a subset", "numbers", "below a title", "no quotes"],
+)
+def test_one_column_of_metadata_from_r_keeps_its_name(name, text, values):
+    Path(name).write_text(text)
+    assert read_metadata(Path(name), 2, Request())["title"].to_pylist() == values
 
 
 def test_metadata_in_another_order_is_refused(capsys):

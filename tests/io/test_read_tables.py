@@ -93,6 +93,12 @@ def test_saved_forms_give_the_clean_result(form):
     assert [c.tolist() for c in found.columns.values()] == ([] if "no header" in form else [["a", "b", "c"]])
 
 
+def test_a_title_above_two_columns_of_numbers_is_no_header():
+    found = read("t.csv", "My export\n7,2\n3,5\n9,1\n")
+    assert found.vectors.tolist() == [[7, 2], [3, 5], [9, 1]]
+    assert "line 1 is taken as a title" in str(found.notes)
+
+
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [

@@ -161,8 +161,20 @@ def _is_empty_row(cells: list[str]) -> bool:
     return len(cells) > 1 and all(cell.strip() in _NO_VALUE for cell in cells[1:])
 
 
-def _is_title(cells: list[str], below: list[str], width: int) -> bool:
-    filled = [cell for cell in cells if cell.strip()]
+def _is_numbered_column(rows: list[list[str]]) -> bool:
+    """R numbers rows from 1, and a subset keeps its numbers. But two columns of values may be vectors."""
+    if not all(len(cells) == 2 and re.fullmatch(r"[1-9]\d*", cells[0]) for cells in rows):
+        return False
+    numbers, cells = zip(*rows, strict=True)
+    has_text = not all(_is_value(cell) or cell in _NO_VALUE for cell in cells)
+    is_count = all(number == str(place) for place, number in enumerate(numbers, 1))
+    return is_count or (has_text and len(set(numbers)) == len(rows))
+
+
+def _is_title(cells: list[str], rest: list[list[str]], width: int) -> bool:
+    if len(cells) == 1 and _is_numbered_column(rest):
+        return False  # R gives the rows' numbers no heading
+    filled, below = [cell for cell in cells if cell.strip()], rest[0]
     is_above_header = len(below) == width and not any(map(_is_value, below))
     if is_above_header and any(below[1:]) and _is_empty_row(below):
         return False
@@ -212,7 +224,7 @@ def _headings(path: Path, request: Request, head: list[_Row]) -> tuple[int, list
     rows, top, notes = [cells for _, cells in head], 0, []
     width = mode(map(len, rows[1:] or rows))
     may_have_title = request.skip is None and request.header is not False
-    while may_have_title and top + 1 < len(rows) and _is_title(rows[top], rows[top + 1], width):
+    while may_have_title and top + 1 < len(rows) and _is_title(rows[top], rows[top + 1 :], width):
         notes.append(f"line {head[top][0]} is taken as a title")
         top += 1
     has_header = (
