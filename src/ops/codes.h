@@ -147,9 +147,10 @@ NF_SCALAR float nf_score_deviation(nf_scoring scoring, int64_t dims, nf_query_fi
 
 /* Codes rows as queries, and also as records where `records` is not NULL.
  *
- * The rotation has two rounds. Each flips the signs of nf_flips, and then applies the Walsh-Hadamard
- * transform, from the nearest pairs up, to groups of 64 values: consecutive ones in the first round, and
- * those dims / 64 apart in the second. It only adds and subtracts floats, so every back end gets the same
+ * The rotation has three rounds. Each flips the signs of nf_flips, and then applies the Walsh-Hadamard
+ * transform, from the nearest pairs up, to groups of 64 values: those dims / 64 apart in the second round,
+ * and consecutive ones in the others. Without the third, rows that vary in only one group would get copies of
+ * the same 64 values, whose errors add up. It only adds and subtracts floats, so every back end gets the same
  * bits from it. */
 typedef struct nf_encode_job {
     nf_rows rows;
@@ -166,13 +167,13 @@ typedef struct nf_encode_job {
 
 /* Bit j is set if value 64 * block + j changes its sign before that round. */
 NF_SCALAR uint64_t nf_flips(uint64_t seed, int round, int64_t block) {
-    return nf_random(seed, (uint64_t)(2 * block + round));
+    return nf_random(seed, (uint64_t)(3 * block + round));
 }
 
-/* A value as it enters the rotation, which lengthens a row 64 times. NaN is clamped too. */
+/* A value as it enters the rotation, which lengthens a row 512 times. NaN is clamped too. */
 NF_SCALAR float nf_scaled(double value, double origin, double scale) {
-    uint32_t bits = nf_float_bits((float)((value - origin) * scale / 64)), magnitude = bits & 0x7fffffffu;
-    uint32_t most = nf_float_bits((float)(NF_GREATEST_SCALED / 64));
+    uint32_t bits = nf_float_bits((float)((value - origin) * scale / 512)), magnitude = bits & 0x7fffffffu;
+    uint32_t most = nf_float_bits((float)(NF_GREATEST_SCALED / 512));
     return nf_bits_float(magnitude <= most ? bits : magnitude > 0x7f800000u ? most : bits - magnitude + most);
 }
 

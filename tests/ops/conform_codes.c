@@ -18,11 +18,11 @@ static void rotate(const nf_encode_job *job, const double *row, int64_t width, d
     int64_t dims = job->book.dims, groups = dims / NF_ROTATION_BLOCK;
     for (int64_t j = 0; j < dims; j++)
         x[j] = j < width ? nf_scaled(row[j] * factor, job->origin[j], job->scale) : 0;
-    for (int round = 0; round < 2; round++) {
+    for (int round = 0; round < 3; round++) {
         for (int64_t j = 0; j < dims; j++)
             if (nf_flips(job->seed, round, j / NF_ROTATION_BLOCK) >> j % NF_ROTATION_BLOCK & 1) x[j] = -x[j];
         for (int64_t group = 0; group < groups; group++)
-            walsh_hadamard(x + (round ? group : group * NF_ROTATION_BLOCK), round ? groups : 1);
+            walsh_hadamard(x + (round == 1 ? group : group * NF_ROTATION_BLOCK), round == 1 ? groups : 1);
     }
 }
 

@@ -80,14 +80,19 @@ NF_INLINE void butterflies(float *x, int64_t dims, int64_t apart) {
     }
 }
 
-static void rotate(float *x, int64_t dims, uint64_t seed) {
-    flip_signs(x, dims, seed, 0);
+static void mix_blocks(float *x, int64_t dims, uint64_t seed, int round) {
+    flip_signs(x, dims, seed, round);
     butterflies(x, dims, 1);
     butterflies(x, dims, 4);
     butterflies(x, dims, 16);
+}
+
+static void rotate(float *x, int64_t dims, uint64_t seed) {
+    mix_blocks(x, dims, seed, 0);
     flip_signs(x, dims, seed, 1);
     for (int64_t apart = dims / NF_ROTATION_BLOCK; apart < dims; apart *= 4)
         butterflies(x, dims, apart);
+    mix_blocks(x, dims, seed, 2);
 }
 
 /* ---- Encoding ---- */

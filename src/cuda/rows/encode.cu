@@ -89,6 +89,15 @@ NF_DEVICE void rotate(const nf_encode_job *job, int64_t first, int count, worksp
         x[groups * WARP] = pair[1];
     }
     __syncthreads();
+#pragma unroll 2
+    for (int task = threadIdx.x / WARP; task < count * groups; task += ROWS) {
+        float *x = all + task * NF_ROTATION_BLOCK + lane(), pair[2] = {x[0], x[WARP]};
+        flip(pair, nf_flips(job->seed, 2, task % groups));
+        transform(pair);
+        x[0] = pair[0];
+        x[WARP] = pair[1];
+    }
+    __syncthreads();
 }
 
 /* ---- Queries ---- */
