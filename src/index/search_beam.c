@@ -12,7 +12,14 @@ static const double GUIDED_SHARE = 0.7, APPROACH_STEPS = 4;
 
 /* ---- Reranking ---- */
 
-/* Reranks queries [first, first + count) from the rows that `picks` names. */
+static int64_t length_of(const nf_neighbor *list, int64_t room) {
+    int64_t length = 0;
+    while (length < room && list[length] != NF_NO_NEIGHBOR)
+        length++;
+    return length;
+}
+
+/* Reranks queries [first, first + count) from the rows that `picks` names. The shortlists begin at theirs. */
 static nf_status rerank_gathered(nf_call *call, const nf_source *rows, nf_rerank_job job, int64_t first,
                                  int64_t count, const int64_t *starts, const int32_t *picks) {
     nf_device *device = call->device;
@@ -29,31 +36,56 @@ static nf_status rerank_gathered(nf_call *call, const nf_source *rows, nf_rerank
     if (queries.inverse_norms) queries.inverse_norms += first;
     job.queries = &queries;
     job.nodes = &nodes;
-    job.shortlists += first * job.room;
     job.lists += first * job.k;
     return device->table->rerank(device, &job);
+}
+
+/* For a query whose shortlist, on the host, is longer than `most`. Each piece begins with the best so far. */
+static nf_status rerank_in_pieces(nf_call *call, const nf_source *rows, nf_rerank_job job, int64_t query,
+                                  const nf_neighbor *list, int64_t most, int32_t *picks) {
+    nf_device *device = call->device;
+    nf_neighbor *piece;
+    NF_NEW(call->host, piece, most);
+    for (int64_t done = 0, kept = 0, length = length_of(list, job.room), mark = nf_mark(device);
+         done < length; kept = job.k) {
+        if (kept) NF_COPY(device, piece, job.lists + query * job.k, kept);
+        for (job.room = kept; job.room < most && done < length;)
+            piece[job.room++] = list[done++];
+        for (int64_t j = 0; j < job.room; j++)
+            picks[j] = nf_neighbor_id(piece[j]);
+        NF_BRING(call, call->host, device, piece, job.room, &job.shortlists);
+        NF_TRY(rerank_gathered(call, rows, job, query, 1, (int64_t[]){0, job.room}, picks));
+        nf_release(device, mark);
+    }
+    return NF_OK;
 }
 
 nf_status nf_rerank(nf_call *call, const nf_source *rows, nf_rerank_job job) {
     nf_device *device = call->device, *host = call->host;
     if (rows->home == device) return device->table->rerank(device, &job);
     int64_t count = job.queries->rows.count, mark = nf_mark(device), host_mark = nf_mark(host), *starts;
-    int64_t most = nf_min(nf_spare(device) / 2, GATHERED_BYTES) / (nf_row_bytes(&rows->rows) + 8);
+    int64_t most =
+        nf_max(nf_min(nf_spare(device) / 2, GATHERED_BYTES) / (nf_row_bytes(&rows->rows) + 16), job.k + 1);
     const nf_neighbor *shortlists;
     int32_t *picks;
     NF_BRING(call, device, host, job.shortlists, count * job.room, &shortlists);
     NF_NEW(host, starts, count + 1);
-    NF_NEW(host, picks, nf_min(most + job.room, count * job.room));
-    for (int64_t first = 0, taken; first < count; first += taken) {
+    NF_NEW(host, picks, nf_min(most, count * job.room));
+    for (int64_t first = 0, taken, own_mark = nf_mark(host); first < count; first += nf_max(taken, 1)) {
         int64_t picked = starts[0] = 0;
-        for (taken = 0; first + taken < count && (!taken || picked + job.room <= most);
-             starts[++taken] = picked) {
+        for (taken = 0; first + taken < count; starts[++taken] = picked) {
             const nf_neighbor *list = shortlists + (first + taken) * job.room;
-            for (int64_t j = 0; j < job.room && list[j] != NF_NO_NEIGHBOR; j++)
+            int64_t length = length_of(list, job.room);
+            if (picked + length > most) break;
+            for (int64_t j = 0; j < length; j++)
                 picks[picked++] = nf_neighbor_id(list[j]);
         }
-        NF_TRY(rerank_gathered(call, rows, job, first, taken, starts, picks));
+        nf_rerank_job part = job;
+        part.shortlists += first * job.room;
+        NF_TRY(taken ? rerank_gathered(call, rows, part, first, taken, starts, picks)
+                     : rerank_in_pieces(call, rows, job, first, shortlists + first * job.room, most, picks));
         nf_release(device, mark);
+        nf_release(host, own_mark);
         NF_TRY(nf_poll(call));
     }
     nf_release(host, host_mark);

@@ -68,6 +68,17 @@ static bool must_use_graph(const plan *self) {
 
 enum { CODE_SCAN_ROOM = 2048, CODE_SCAN_MOST_K = 64 };
 
+/* A record's noise leaves out what was clamped. This stays far enough from that for any query that is not
+ * NF_OUTSIDE to be whole too. */
+static bool may_be_clamped(const nf_contents *index) {
+    nf_bounding_box box = nf_box_of(index);
+    double most = NF_GREATEST_SCALED / 1024 / index->quantiser.scale;
+    bool about_zero = nf_is_product(index->metric), beyond = false;
+    for (int64_t j = 0; !nf_normalises(index->metric) && j < index->width; j++)
+        beyond |= (about_zero ? fabs(box.high[j]) + fabs(box.low[j]) : box.high[j] - box.low[j]) > most;
+    return beyond;
+}
+
 /* Sets the request to scan the codes, if that costs each query at most `budget`.
  *
  * A neighbour is missed where its own error exceeds two slacks less the k-th score's. That is the least of
@@ -76,8 +87,9 @@ static bool try_code_scan(const plan *self, nf_request *request, double budget) 
     const nf_contents *index = request->index;
     double cost = (double)(nf_index_nodes(index) * nf_record_bytes(&index->quantiser.book));
     int64_t k = request->setting.k, forced = self->call->internal.scan_codes;
+    bool pays = index->tuning.ladders[NF_ROW_LADDER].count && cost <= budget;
     if (self->recall == 0 || self->recall == 1 || must_use_graph(self) || k > CODE_SCAN_MOST_K ||
-        !index->tuning.ladders[NF_ROW_LADDER].count || (forced ? forced < 0 : cost > budget))
+        (forced ? forced < 0 : !pays) || may_be_clamped(index))
         return false;
     request->setting = (nf_setting){k, CODE_SCAN_ROOM, .cost = forced ? 0 : cost};
     request->slack = (float)fmax(sqrt(-2 * log(1 - self->recall)) - 0.25, 2);

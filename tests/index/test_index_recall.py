@@ -114,6 +114,28 @@ def test_a_code_scan_of_rows_that_the_codes_cannot_rank(clump, plain_device):
     assert search_recall(x, queries, found.indices) >= 0.95 - SHORTFALL
 
 
+@pytest.mark.parametrize("bits", [1, 2])
+def test_rows_that_vary_in_a_few_adjacent_columns(bits, plain_device):
+    x, queries = np.split(np.pad(normal(3_100, 64), [(0, 0), (0, 960)]), [3_000])
+    assert_holds(nf.Index(x, bits=bits, degree=16, device=plain_device), x, queries, alone=False)
+
+
+def test_rows_too_long_for_the_codes(plain_device):
+    x, queries = np.split(normal(4_100, 48), [4_000])
+    x[:150] *= np.geomspace(1e10, 1e13, 150, dtype=np.float32)[:, None]
+    assert_holds(nf.Index(x, metric="dot", bits=8, degree=16, device=plain_device), x, queries, metric="dot")
+
+
+def test_a_shortlist_whose_rows_exceed_the_memory_limit(plain_device):
+    x, query = normal(2_500, 256), normal(1, 256, seed=1) / 100
+    x[:1_900] = x[0] + x[:1_900] / 100
+    index = nf.Index(x, bits=1, degree=8, device=plain_device)
+    with options(scan_codes=1, rows_on_host=1):
+        found = index.search(x[0] + query, 10)
+        assert_same_bits(found, index.search(x[0] + query, 10, memory_limit="1.5MB"))
+    assert search_recall(x, x[0] + query, found.indices) == 1
+
+
 @pytest.mark.parametrize("hard", [30, 100, 300])
 def test_hard_queries_among_easy_ones(hard, plain_device):
     x, unseen, _ = topics()
