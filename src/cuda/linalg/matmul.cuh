@@ -61,11 +61,10 @@ static __device__ __noinline__ float4 four_of_any(const void *row, nf_type type,
     return {values[0], values[1], values[2], values[3]};
 }
 
-/* Beyond the rows' edges it reads the last row or four again, so that no load needs a branch. Halves stay
- * packed until `centred`, so that nothing waits for the load meanwhile. */
+/* `from` is one of the rows. Beyond its end this reads the last four again, so that no load needs a branch.
+ * Halves stay packed until `centred`, so that nothing waits for the load meanwhile. */
 template <int FOURS>
-NF_DEVICE float4 load_four(const nf_rows &rows, int64_t row, int column) {
-    const char *from = (const char *)rows.data + nf_min(row, rows.count - 1) * rows.pitch;
+NF_DEVICE float4 load_four(const nf_rows &rows, const char *from, int column) {
     int width = (int)rows.width, four = min(column, width - 1) / 4;
     if (FOURS == FLOAT_FOURS) return __ldg((const float4 *)from + four);
     if (FOURS == HALF_FOURS) {

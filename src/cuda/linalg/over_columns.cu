@@ -36,6 +36,10 @@ typedef struct fetched_slice {
     float4 left[HALVES][2 * BANDS], right[HALVES];
 } fetched_slice;
 
+NF_DEVICE const char *row_or_last(const nf_rows &rows, int64_t row) {
+    return (const char *)rows.data + nf_min(row, rows.count - 1) * rows.pitch;
+}
+
 template <int LEFT, int RIGHT>
 NF_DEVICE void fetch(const nf_matmul_job &job, const nf_tile &tile, int first, fetched_slice &to) {
     static_assert(WIDTH == THREADS / 4, "four threads to a row of `right`");
@@ -44,8 +48,10 @@ NF_DEVICE void fetch(const nf_matmul_job &job, const nf_tile &tile, int first, f
         int column = first + column_in_slice(half);
 #pragma unroll
         for (int eighth = 0; eighth < 2 * BANDS; eighth++)
-            to.left[half][eighth] = load_four<LEFT>(job.left.rows, tile.top + row_in_tile(eighth), column);
-        to.right[half] = load_four<RIGHT>(job.right.rows, tile.left + threadIdx.x / 4, column);
+            to.left[half][eighth] = load_four<LEFT>(
+                job.left.rows, row_or_last(job.left.rows, tile.top + row_in_tile(eighth)), column);
+        to.right[half] = load_four<RIGHT>(job.right.rows,
+                                          row_or_last(job.right.rows, tile.left + threadIdx.x / 4), column);
     }
 }
 

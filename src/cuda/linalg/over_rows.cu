@@ -35,22 +35,25 @@ NF_DEVICE int own_column(void) {
     return threadIdx.x % WARP * 4;
 }
 
-template <int FOURS>
-NF_DEVICE void fetch(const nf_rows &rows, int64_t first, int column, float4 (&fetched)[ROUNDS]) {
-#pragma unroll
-    for (int round = 0; round < ROUNDS; round++)
-        fetched[round] = load_four<FOURS>(rows, first + row_in_round(round), column + own_column());
+/* Row i of the tile's span, or its last. */
+NF_DEVICE const char *row_in_span(const nf_rows &rows, const nf_tile &tile, uint32_t i) {
+    const char *first = (const char *)rows.data + tile.first * rows.pitch;
+    return first + min(i, (uint32_t)(tile.end - tile.first - 1)) * rows.pitch;
 }
 
-/* The blocks of a span keep pace, so all would wait for the same rows from memory. Each thread asks for 32
- * columns of a later slice. */
-NF_DEVICE void prefetch_slice(const nf_matmul_job &job, const nf_tile &tile, int64_t first) {
-    bool left = threadIdx.x < THREADS / 2;
-    const nf_rows &rows = left ? job.left.rows : job.right.rows;
-    int64_t row = first + threadIdx.x / 4 % DEPTH,
-            column = (left ? tile.top : tile.left) + threadIdx.x % 4 * 32;
-    if (row < tile.end && column < rows.width)
-        prefetch((const char *)rows.data + row * rows.pitch + column * nf_type_size(rows.type));
+/* The blocks of a span keep pace, so all would wait for the same rows from memory. So each thread also asks
+ * for its share of a later slice. */
+template <int FOURS>
+NF_DEVICE void fetch(const nf_rows &rows, const nf_tile &tile, int first, int column,
+                     float4 (&fetched)[ROUNDS]) {
+#pragma unroll
+    for (int round = 0; round < ROUNDS; round++)
+        fetched[round] = load_four<FOURS>(rows, row_in_span(rows, tile, first + row_in_round(round)),
+                                          column + own_column());
+    if (FOURS == ANY_FOURS) return;
+    int ahead = min(column + (int)threadIdx.x % 8 * (TILE / 8), (int)rows.width - 1);
+    prefetch(row_in_span(rows, tile, first + 2 * DEPTH + threadIdx.x / 8) +
+             ahead * (FOURS == FLOAT_FOURS ? 4 : 2));
 }
 
 NF_DEVICE void split(float x, float y, uint32_t &high, uint32_t &low) {
@@ -90,6 +93,35 @@ NF_DEVICE int strip_start(int strip) {
     return (threadIdx.x / WARP % 4 * STRIPS + strip) * 8;
 }
 
+/* A product waits for the last one into the same fragment, so this many bands take turns. */
+enum { TOGETHER = 2 };
+
+NF_DEVICE void multiply_bands(const slice &left, const uint32_t (&b)[2][STRIPS][4], int first,
+                              float (&sums)[BANDS][STRIPS][4]) {
+    int lane = threadIdx.x % WARP;
+    uint32_t a[TOGETHER][2][2][4]; /* [band][part][16 rows of the slice] */
+#pragma unroll
+    for (int i = 0; i < TOGETHER * 4; i++) {
+        int band = i % TOGETHER, k = i / TOGETHER % 2, part = i / TOGETHER < 2 ? LOW : HIGH;
+        load_transposed(a[band][part][k], &left[part][k * 16 + lane / 16 * 8 + lane % 8]
+                                               [swizzled(lane, band_start(first + band) + lane / 8 % 2 * 8)]);
+    }
+    float fresh[TOGETHER][STRIPS][4] = {};
+#pragma unroll
+    for (int term = 0; term < 3; term++) /* low * high, high * low, and the greatest last */
+#pragma unroll
+        for (int k = 0; k < 2; k++)
+#pragma unroll
+            for (int i = 0; i < TOGETHER * STRIPS; i++)
+                mma_f16(fresh[i / STRIPS][i % STRIPS], a[i / STRIPS][term == 0][k],
+                        b[term == 1][i % STRIPS][2 * k], b[term == 1][i % STRIPS][2 * k + 1]);
+#pragma unroll
+    for (int i = 0; i < TOGETHER * STRIPS; i++)
+#pragma unroll
+        for (int v = 0; v < 4; v++)
+            sums[first + i / STRIPS][i % STRIPS][v] += fresh[i / STRIPS][i % STRIPS][v];
+}
+
 NF_DEVICE void multiply_slices(const slice &left, const slice &right, float (&sums)[BANDS][STRIPS][4]) {
     int lane = threadIdx.x % WARP;
     uint32_t b[2][STRIPS][4]; /* [part][strip][8 rows of the slice] */
@@ -99,29 +131,8 @@ NF_DEVICE void multiply_slices(const slice &left, const slice &right, float (&su
         for (int strip = 0; strip < STRIPS; strip++)
             load_transposed(b[part][strip], &right[part][lane][swizzled(lane, strip_start(strip))]);
 #pragma unroll
-    for (int band = 0; band < BANDS; band++) {
-        uint32_t a[2][2][4]; /* [part][16 rows of the slice] */
-#pragma unroll
-        for (int part = 0; part < 2; part++)
-#pragma unroll
-            for (int k = 0; k < 2; k++)
-                load_transposed(a[part][k], &left[part][k * 16 + lane / 16 * 8 + lane % 8]
-                                                 [swizzled(lane, band_start(band) + lane / 8 % 2 * 8)]);
-        float fresh[STRIPS][4] = {};
-#pragma unroll
-        for (int term = 0; term < 3; term++) /* low * high, high * low, and the greatest last */
-#pragma unroll
-            for (int k = 0; k < 2; k++)
-#pragma unroll
-                for (int strip = 0; strip < STRIPS; strip++)
-                    mma_f16(fresh[strip], a[term == 0][k], b[term == 1][strip][2 * k],
-                            b[term == 1][strip][2 * k + 1]);
-#pragma unroll
-        for (int strip = 0; strip < STRIPS; strip++)
-#pragma unroll
-            for (int v = 0; v < 4; v++)
-                sums[band][strip][v] += fresh[strip][v];
-    }
+    for (int first = 0; first < BANDS; first += TOGETHER)
+        multiply_bands(left, b, first, sums);
 }
 
 /* Unlike __syncthreads, warps may reach it at different places. */
@@ -146,9 +157,8 @@ static __global__ void __launch_bounds__(THREADS) multiply_over_rows(const __gri
     for (int multiplied = -2; multiplied < slices; multiplied++) {
         int staged = multiplied + 1 + behind, first = max(staged, 0) * DEPTH;
         float4 left[ROUNDS], right[ROUNDS];
-        fetch<FOURS>(p.job.left.rows, tile.first + first, (int)tile.top, left);
-        fetch<FOURS>(p.job.right.rows, tile.first + first, (int)tile.left, right);
-        prefetch_slice(p.job, tile, tile.first + first + 2 * DEPTH);
+        fetch<FOURS>(p.job.left.rows, tile, first, (int)tile.top, left);
+        fetch<FOURS>(p.job.right.rows, tile, first, (int)tile.left, right);
         if (multiplied >= 0) multiply_slices(w.left[multiplied & 1], w.right[multiplied & 1], sums);
         if (behind) barrier();
         if (staged >= 0 && staged < slices) {
