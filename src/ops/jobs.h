@@ -68,6 +68,8 @@ typedef struct nf_nearest_job {
     double share;         /* of the current stage, for nf_advance */
     const int32_t *order; /* a hint: all the queries, with like ones together; may be NULL */
     bool close;           /* a hint: most queries have few more than k candidates within their reach */
+    /* A distance may be that of the two rows' codes, where those give it to about 1%. Not under dot. */
+    bool rounded;
 } nf_nearest_job;
 
 /* The lists of an nf_nearest_job without buckets, from one pass over rows that need no packing. Their values

@@ -91,6 +91,9 @@ typedef struct nf_dense_kernels {
     /* Lists each j with products[j] >= thresholds[j] + offset, ascending, and returns how many there are. */
     int64_t (*passing)(const float *products, const float *thresholds, float offset, int64_t count,
                        int32_t *hits);
+    /* The same, together with each j that reaches others[j] + other_offset. */
+    int64_t (*passing_either)(const float *products, const float *thresholds, float offset,
+                              const float *others, float other_offset, int64_t count, int32_t *hits);
     /* The greatest products[j] - halves[j]. */
     float (*best_score)(const float *products, const float *halves, int64_t count);
     /* maxima[c] = the same over each j = c modulo `classes`, also in whole runs. */

@@ -241,34 +241,69 @@ static double encode(const double *values, double factor, int64_t width, int16_t
 /* ---- Products of codes ---- */
 
 static int32_t dot(const int16_t *a, const int16_t *b, int64_t width) {
-    int64_t padded = (width + NF_RUN - 1) & -NF_RUN;
-    int32_t sum = 0;
-#pragma GCC unroll 4
-    for (int64_t j = 0; j < padded; j++)
-        sum += a[j] * b[j];
-    return sum;
+    int64_t padded = (width + NF_RUN - 1) & -NF_RUN, half = padded / 2 & -2 * NF_RUN;
+    int32_t first = 0, second = 0; /* two chains, since each step waits for the last */
+#pragma GCC unroll 2
+    for (int64_t j = 0; j < half; j++) {
+        first += a[j] * b[j];
+        second += a[half + j] * b[half + j];
+    }
+    for (int64_t j = 2 * half; j < padded; j++)
+        first += a[j] * b[j];
+    return first + second;
 }
 
 /* ---- Selection ---- */
 
-NF_INLINE uint64_t passing_bits(const float *products, const float *thresholds, float offset, int count) {
+/* A product passes if it reaches its threshold plus the offset, in either pair of them. */
+typedef struct hurdles {
+    int count;
+    const float *thresholds[2];
+    float offsets[2];
+} hurdles;
+
+NF_INLINE uint64_t passing_bits(const float *products, hurdles h, int64_t first, int count) {
     uint64_t bits = 0;
     for (int j = 0; j < count; j += FLOATS)
-        bits |= (uint64_t)at_least(load_floats(products + j), load_floats(thresholds + j) + offset) << j;
+        for (int i = 0; i < h.count; i++)
+            bits |= (uint64_t)at_least(load_floats(products + first + j),
+                                       load_floats(h.thresholds[i] + first + j) + h.offsets[i])
+                    << j;
     return bits;
+}
+
+enum { WORDS = 16 };
+
+/* Hits fall at random, so the words that have any are listed first, and then only the last hit is a branch.
+ */
+NF_INLINE int64_t list_passing(const float *products, hurdles h, int64_t count, int32_t *hits) {
+    int64_t found = 0;
+    for (int64_t j = 0; j < count;) {
+        uint64_t words[WORDS];
+        int32_t firsts[WORDS], listed = 0;
+        for (int64_t end = nf_min(j + 64 * (int64_t)WORDS, count); j < end; j += 64) {
+            words[listed] = j + 64 <= end ? passing_bits(products, h, j, 64)
+                                          : passing_bits(products, h, j, (int)(end - j));
+            firsts[listed] = (int32_t)j;
+            listed += words[listed] != 0;
+        }
+        for (int32_t w = 0; w < listed;) {
+            uint64_t bits = words[w], rest = words[w] = bits & (bits - 1);
+            hits[found++] = firsts[w] + __builtin_ctzll(bits);
+            w += rest == 0;
+        }
+    }
+    return found;
 }
 
 static int64_t passing(const float *products, const float *thresholds, float offset, int64_t count,
                        int32_t *hits) {
-    int64_t found = 0;
-    for (int64_t j = 0; j < count; j += 64) {
-        uint64_t bits = j + 64 <= count
-                            ? passing_bits(products + j, thresholds + j, offset, 64)
-                            : passing_bits(products + j, thresholds + j, offset, (int)(count - j));
-        for (; bits; bits &= bits - 1)
-            hits[found++] = (int32_t)j + __builtin_ctzll(bits);
-    }
-    return found;
+    return list_passing(products, (hurdles){1, {thresholds}, {offset}}, count, hits);
+}
+
+static int64_t passing_either(const float *products, const float *thresholds, float offset,
+                              const float *others, float other_offset, int64_t count, int32_t *hits) {
+    return list_passing(products, (hurdles){2, {thresholds, others}, {offset, other_offset}}, count, hits);
 }
 
 static float best_score(const float *products, const float *halves, int64_t count) {
@@ -301,16 +336,38 @@ NF_INLINE int32_t key_of(float score) {
     return flipped((int32_t)nf_float_bits(score));
 }
 
+enum { FEW_SCORES = 4 * FLOATS < NF_RUN ? NF_RUN : 4 * FLOATS };
+
+/* The greatest score that k reach. Comparing every pair of a few takes less time than a bisection's chain. */
+NF_INLINE float kth_of_few(const float *scores, int64_t count, int32_t k) {
+    float penalties[FEW_SCORES] = {0};
+    for (int64_t first = 0; first < count; first += NF_RUN) {
+        int32_t reaching[NF_RUN] = {0};
+        for (int64_t j = 0; j < count; j++)
+#pragma GCC unroll 1
+            for (int i = 0; i < NF_RUN; i++)
+                reaching[i] += scores[j] >= scores[first + i];
+#pragma GCC unroll 1
+        for (int i = 0; i < NF_RUN; i++)
+            penalties[first + i] = reaching[i] < k ? INFINITY : 0;
+    }
+    return best_score(scores, penalties, count);
+}
+
 /* Bisects on the value, which is linear in `count` and has no branch per score, until just k remain above.
  * Padding is minus infinity. */
 static float kth_largest(const float *scores, int64_t count, int64_t k) {
     count &= -NF_RUN;
-    int32_t low = INT32_MAX, high = INT32_MIN;
+    if (count <= FEW_SCORES) return kth_of_few(scores, count, (int32_t)k);
+    uint32_t floor = (uint32_t)key_of(-FLT_MAX),
+             lowest = UINT32_MAX; /* above the floor, where padding wraps */
+    int32_t high = INT32_MIN;
     for (int64_t j = 0; j < count; j++) {
-        int32_t key = key_of(scores[j]), real = key == key_of(-INFINITY) ? INT32_MAX : key;
-        low = real < low ? real : low;
+        int32_t key = key_of(scores[j]);
+        lowest = (uint32_t)key - floor < lowest ? (uint32_t)key - floor : lowest;
         high = key > high ? key : high;
     }
+    int32_t low = (int32_t)(floor + lowest);
     for (int32_t kept = INT32_MAX; low < high && kept != k;) {
         int32_t middle = (int32_t)(((int64_t)low + high + 1) >> 1), above = 0;
         for (int64_t j = 0; j < count; j++)
@@ -337,6 +394,6 @@ static bool holds(const int32_t *ids, int64_t count, int32_t id) {
 #define DENSE_KERNELS(coarse)                                                                                \
     {                                                                                                        \
         widen, compare, sum_of_squares, product_and_square, extend, hash, add_fixed, shift, encode,          \
-            STRIP_ROWS, PANEL_COLUMNS, interleave, multiply, dot, coarse, passing, best_score, maxima,       \
-            kth_largest, holds                                                                               \
+            STRIP_ROWS, PANEL_COLUMNS, interleave, multiply, dot, coarse, passing, passing_either,           \
+            best_score, maxima, kth_largest, holds                                                           \
     }

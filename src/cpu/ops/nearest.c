@@ -21,6 +21,7 @@ typedef struct search {
     const nf_nearest_job *job;
     const nf_dense_kernels *kernels;
     nf_call *call;
+    bool direct; /* every pair is measured, and none is scored */
     bool symmetric, coarse;
     int64_t capacity, task_rows; /* of a block, and of a run of queries */
     nf_shortlists shortlists;    /* of the batch of queries under way */
@@ -38,7 +39,6 @@ typedef struct workspace {
     float *limits; /* [capacity] of the columns as queries, in a symmetric search */
     float *scores; /* [capacity] */
     nf_span block;
-    int32_t *refined_for;       /* [capacity] the last row whose product with the column was refined */
     int64_t estimated, refined; /* pairs */
     bool screening;             /* by sketches; `panels` then has no codes */
     nf_panels sketches;
@@ -51,10 +51,7 @@ static workspace make_workspace(const search *s, nf_scratch *scratch) {
     w.reranker = nf_make_reranker(&s->shortlists, scratch);
     NF_CARVE(scratch, w.limits, s->capacity);
     NF_CARVE(scratch, w.scores, s->capacity);
-    if (s->coarse) {
-        nf_make_coarse(&w.panels, scratch);
-        NF_CARVE(scratch, w.refined_for, s->capacity);
-    }
+    if (s->coarse) nf_make_coarse(&w.panels, scratch);
     int64_t directions = s->sketches.queries.rows.width;
     w.screening = directions > 0;
     if (!w.screening) return w;
@@ -76,15 +73,6 @@ static void set_column_limit(const search *s, workspace *w, int64_t c, float lim
     w->limits[c] = limit;
 }
 
-/* The row's product with column c. Where `products` has only a ceiling, it gets the product. */
-static float refine(const search *s, workspace *w, int32_t row, float *products, int64_t c) {
-    if (!w->panels.coarse || w->refined_for[c] == row) return products[c];
-    w->refined_for[c] = row;
-    w->refined++;
-    return products[c] =
-               nf_refine(&w->panels, nf_coded_row(s->job->queries, row), s->job->candidates, c, products[c]);
-}
-
 /* The best scores of disjoint classes of columns belong to distinct candidates, so the k-th largest of them
  * is at most the k-th best score. With 2k classes, about 1.4k candidates reach it. */
 static float limit_from_maxima(const search *s, workspace *w, int64_t query, const float *products,
@@ -101,86 +89,72 @@ static float limit_from_maxima(const search *s, workspace *w, int64_t query, con
                           s->kernels->kth_largest(w->scores, classes, k) - nf_excess(&w->panels, coded));
 }
 
-/* Offers the columns from `diagonal` on to the row. */
-static void offer_to_row(const search *s, workspace *w, int32_t query, uint32_t mark, float *products,
-                         int64_t diagonal) {
+/* Lists as hits the columns from `from` on whose products reach the row's limit; or, in a symmetric search,
+ * their own `limits`. */
+static int64_t find_hits(const search *s, const nf_panels *panels, const float *products, int64_t from,
+                         float limit, const float *limits, const nf_coded *row) {
+    const float *halves = panels->halves + from;
+    int64_t count = panels->padded - from;
+    if (!s->symmetric) return s->kernels->passing(products + from, halves, limit, count, panels->hits);
+    return s->kernels->passing_either(products + from, halves, limit, limits + from, row->half, count,
+                                      panels->hits);
+}
+
+static void offer_to_column(const search *s, workspace *w, int64_t c, int32_t row, float score) {
+    set_column_limit(
+        s, w, c, nf_offer_scores(&s->shortlists, &w->reranker, w->panels.ids[c], &row, &score, 1, -INFINITY));
+}
+
+/* Offers the columns from `diagonal` on to the row; and, in a symmetric search, the row to those after it. */
+static void offer_products(const search *s, workspace *w, int32_t query, uint32_t mark, const float *products,
+                           int64_t diagonal) {
     const nf_panels *panels = &w->panels;
-    int64_t from = nf_max(diagonal, 0) / NF_RUN * NF_RUN, count = panels->padded - from, offered = 0;
+    const nf_coded *row = nf_coded_row(s->job->queries, query);
+    int64_t from = nf_max(diagonal, 0) / NF_RUN * NF_RUN, offered = 0;
     float limit = nf_shortlist_limit(&s->shortlists, query);
-    int64_t found = limit == -INFINITY ? INT64_MAX
-                                       : s->kernels->passing(products + from, panels->halves + from, limit,
-                                                             count, panels->hits);
+    int64_t found =
+        limit == -INFINITY ? INT64_MAX : find_hits(s, panels, products, from, limit, w->limits, row);
     if (found > s->shortlists.capacity) {
         limit = nf_larger(limit, limit_from_maxima(s, w, query, products, from));
-        found = s->kernels->passing(products + from, panels->halves + from, limit, count, panels->hits);
+        found = find_hits(s, panels, products, from, limit, w->limits, row);
     }
     for (int64_t i = 0; i < found; i++) {
         int64_t c = from + panels->hits[i];
         if (c < diagonal || mark & nf_span_mark(w->block, c)) continue;
-        w->scores[offered] = refine(s, w, query, products, c) - panels->halves[c];
+        float product = nf_refine(panels, row, s->job->candidates, c, products[c]);
+        w->refined += panels->coarse;
+        w->scores[offered] = product - panels->halves[c];
         panels->hits[offered] = panels->ids[c];
         offered += w->scores[offered] >= limit;
+        if (s->symmetric && c > diagonal && product - row->half >= w->limits[c])
+            offer_to_column(s, w, c, query, product - row->half);
     }
     if (offered)
         limit = nf_offer_scores(&s->shortlists, &w->reranker, query, panels->hits, w->scores, offered, limit);
     if (s->symmetric && diagonal >= 0) set_column_limit(s, w, diagonal, limit);
 }
 
-/* Offers the row to the columns after `diagonal`. */
-static void offer_to_columns(const search *s, workspace *w, int32_t row, uint32_t mark, float *products,
-                             int64_t diagonal) {
-    const nf_panels *panels = &w->panels;
-    int64_t from = nf_max(diagonal, 0) / NF_RUN * NF_RUN, count = panels->padded - from;
-    float half = nf_coded_row(s->job->queries, row)->half;
-    int64_t found = s->kernels->passing(products + from, w->limits + from, half, count, panels->hits);
-    for (int64_t i = 0; i < found; i++) {
-        int64_t c = from + panels->hits[i];
-        int32_t id = row;
-        if (c <= diagonal || mark & nf_span_mark(w->block, c)) continue;
-        float score = refine(s, w, row, products, c) - half;
-        if (score < w->limits[c]) continue;
-        set_column_limit(
-            s, w, c,
-            nf_offer_scores(&s->shortlists, &w->reranker, panels->ids[c], &id, &score, 1, -INFINITY));
-    }
-}
-
 /* ---- Screening ---- */
-
-/* Fills in the products of the first `count` hits, which are counted from column `from`. */
-static void multiply_hits(const search *s, workspace *w, const nf_coded *row, int64_t from, int64_t count,
-                          float *products) {
-    for (int64_t i = 0; i < count; i++) {
-        int64_t c = from + w->sketches.hits[i];
-        if (products[c] > -INFINITY) continue;
-        const nf_coded *column = nf_coded_row(s->job->candidates, w->panels.ids[c]);
-        products[c] = nf_coded_product(s->kernels, row, column, w->panels.width);
-        w->passed++;
-    }
-}
 
 /* Multiplies row r of the strip by the columns from `from` on that the sketches do not rule out for either
  * end. The other products are minus infinity. Returns whether there are any. */
 static bool screen_row(const search *s, workspace *w, int64_t query, int64_t r, int64_t from) {
     const nf_panels *sketches = &w->sketches;
-    const float *rough = sketches->products + r * s->capacity + from;
-    float *products = w->panels.products + r * s->capacity;
-    int64_t count = sketches->padded - from, before = w->passed;
-    for (int64_t c = from; c < from + count; c++)
-        products[c] = -INFINITY;
     const nf_coded *row = nf_coded_row(s->job->queries, query);
+    float *products = w->panels.products + r * s->capacity;
+    for (int64_t c = from; c < sketches->padded; c++)
+        products[c] = -INFINITY;
     float limit = sketch_limit(s, query, nf_shortlist_limit(&s->shortlists, query));
-    multiply_hits(s, w, row, from,
-                  s->kernels->passing(rough, sketches->halves + from, limit, count, sketches->hits),
-                  products);
-    if (s->symmetric) {
-        float half = nf_coded_row(&s->sketches.queries, query)->half;
-        multiply_hits(s, w, row, from,
-                      s->kernels->passing(rough, w->sketch_limits + from, half, count, sketches->hits),
-                      products);
+    int64_t found = find_hits(s, sketches, sketches->products + r * s->capacity, from, limit,
+                              w->sketch_limits, nf_coded_row(&s->sketches.queries, query));
+    for (int64_t i = 0; i < found; i++) {
+        int64_t c = from + sketches->hits[i];
+        const nf_coded *column = nf_coded_row(s->job->candidates, w->panels.ids[c]);
+        products[c] = nf_coded_product(s->kernels, row, column, w->panels.width);
     }
-    w->screened += count;
-    return w->passed > before;
+    w->screened += sketches->padded - from;
+    w->passed += found;
+    return found > 0;
 }
 
 /* ---- Tasks ---- */
@@ -193,7 +167,6 @@ static void open_block(const search *s, workspace *w, nf_span block) {
         nf_load_panels(&w->sketches, &s->sketches.candidates, block);
     else
         nf_fill_panels(&w->panels, s->job->candidates);
-    if (s->coarse) memset(w->refined_for, 0xff, (size_t)panels->padded * sizeof *w->refined_for);
     for (int64_t c = 0; s->symmetric && c < panels->padded; c++) {
         float limit = w->limits[c] =
             c < panels->count ? nf_shortlist_limit(&s->shortlists, panels->ids[c]) : INFINITY;
@@ -232,11 +205,10 @@ static void scan_block(const search *s, workspace *w, nf_span rows, nf_span bloc
                           w->screening ? &s->sketches.queries : s->job->queries, rows, first,
                           first - strip_rows, column);
         for (int64_t i = end - 1; i >= first; i--) {
-            float *products = panels->products + (i - first) * panels->capacity;
+            const float *products = panels->products + (i - first) * panels->capacity;
             int32_t row = nf_span_id(rows, i);
             if (w->screening && !screen_row(s, w, row, i - first, column)) continue;
-            offer_to_row(s, w, row, nf_span_mark(rows, i), products, s->symmetric ? i + diagonal : 0);
-            if (s->symmetric) offer_to_columns(s, w, row, nf_span_mark(rows, i), products, i + diagonal);
+            offer_products(s, w, row, nf_span_mark(rows, i), products, s->symmetric ? i + diagonal : 0);
         }
     }
 }
@@ -276,7 +248,7 @@ static void search_task(void *argument, int64_t task, nf_scratch scratch) {
     if (rows.count <= 0) return;
 
     workspace w = make_workspace(s, &scratch);
-    if (s->call->internal.direct)
+    if (s->direct)
         measure_block(s, &w, rows, block);
     else
         scan_block(s, &w, rows, block, rows.first - block.first);
@@ -295,7 +267,7 @@ static void rerank_task(void *argument, int64_t task, nf_scratch scratch) {
     nf_span run = nf_span_part((nf_span){s->order, 0, s->shortlists.count, NULL}, task, reranking_run(s));
     for (int64_t i = 0; i < run.count; i++) {
         reranker.computer.upcoming = s->shortlists.first + nf_span_id(run, nf_min(i + 1, run.count - 1));
-        nf_prefetch_shortlist(&s->shortlists, reranker.computer.upcoming);
+        nf_prefetch_for_closing(&s->shortlists, reranker.computer.upcoming);
         nf_close_shortlist(&s->shortlists, &reranker, s->shortlists.first + nf_span_id(run, i));
     }
     nf_advance(s->call, s->query_share * (double)run.count);
@@ -379,19 +351,20 @@ nf_status nf_cpu_nearest(nf_device *device, const nf_nearest_job *job) {
     search s = {.job = job,
                 .kernels = nf_cpu_isa(device)->dense,
                 .call = device->call,
+                .direct = device->call->internal.direct && !job->rounded,
                 .capacity = nf_block_capacity(device, job->queries->rows.width, job->candidates->rows.count),
                 .shortlists = nf_plan_shortlists(device, job),
                 .overlaps = {job->starts, job->members, NULL}};
     s.coarse =
         nf_coarse_panels_pay(device, job->queries->rows.width, s.capacity) && nf_has_many_candidates(job);
-    if (!s.call->internal.direct) NF_TRY(nf_sketch(device, job, &s.sketches));
+    if (!s.direct) NF_TRY(nf_sketch(device, job, &s.sketches));
     nf_scratch size = {0};
     make_workspace(&s, &size);
     nf_workers workers;
     NF_TRY(nf_make_workers(device, size.used, &workers));
 
-    s.symmetric = (job->buckets ? job->mutual : job->queries == job->candidates) &&
-                  !s.call->internal.direct && queries_that_fit(device, &s, job->buckets > 0) >= queries;
+    s.symmetric = (job->buckets ? job->mutual : job->queries == job->candidates) && !s.direct &&
+                  queries_that_fit(device, &s, job->buckets > 0) >= queries;
     int64_t batch = s.symmetric ? queries : queries_that_fit(device, &s, job->buckets ? job->probe_count : 0);
     if (!s.symmetric && !job->buckets)
         batch =

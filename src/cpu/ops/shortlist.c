@@ -113,9 +113,22 @@ static void merge(nf_neighbor *list, int64_t length, nf_reranker *reranker, int6
     }
 }
 
-/* Reranks at most `capacity` distinct candidates into the query's list. */
+/* Below this share of a query's square, rounding could be 1% of a squared distance. */
+static const float LEAST_ROUNDED_SQUARE = 0x1p-12f;
+
+/* A candidate's distance by its score, or -1 if that will not do. */
+static double rounded_distance(const nf_shortlists *s, int64_t query, float score) {
+    const nf_scaling *scaling = &s->job->queries->scaling;
+    float own = nf_coded_row(s->job->queries, query)->square, square = own - 2 * score;
+    double scale = nf_packed_scale(scaling);
+    return square > LEAST_ROUNDED_SQUARE * own ? nf_distance_of_sum(scaling->metric, square / (scale * scale))
+                                               : -1;
+}
+
+/* Reranks at most `capacity` distinct candidates into the query's list. Only a `rounded` job needs their
+ * scores. */
 static void rerank(const nf_shortlists *s, nf_reranker *reranker, int64_t query, const int32_t *ids,
-                   int64_t count) {
+                   const float *scores, int64_t count) {
     int64_t k = s->job->k, found = 0;
     nf_neighbor *list = s->job->lists + query * k, last = list[k - 1];
     float least = nf_is_product(s->bound.metric) ? -INFINITY : 0;
@@ -126,8 +139,9 @@ static void rerank(const nf_shortlists *s, nf_reranker *reranker, int64_t query,
     }
     for (int64_t i = 0; i < count; i++) {
         if (nf_neighbor_at(least, ids[i]) >= last) continue; /* k copies of the query have lower ids */
-        double distance =
-            nf_direct_distance(&reranker->computer, query, ids[i], ids[nf_min(i + 1, count - 1)]);
+        double distance = s->job->rounded ? rounded_distance(s, query, scores[i]) : -1;
+        if (distance < 0)
+            distance = nf_direct_distance(&reranker->computer, query, ids[i], ids[nf_min(i + 1, count - 1)]);
         reranker->fresh[found] = nf_neighbor_at((float)distance, ids[i]);
         found += reranker->fresh[found] < last;
     }
@@ -140,7 +154,7 @@ static void make_room(const nf_shortlists *s, nf_reranker *reranker, shortlist l
     prune(s, list);
     int64_t k = s->job->k;
     if (list.head->count <= (most_neighbors(s->job) + s->capacity) / 2) return;
-    rerank(s, reranker, list.query, list.ids, list.head->count);
+    rerank(s, reranker, list.query, list.ids, list.scores, list.head->count);
     list.head->count = 0;
     float kth = nf_neighbor_distance(s->job->lists[list.query * k + k - 1]);
     raise_limit(list.head, limit_within(s, list.query, kth));
@@ -177,6 +191,13 @@ void nf_prefetch_shortlist(const nf_shortlists *s, int64_t query) {
         __builtin_prefetch(list.scores + i, 1);
 }
 
+void nf_prefetch_for_closing(const nf_shortlists *s, int64_t query) {
+    nf_prefetch_shortlist(s, query);
+    __builtin_prefetch(nf_coded_row(s->job->queries, query));
+    __builtin_prefetch(s->job->lists + query * s->job->k, 1);
+    __builtin_prefetch(s->job->lists + (query + 1) * s->job->k - 1, 1);
+}
+
 float nf_offer_scores(const nf_shortlists *s, nf_reranker *reranker, int64_t query, int32_t *ids,
                       float *scores, int64_t count, float floor) {
     shortlist list = shortlist_of(s, query);
@@ -200,12 +221,12 @@ void nf_offer_direct(const nf_shortlists *s, nf_reranker *reranker, int64_t quer
     nf_shortlist_head *head = shortlist_of(s, query).head;
     lock(head);
     for (int64_t first = 0; first < count; first += s->capacity)
-        rerank(s, reranker, query, ids + first, nf_min(s->capacity, count - first));
+        rerank(s, reranker, query, ids + first, NULL, nf_min(s->capacity, count - first));
     unlock(head);
 }
 
 void nf_close_shortlist(const nf_shortlists *s, nf_reranker *reranker, int64_t query) {
     shortlist list = shortlist_of(s, query);
     prune(s, list);
-    rerank(s, reranker, query, list.ids, list.head->count);
+    rerank(s, reranker, query, list.ids, list.scores, list.head->count);
 }

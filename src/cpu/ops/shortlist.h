@@ -46,7 +46,9 @@ static inline float nf_shortlist_limit(const nf_shortlists *s, int64_t query) {
     return limit;
 }
 
+/* What an offer reads, and what nf_close_shortlist does. */
 void nf_prefetch_shortlist(const nf_shortlists *s, int64_t query);
+void nf_prefetch_for_closing(const nf_shortlists *s, int64_t query);
 
 /* Any thread may call these two at any time. Offers distinct candidates, which may have been offered before;
  * `floor` is a limit that the caller has found for itself. Uses up the arrays, and returns the query's
