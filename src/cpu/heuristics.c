@@ -42,10 +42,10 @@ bool nf_elkan_pays(int64_t rows, int64_t centres, int64_t width) {
  * much memory as the codes, or ALWAYS_AFFORDABLE if that is more. */
 enum { LEAST_GROUP_WORK = 2048, ALWAYS_AFFORDABLE = 16 << 20 };
 
-int64_t nf_elkan_groups(int64_t rows, int64_t centres, int64_t width) {
+int64_t nf_elkan_groups(const nf_device *device, int64_t rows, int64_t centres, int64_t width) {
     int64_t affordable = nf_max(nf_coded_bytes(width) / 5, ALWAYS_AFFORDABLE / rows) / (int64_t)sizeof(float);
     int64_t size = nf_max(nf_div_up(LEAST_GROUP_WORK, width + OVERHEAD), nf_div_up(centres, affordable));
-    return nf_div_up(centres, nf_round_up(size, NF_RUN));
+    return nf_div_up(centres, nf_round_up(size, nf_cpu_isa(device)->dense->panel_columns));
 }
 
 /* Smaller buckets have few whole tiles to leave out. */

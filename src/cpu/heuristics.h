@@ -32,7 +32,7 @@ static inline bool nf_estimates_pay(int64_t refined, int64_t estimated, int64_t 
 bool nf_elkan_pays(int64_t rows, int64_t centres, int64_t width);
 
 /* The most groups that each problem's centres should form, given the rows of all problems. */
-int64_t nf_elkan_groups(int64_t rows, int64_t centres, int64_t width);
+int64_t nf_elkan_groups(const nf_device *device, int64_t rows, int64_t centres, int64_t width);
 
 /* Whether sorting a mutual search's buckets by their overlaps is worth it, and fits. */
 bool nf_overlaps_pay(const nf_device *device, const nf_nearest_job *job);

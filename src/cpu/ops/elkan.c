@@ -3,11 +3,11 @@
 
 #include "cpu/heuristics.h"
 
-static nf_elkan_bounds lay_out(nf_scratch *memory, int64_t rows, int64_t centres, int64_t problems,
-                               int64_t width) {
+static nf_elkan_bounds lay_out(const nf_device *device, nf_scratch *memory, int64_t rows, int64_t centres,
+                               int64_t problems, int64_t width) {
     int64_t each = nf_div_up(centres, problems);
     nf_elkan_bounds bounds = {.columns = nf_round_up(each, NF_MAX_PANEL_COLUMNS),
-                              .group_count = nf_elkan_groups(rows, each, width),
+                              .group_count = nf_elkan_groups(device, rows, each, width),
                               .panels.width = width,
                               .pitch = nf_round_up(rows, NF_RUN) | NF_RUN /* an odd number of cache lines */};
     int64_t columns = problems * bounds.columns;
@@ -29,10 +29,9 @@ static nf_elkan_bounds lay_out(nf_scratch *memory, int64_t rows, int64_t centres
 
 int64_t nf_cpu_elkan_bytes(const nf_device *device, int64_t rows, int64_t centres, int64_t problems,
                            int64_t width) {
-    (void)device;
     if (!nf_elkan_pays(rows / problems, centres / problems, width)) return 0;
     nf_scratch size = {0};
-    lay_out(&size, rows, centres, problems, width);
+    lay_out(device, &size, rows, centres, problems, width);
     return size.used;
 }
 
@@ -203,8 +202,8 @@ nf_status nf_open_elkan_bounds(nf_device *device, const nf_assign_job *job, bool
                                nf_elkan_bounds *bounds) {
     *bounds = (nf_elkan_bounds){0};
     if (!job->elkan_bounds || device->call->internal.direct) return NF_OK;
-    *bounds = lay_out(&(nf_scratch){job->elkan_bounds, 0}, job->rows->rows.count, job->centres->rows.count,
-                      job->problems, job->rows->rows.width);
+    *bounds = lay_out(device, &(nf_scratch){job->elkan_bounds, 0}, job->rows->rows.count,
+                      job->centres->rows.count, job->problems, job->rows->rows.width);
     nf_elkan_header *header = bounds->header;
     const nf_dense_kernels *kernels = bounds->panels.kernels = nf_cpu_isa(device)->dense;
     bounds->group_size = nf_round_up(nf_div_up(bounds->columns, bounds->group_count), kernels->panel_columns);
