@@ -88,19 +88,36 @@ typedef struct nf_prune_candidates_args {
     uint64_t seed;
 } nf_prune_candidates_args;
 
+enum { NF_PRUNING_HASHES = 2048 };
+
+NF_SCALAR uint32_t nf_pruning_hash(int32_t id) {
+    return (uint32_t)id % NF_PRUNING_HASHES;
+}
+
 NF_SCALAR void nf_prune_candidates(const nf_prune_candidates_args *a, int64_t i) {
     const int32_t *list = a->candidates + i * a->k;
     int32_t detours[NF_MAX_PRUNED_K] = {0}, *forward = a->forward + i * a->degree;
     int64_t length = 0, chosen = 0;
-    for (; length < a->k && list[length] >= 0; length++)
-        if (list[length] < a->first) NF_PREFETCH(a->old_edges + list[length] * a->degree);
-    for (int64_t j = 0; j < length; j++) {
+    for (; length < a->k && list[length] >= 0; length++) {
+        if (list[length] >= a->first) continue;
+        NF_PREFETCH(a->old_nodes + list[length]);
+        NF_PREFETCH(a->old_edges + list[length] * a->degree);
+        NF_PREFETCH(a->old_edges + (list[length] + 1) * a->degree - 1);
+    }
+    /* The entries with each hash, chained from the last. Entry 0 has no detours, so it ends a chain. */
+    uint8_t last[NF_PRUNING_HASHES] = {0}, before[NF_MAX_PRUNED_K];
+    for (int64_t j = 1; j < length; j++) {
+        before[j] = last[nf_pruning_hash(list[j])];
+        last[nf_pruning_hash(list[j])] = (uint8_t)j;
+    }
+    for (int64_t j = 0; j + 1 < length; j++) {
         bool old = list[j] < a->first;
         if (old && nf_is_spared(a->old_nodes[list[j]], a->seed)) continue;
         const int32_t *onward =
             old ? a->old_edges + list[j] * a->degree : a->candidates + (list[j] - a->first) * a->k;
-        for (int64_t later = j + 1; later < length; later++)
-            detours[later] += nf_holds(onward, old ? a->degree : a->k, list[later]);
+        for (int64_t m = 0, count = old ? a->degree : a->k; m < count; m++)
+            for (int64_t later = last[nf_pruning_hash(onward[m])]; later > j; later = before[later])
+                detours[later] += list[later] == onward[m];
     }
     for (int32_t count = 0; chosen < nf_min(length, a->degree); count++)
         for (int64_t j = 0; j < length && chosen < a->degree; j++)
