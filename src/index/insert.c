@@ -99,25 +99,12 @@ typedef struct new_node {
     bool *pinned; /* the edges that stand in for an old node's */
 } new_node;
 
-static int64_t slot_of(const int32_t *edges, int32_t id) {
-    int64_t slot = 0;
-    while (edges[slot] != id)
-        slot++;
-    return slot;
-}
-
 /* In place of one in the later half of its own, if it lacks that edge. Returns false if those are all pinned.
  */
 static bool inherit_edge(new_node node, int64_t degree, int32_t id) {
-    int64_t slot = degree - 1;
-    if (nf_holds(node.edges, degree, id)) {
-        slot = slot_of(node.edges, id);
-    } else if (node.edges[slot] < 0) {
-        slot = slot_of(node.edges, -1);
-    } else {
-        while (node.pinned[slot])
-            if (--slot < degree / 2) return false;
-    }
+    int64_t slot = nf_slot_for(node.edges, degree, id, degree - 1);
+    while (node.pinned[slot] && node.edges[slot] != id)
+        if (--slot < degree / 2) return false;
     node.edges[slot] = id;
     node.pinned[slot] = true;
     return true;
@@ -125,8 +112,8 @@ static bool inherit_edge(new_node node, int64_t degree, int32_t id) {
 
 /* A free edge, or one past the first quarter that the new node has too, or else one in the later half. New
  * nodes start at different edges, or each would displace the last. */
-static int64_t slot_for(const int32_t *edges, int64_t degree, new_node node) {
-    if (edges[degree - 1] < 0) return slot_of(edges, -1);
+static int64_t choose_slot(const int32_t *edges, int64_t degree, new_node node) {
+    if (edges[degree - 1] < 0) return nf_slot_for(edges, degree, node.id, degree - 1);
     for (int64_t open = degree - degree / 4, turn = node.id; turn < node.id + open; turn++)
         if (nf_holds(node.edges, degree, edges[degree - 1 - turn % open])) return degree - 1 - turn % open;
     return degree - 1 - node.id % nf_max(degree / 2, 1);
@@ -134,7 +121,7 @@ static int64_t slot_for(const int32_t *edges, int64_t degree, new_node node) {
 
 static bool take_edge(int32_t *edges, int64_t degree, new_node node) {
     if (nf_holds(edges, degree, node.id)) return true;
-    int64_t slot = slot_for(edges, degree, node);
+    int64_t slot = choose_slot(edges, degree, node);
     if (edges[slot] >= 0 && !inherit_edge(node, degree, edges[slot])) return false;
     edges[slot] = node.id;
     return true;

@@ -127,22 +127,19 @@ NF_SCALAR void nf_choose_adopters(const nf_choose_adopters_args *a, int64_t i) {
     a->keys[i] = nf_pair((uint32_t)adopter, (uint32_t)a->orphans[i]);
 }
 
-/* Puts `id` in the first free slot, or else in `slot`. Returns what was there. */
-NF_SCALAR int32_t nf_force_edge(int32_t *edges, int64_t degree, int64_t slot, int32_t id) {
-    if (edges[degree - 1] < 0)
-        for (slot = 0; edges[slot] >= 0;)
-            slot++;
-    int32_t before = edges[slot];
-    edges[slot] = id;
-    return before;
+/* Where an edge to `id` goes: in the slot that has it, or the first free one, or else in `otherwise`. */
+NF_SCALAR int64_t nf_slot_for(const int32_t *edges, int64_t degree, int32_t id, int64_t otherwise) {
+    for (int64_t slot = 0; slot < degree; slot++)
+        if (edges[slot] == id || edges[slot] < 0) return slot;
+    return otherwise;
 }
 
 /* An edge adopter -> w becomes adopter -> orphan -> w, so that what was reached stays so. `edges` are the
  * adopter's, and `onward` the orphan's. Orphans take turns at the last half of the adopter's edges. */
 NF_SCALAR void nf_splice(int32_t *edges, int32_t *onward, int64_t degree, int64_t turn, int32_t orphan) {
-    int32_t displaced = nf_force_edge(edges, degree, degree - 1 - turn % (degree / 2), orphan);
-    if (displaced >= 0 && !nf_holds(onward, degree, displaced))
-        nf_force_edge(onward, degree, degree - 1, displaced);
+    int32_t *edge = edges + nf_slot_for(edges, degree, orphan, degree - 1 - turn % (degree / 2));
+    if (*edge >= 0) onward[nf_slot_for(onward, degree, *edge, degree - 1)] = *edge;
+    *edge = orphan;
 }
 
 /* Each adopter is served at its first key. */
