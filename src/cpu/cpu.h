@@ -33,6 +33,7 @@ int64_t nf_cpu_tile_stretches(nf_device *device);
 nf_status nf_cpu_spmm_tiles(nf_device *device, const struct nf_tiles_job *job);
 nf_status nf_cpu_layout_epoch(nf_device *device, const struct nf_layout_job *job);
 nf_status nf_cpu_descent_round(nf_device *device, const struct nf_descent_job *job);
+nf_status nf_cpu_spread(nf_device *device, const struct nf_spread_job *job);
 nf_status nf_cpu_local_join(nf_device *device, const struct nf_join_job *job);
 nf_status nf_cpu_rerank(nf_device *device, const struct nf_rerank_job *job);
 nf_status nf_cpu_prune(nf_device *device, const struct nf_prune_job *job);

@@ -57,6 +57,15 @@ bool nf_overlaps_pay(const nf_device *device, const nf_nearest_job *job) {
            16 * total <= nf_spare(device);
 }
 
+/* A row looks up at least this many. Beside the products with more centres, the table would save little. */
+enum { LOOKUPS_PER_ROW = 32, MOST_TABLE_BYTES = 64 << 20 };
+
+bool nf_centre_table_pays(const nf_device *device, int64_t rows, int64_t centres) {
+    int64_t entries = centres * centres;
+    return entries / 2 <= LOOKUPS_PER_ROW * rows &&
+           entries <= nf_min(MOST_TABLE_BYTES, nf_spare(device) / 2) / (int64_t)sizeof(float);
+}
+
 enum { LEAST_SKETCHED_WIDTH = 256, COLUMNS_PER_DIRECTION = 8 };
 
 /* With fewer candidates for each neighbour, too many of them are near. Finding the directions costs as much

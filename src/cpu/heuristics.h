@@ -37,6 +37,9 @@ int64_t nf_elkan_groups(const nf_device *device, int64_t rows, int64_t centres, 
 /* Whether sorting a mutual search's buckets by their overlaps is worth it, and fits. */
 bool nf_overlaps_pay(const nf_device *device, const nf_nearest_job *job);
 
+/* Whether spreading so many rows' cells repays a table of the distances between centres, and that fits. */
+bool nf_centre_table_pays(const nf_device *device, int64_t rows, int64_t centres);
+
 enum { NF_MAX_SKETCH_WIDTH = 128 };
 
 /* How many directions the job's sketches should have; 0 if they are not worth trying, or do not fit. */

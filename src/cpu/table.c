@@ -119,6 +119,7 @@ const nf_device_table nf_cpu_table = {
     .spmm_tiles = nf_cpu_spmm_tiles,
     .layout_epoch = nf_cpu_layout_epoch,
     .descent_round = nf_cpu_descent_round,
+    .spread = nf_cpu_spread,
     .local_join = nf_cpu_local_join,
     .encode = nf_cpu_encode,
     .beam_search = nf_cpu_beam_search,

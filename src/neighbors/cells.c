@@ -2,6 +2,7 @@
 #include "neighbors/steps/cells.h"
 #include "neighbors/builder.h"
 #include "neighbors/steps/lists.h"
+#include "ops/spread.h"
 
 static nf_status open_cells(nf_call *call, const nf_cells *cells, const nf_scaling *scaling,
                             nf_corpus *centres) {
@@ -25,12 +26,16 @@ static nf_status spill_points(const spill *self, const nf_points *points, int64_
     nf_device *device = self->call->device;
     int64_t overlap = self->rule.overlap, entries = points->rows.count * overlap, mark = nf_mark(device);
     int32_t *to = self->probes + first * overlap, *probes = to;
-    nf_nearest_job job = {points, &self->centres->points, overlap,
-                          .share = self->share_each * (double)points->rows.count};
-    NF_NEW(device, job.lists, entries);
+    const nf_points *centres = &self->centres->points;
+    double share = self->share_each * (double)points->rows.count;
+    nf_neighbor *cells;
+    NF_NEW(device, cells, entries);
     if (!self->on_device) NF_NEW(device, probes, entries);
-    NF_DO(device, nearest, &job);
-    NF_EACH(device, spill, entries, .probes = probes, .cells = job.lists, .overlap = overlap,
+    if (self->rule.spread)
+        NF_DO(device, spread, &(nf_spread_job){points, centres, overlap, cells, self->rule.margin, share});
+    else
+        NF_DO(device, nearest, &(nf_nearest_job){points, centres, overlap, cells, .share = share});
+    NF_EACH(device, spill, entries, .probes = probes, .cells = cells, .overlap = overlap,
             .margin = self->rule.margin);
     if (probes != to) NF_COPY(device, to, probes, entries);
     nf_release(device, mark);
@@ -46,13 +51,15 @@ static nf_status spill_chunk(void *argument, const nf_rows *chunk, int64_t first
 
 nf_status nf_spill_rows(nf_call *call, const nf_corpus *rows, const nf_corpus *centres, nf_spill_rule rule,
                         double share, nf_device *home, int32_t *probes) {
+    /* A checkpoint may bring its rule from another kind of device. */
+    if (rule.spread && !call->device->table->spread) rule = (nf_spill_rule){rule.overlap, .margin = INFINITY};
     spill self = {call, centres, rule, share / (double)rows->source.rows.count,
                   .on_device = home->number == call->device->number};
     self.probes = probes;
     if (rows->points.packed && rows->scaling.metric == centres->scaling.metric)
         return spill_points(&self, &rows->points, 0);
-    return nf_stream(call, &rows->source, nf_packed_bytes(call, &rows->source) + 12 * rule.overlap,
-                     spill_chunk, &self);
+    int64_t bytes = 12 * rule.overlap + (rule.spread ? nf_spread_bytes(rule.overlap) : 0);
+    return nf_stream(call, &rows->source, nf_packed_bytes(call, &rows->source) + bytes, spill_chunk, &self);
 }
 
 /* ---- Rows that the cells did not serve ---- */

@@ -26,9 +26,10 @@ static const double WORK_PER_SAVE = 10;
 static const double BYTES_PER_SECOND = 1e9;
 
 enum { FINGERPRINT, DONE, RANKS, RANK, DESCENDS, STATE_WORDS };
-enum { STATE, LISTS, CELLS, CENTERS, MARGIN, PLACES, ROUNDS, ARRAYS };
+enum { STATE, LISTS, CELLS, CENTERS, MARGIN, PLACES, ROUNDS, SPREAD, ARRAYS };
 
-static const char *const NAMES[ARRAYS] = {"state", "lists", "cells", "centers", "margin", "places", "rounds"};
+static const char *const NAMES[ARRAYS] = {"state",  "lists",  "cells",  "centers",
+                                          "margin", "places", "rounds", "spread"};
 
 static int64_t process_count(const nf_call *call) {
     return nf_across_processes(call) ? call->ranks : 1;
@@ -51,6 +52,7 @@ static uint64_t fingerprint_of(const nf_builder *self) {
 static bool has_array(const nf_builder *self, int part) {
     if (part == PLACES) return self->checkpoint.places;
     if (part == ROUNDS) return nf_refines(self);
+    if (part == SPREAD) return self->checkpoint.plan.rule.spread;
     return part < CELLS || self->checkpoint.plan.centres.count;
 }
 
@@ -65,7 +67,8 @@ static void describe_arrays(nf_builder *self, int64_t *state, nf_named_matrix *a
         [CENTERS] = {(void *)centres->data, centres->type, NF_HOST, centres->count, centres->width, 0},
         [MARGIN] = {&plan->rule.margin, NF_FLOAT32, NF_HOST, 1, 1, 0},
         [PLACES] = {self->checkpoint.places, NF_INT32, NF_HOST, centres->count, 1, 0},
-        [ROUNDS] = {&self->rounds, NF_INT64, NF_HOST, 1, 1, 0}};
+        [ROUNDS] = {&self->rounds, NF_INT64, NF_HOST, 1, 1, 0},
+        [SPREAD] = {&plan->rule.spread, NF_UINT8, NF_HOST, 1, 1, 0}};
     for (int i = 0; i < ARRAYS; i++)
         arrays[i] = (nf_named_matrix){NAMES[i], matrices[i]};
 }
@@ -210,7 +213,7 @@ static nf_status read_plan(nf_builder *self, const nf_file *file) {
     if (refined &&
         (plan->length < nf_max(self->k + 1, NF_SHORTEST_REFINED) || plan->length > NF_LONGEST_REFINED))
         return damaged(self, LISTS, MISSHAPEN);
-    plan->rule = (nf_spill_rule){cells.columns, *(const float *)margin.data};
+    plan->rule = (nf_spill_rule){cells.columns, *(const float *)margin.data, find(file, SPREAD).data != NULL};
     if (!(plan->rule.margin >= 0)) return damaged(self, MARGIN, "is negative or NaN");
     if (!could_be_centres(self, &centres))
         return damaged(self, CENTERS, "holds NaN, or a value far from every row");
@@ -235,7 +238,7 @@ static nf_status broadcast_plan(nf_builder *self) {
     nf_call *call = self->call;
     nf_saved_plan *plan = &self->checkpoint.plan;
     struct {
-        int64_t resumed, descends, cells, overlap, length;
+        int64_t resumed, descends, cells, overlap, spread, length;
         double margin;
     } * header;
     NF_NEW(call->host, header, 1);
@@ -243,12 +246,13 @@ static nf_status broadcast_plan(nf_builder *self) {
     header->descends = self->descends;
     header->cells = plan->centres.count;
     header->overlap = plan->rule.overlap;
+    header->spread = plan->rule.spread;
     header->length = plan->length;
     header->margin = plan->rule.margin;
     NF_TRY(nf_all_reduce(call, call->host, NF_SUM, (int64_t *)header, sizeof *header / sizeof(int64_t)));
     self->checkpoint.resumed = header->resumed;
     self->descends = header->descends;
-    plan->rule = (nf_spill_rule){header->overlap, (float)header->margin};
+    plan->rule = (nf_spill_rule){header->overlap, (float)header->margin, header->spread != 0};
     plan->length = header->length;
     if (!header->cells) return NF_OK;
     int64_t *words = (int64_t *)plan->centres.data;
@@ -270,7 +274,8 @@ static nf_status record_plan(nf_builder *self) {
 static bool is_of_this_plan(const nf_builder *self, const nf_file *file, const nf_named_matrix *wanted) {
     if (!has_array(self, CELLS)) return !find(file, CELLS).data;
     bool same = find(file, CELLS).columns == wanted[CELLS].matrix.columns &&
-                (find(file, ROUNDS).data != NULL) == nf_refines(self);
+                (find(file, ROUNDS).data != NULL) == nf_refines(self) &&
+                (find(file, SPREAD).data != NULL) == has_array(self, SPREAD);
     for (int i = CENTERS; i <= MARGIN; i++) {
         nf_matrix saved = find(file, i), own = wanted[i].matrix;
         same = same && is_shaped(saved, own.type, own.rows, own.columns) &&
@@ -289,7 +294,7 @@ static nf_status restore_progress(nf_builder *self, const nf_file *file) {
     NF_TRY(check_identity(self, file, state, &stale));
     if (stale || (state[DESCENDS] != 0) != self->descends || !is_of_this_plan(self, file, wanted))
         return NF_OK;
-    for (int i = LISTS; i < ARRAYS; i++) {
+    for (int i = LISTS; i <= ROUNDS; i++) {
         if (i == CENTERS || i == MARGIN || !has_array(self, i)) continue;
         nf_matrix saved = find(file, i), own = wanted[i].matrix;
         if (!is_shaped(saved, own.type, own.rows, own.columns)) return damaged(self, i, MISSHAPEN);

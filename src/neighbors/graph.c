@@ -1,4 +1,4 @@
-/* The neighbour graph: partition the rows into cells, spill each row into its nearest few, search every cell
+/* The neighbour graph: partition the rows into cells, spill each row into a few near it, search every cell
  * exactly, and merge. Where the recall would take a wide spill, a thin one is refined by NN-descent instead.
  */
 #include "neighbors/graph.h"
@@ -97,7 +97,7 @@ static nf_status search_within_bounds(const nf_builder *self, int64_t count, con
         centres = *known;
     else
         NF_TRY(partition(self, count, &centres));
-    graph.cells = (nf_cells){centres.source, {NF_BOUNDING_OVERLAP, INFINITY}, device, NULL};
+    graph.cells = (nf_cells){centres.source, {NF_BOUNDING_OVERLAP, .margin = INFINITY}, device, NULL};
     thin.graph = &graph;
     thin.cell_count = count;
     NF_NEW(device, graph.cells.probes, self->count * NF_BOUNDING_OVERLAP);
@@ -197,7 +197,6 @@ static nf_status search_and_refine(nf_builder *self, const nf_corpus *centres, n
     heads.width = self->k = graph->k + 1;
     if (nf_is_first(call) && heads.count) NF_DO(graph->home, copy, kept, nf_row_bytes(&heads), &heads);
     graph->lists = kept;
-    graph->cells.rule.margin = INFINITY; /* new rows get no rounds, so they probe more cells */
     NF_TRY(nf_local_barrier(call));
     nf_release(graph->home, mark);
     return NF_OK;
@@ -238,12 +237,15 @@ static nf_status build_by_cells(nf_builder *self, int64_t count) {
     }
 
     float reach = INFINITY;
+    bool refines = nf_refines(self);
     *cells = (nf_cells){centres.source, plan.rule, graph->home, NULL};
     self->cell_count = count;
     if (nf_is_first(call)) NF_NEW(graph->home, cells->probes, graph->held.count * plan.rule.overlap);
     NF_TRY(nf_broadcast_pointer(call, (void *)&cells->probes));
-    NF_TRY(nf_refines(self) ? search_and_refine(self, &centres, plan.rule, &truth, &reach)
-                            : search_cells(self, &centres, plan.rule, 0.7));
+    NF_TRY(refines ? search_and_refine(self, &centres, plan.rule, &truth, &reach)
+                   : search_cells(self, &centres, plan.rule, 0.7));
+    /* New rows get no rounds, and their cells are not spread, so they probe more of them. */
+    if (refines || plan.rule.spread) cells->rule = (nf_spill_rule){plan.rule.overlap, .margin = INFINITY};
     NF_TRY(complete_lists(self, reach));
     return report_recall(self, &truth);
 }

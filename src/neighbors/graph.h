@@ -5,10 +5,12 @@
 #include "comm/group.h"
 #include "neighbors/dedup.h"
 
-/* A row joins those of its `overlap` nearest cells whose nf_excess is at most `margin`. */
+/* A row joins those of its `overlap` nearest cells whose nf_excess is at most `margin`; or, if they are
+ * `spread`, of its first in the order that ops/spread.h gives. */
 typedef struct nf_spill_rule {
     int64_t overlap;
     float margin;
+    bool spread;
 } nf_spill_rule;
 
 /* The cells that a graph was found in, which can also find the neighbours of new rows. */

@@ -167,7 +167,7 @@ nf_status nf_choose_spill(const nf_builder *builder, const nf_corpus *centres, c
     const nf_graph_options *options = builder->options;
     int64_t cells = centres->source.rows.count, overlap = nf_min(options->overlap, cells);
     *plan = (nf_spill_plan){
-        {overlap, INFINITY}, true, (double)(overlap * overlap) / (double)cells, (double)overlap};
+        {overlap, .margin = INFINITY}, true, (double)(overlap * overlap) / (double)cells, (double)overlap};
     *length = builder->k;
     if (overlap) return NF_OK;
 

@@ -3,6 +3,7 @@
 
 #include "neighbors/steps/cells.h"
 #include "neighbors/steps/lists.h"
+#include "ops/spread.h"
 #include "ops/steps/basic.h"
 
 /* Each half of the sample costs 1/128 of an exact search at most; 1,024 rows put recall within about
@@ -124,6 +125,30 @@ static void pick_pairs(const nf_spill_planner *self, int64_t i, int32_t *picks) 
     }
 }
 
+typedef struct ranking {
+    nf_call *call;
+    const nf_corpus *cells;
+    int64_t depth;
+    nf_neighbor *lists;
+} ranking;
+
+static nf_status spread_chunk(void *argument, const nf_rows *chunk, int64_t first) {
+    const ranking *self = argument;
+    nf_device *device = self->call->device;
+    nf_points points;
+    NF_TRY(nf_pack(self->call, chunk, &self->cells->scaling, &points));
+    return device->table->spread(device, &(nf_spread_job){&points, &self->cells->points, self->depth,
+                                                          self->lists + first * self->depth, INFINITY, 0});
+}
+
+/* The lists are on the host, and so is any device that spreads. */
+static nf_status rank_cells(ranking self, const nf_source *rows, bool spread) {
+    nf_call *call = self.call;
+    if (!spread) return nf_search_into(call, self.cells, rows, self.depth, 0, call->host, self.lists);
+    return nf_stream(call, rows, nf_packed_bytes(call, rows) + nf_spread_bytes(self.depth), spread_chunk,
+                     &self);
+}
+
 static nf_status find_cells(nf_call *call, const nf_source *rows, const nf_corpus *cells,
                             nf_spill_planner *self) {
     const nf_exact_sample *truth = self->truth;
@@ -138,8 +163,8 @@ static nf_status find_cells(nf_call *call, const nf_source *rows, const nf_corpu
     nf_share own = nf_own_share(call, count, 1);
     if (own.count) {
         NF_TRY(nf_pick_held(call, rows, call->host, picks + own.first, own.count, &picked));
-        NF_TRY(nf_search_into(call, cells, &picked, self->depth, 0, call->host,
-                              self->cells + own.first * self->depth));
+        NF_TRY(rank_cells((ranking){call, cells, self->depth, self->cells + own.first * self->depth}, &picked,
+                          self->spread));
     }
     nf_release(call->device, mark);
     return nf_all_gather(call, call->host, self->cells, self->depth * (int64_t)sizeof *self->cells, count, 1);
@@ -215,7 +240,7 @@ static void count_work(const nf_spill_planner *self, nf_spill_plan *plan) {
 nf_status nf_open_spill_planner(nf_call *call, const nf_source *rows, const nf_corpus *cells,
                                 const nf_exact_sample *truth, nf_spill_planner *self) {
     int64_t cell_count = cells->source.rows.count;
-    *self = (nf_spill_planner){truth, nf_min(WIDEST_OVERLAP, cell_count),
+    *self = (nf_spill_planner){truth, nf_min(WIDEST_OVERLAP, cell_count), call->device->table->spread != NULL,
                                .pairs = nf_min(truth->k - 1, MOST_PAIRS)};
     NF_TRY(find_cells(call, rows, cells, self));
     NF_NEW_FILLED(call->host, self->place_of, cell_count, 0xff);
@@ -234,7 +259,7 @@ nf_spill_plan nf_plan_spill(const nf_spill_planner *self, double recall) {
         else
             overlap = middle + 1;
     }
-    nf_spill_plan plan = {{overlap, INFINITY},
+    nf_spill_plan plan = {{overlap, INFINITY, self->spread},
                           .reachable = recall_lower_bound(self, self->overlaps, (float)overlap) >= recall};
     if (plan.reachable) {
         find_needs(self, overlap, true);

@@ -29,6 +29,7 @@ struct nf_rerank_job;
 struct nf_prune_job;
 struct nf_descent_job;
 struct nf_join_job;
+struct nf_spread_job;
 struct nf_moves_job;
 struct nf_contract_job;
 
@@ -96,6 +97,8 @@ typedef struct nf_device_table {
                            int64_t width);
 
     nf_status (*descent_round)(nf_device *device, const struct nf_descent_job *job);
+    /* NULL where rows join their nearest cells. */
+    nf_status (*spread)(nf_device *device, const struct nf_spread_job *job);
     nf_status (*local_join)(nf_device *device, const struct nf_join_job *job);
     nf_status (*encode)(nf_device *device, const struct nf_encode_job *job);
     nf_status (*beam_search)(nf_device *device, const struct nf_beam_search_job *job);

@@ -85,7 +85,7 @@ static nf_status open_cells(nf_call *call, const nf_arrays *model, const nf_rows
                "centers must be float32 or float64, with the %lld columns of data", (long long)rows->width);
     NF_TRY(read_part(call, model, CELLS, NF_INT32, rows->count, 0, &probes));
     NF_TRY(read_part(call, model, MARGIN, NF_FLOAT32, 1, 1, &margin));
-    cells->rule = (nf_spill_rule){probes->columns, *(const float *)margin->data};
+    cells->rule = (nf_spill_rule){probes->columns, .margin = *(const float *)margin->data};
     cells->probes = probes->data;
     if (call->device->number == NF_HOST) cells->home = call->device;
     NF_REQUIRE(call, cells->rule.overlap <= centres->count,

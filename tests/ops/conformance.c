@@ -32,6 +32,7 @@ int main(int argc, char **argv) {
     conform_sddmm();
     conform_coarse();
     conform_join();
+    conform_spread();
     conform_spmm();
     conform_umap_layout();
     conform_codes();

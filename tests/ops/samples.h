@@ -105,6 +105,7 @@ void conform_nearest(void);
 void conform_merge(void);
 void conform_descent(void);
 void conform_join(void);
+void conform_spread(void);
 void conform_sums(void);
 void conform_gram(void);
 void conform_linalg(void);

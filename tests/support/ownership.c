@@ -15,6 +15,7 @@
 #include "ops/linalg.h"
 #include "ops/prune.h"
 #include "ops/sparse.h"
+#include "ops/spread.h"
 #include "steps.h"
 #include "support/wrap.h"
 
@@ -191,6 +192,7 @@ static nf_status scan(nf_device *device, int64_t *values, int64_t count) {
     X(reflect, nf_reflect_job, NULL, NULL)                                                                   \
     X(layout_epoch, nf_layout_job, NULL, NULL)                                                               \
     X(descent_round, nf_descent_job, job->points, NULL)                                                      \
+    X(spread, nf_spread_job, job->rows, job->centres)                                                        \
     X(local_join, nf_join_job, job->points, NULL)                                                            \
     X(encode, nf_encode_job, NULL, NULL)                                                                     \
     X(beam_search, nf_beam_search_job, NULL, NULL)                                                           \
