@@ -180,6 +180,8 @@ static nf_status measure(const nf_tuner *self) {
 nf_status nf_tune(nf_call *call, nf_contents *index) {
     int64_t mark = nf_mark(call->device), host_mark = nf_mark(call->host);
     nf_tuner self = {.call = call, .index = index};
+    if (index->shards[0].records && index->tuning.ladders[NF_ROW_LADDER].count)
+        self.kept_bits = index->quantiser.book.bits;
     index->untuned = 0;
     memset(&index->tuning, 0, sizeof index->tuning);
     for (int ladder = 0; ladder < NF_LADDERS; ladder++)
@@ -193,6 +195,7 @@ nf_status nf_tune(nf_call *call, nf_contents *index) {
     NF_TRY(nf_fit_quantiser(call, index));
     NF_TRY(nf_encode_index(call, index,
                            index->bits           ? index->bits
+                           : self.kept_bits      ? self.kept_bits
                            : self.held_out_count ? nf_likely_bits(index->width)
                                                  : 8));
     NF_TRY(nf_link_ring(call, index));

@@ -22,6 +22,8 @@ typedef struct nf_tuner {
     int32_t *held_out; /* on the host */
     int64_t held_out_count;
 
+    int64_t kept_bits; /* that the last tuning chose, if the index has only been patched since; else 0 */
+
     nf_source queries; /* the held-out rows, and then the hard queries */
     nf_source given;   /* a sample of tune_queries; there may be none */
 } nf_tuner;

@@ -13,6 +13,10 @@ static const double CLEAR_GAIN = 0.93;
  * fewer. */
 static const double BALANCED_RERANKING = 1.6;
 
+/* A trial codes every node again, so bits that were chosen before stand until reranking shows them to be too
+ * few. */
+static const double KEPT_RERANKING = 3;
+
 int64_t nf_likely_bits(int64_t width) {
     return width <= 64 ? 8 : width <= 192 ? 4 : 2;
 }
@@ -83,6 +87,7 @@ nf_status nf_choose_bits(const nf_tuner *self, const nf_ground_truth *truth) {
     double least, reranked;
     some.queries.rows.count = nf_min(some.queries.rows.count, 2 * NF_TUNING_QUERIES);
     NF_TRY(measure_cost(self, &some, &least, &reranked));
+    if (self->kept_bits && reranked <= KEPT_RERANKING) return NF_OK;
     bool more = reranked > BALANCED_RERANKING;
     for (int64_t tried = book->bits; tried == book->bits && tried != (more ? 8 : 1);) {
         tried = more ? 2 * tried : tried / 2;
