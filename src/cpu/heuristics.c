@@ -68,21 +68,24 @@ bool nf_centre_table_pays(const nf_device *device, int64_t rows, int64_t centres
 
 enum { LEAST_SKETCHED_WIDTH = 256, COLUMNS_PER_DIRECTION = 8 };
 
-/* With fewer candidates for each neighbour, too many of them are near. Finding the directions costs as much
- * as projecting SETUP_ROWS. */
-enum { CANDIDATES_PER_NEIGHBOR = 512, SETUP_ROWS = 8192, LEAST_PAYBACK = 4 };
+/* With fewer candidates for each neighbour, too many of them are near. For each direction, it takes so many
+ * pairs to repay finding it, and so many to repay projecting a row on it: more with AVX-512's wide panels,
+ * whose products leave less to save. */
+enum { CANDIDATES_PER_NEIGHBOR = 512, SETUP_PAIRS = 32768, PAIRS_PER_ROW = 4, WIDE_PAIRS_PER_ROW = 16 };
 
 int64_t nf_sketch_width(const nf_device *device, const nf_nearest_job *job) {
     int64_t width = job->queries->rows.width, candidates = job->candidates->rows.count;
     int64_t directions = nf_min(width / COLUMNS_PER_DIRECTION / NF_RUN * NF_RUN, NF_MAX_SKETCH_WIDTH);
     bool self = job->queries == job->candidates;
+    bool wide = nf_cpu_isa(device)->dense->panel_columns == NF_MAX_PANEL_COLUMNS;
     int64_t rows = candidates + (self ? 0 : job->queries->rows.count);
     int64_t pairs = candidates * job->queries->rows.count / (self ? 2 : 1);
     int64_t bytes =
         nf_cpu_packed_bytes(rows, directions) + 6 * nf_cpu_packed_bytes(NF_MAX_SKETCH_WIDTH, width);
     bool pays = !job->buckets && !nf_is_product(job->queries->scaling.metric) &&
                 width >= LEAST_SKETCHED_WIDTH && candidates / CANDIDATES_PER_NEIGHBOR >= job->k &&
-                pairs >= LEAST_PAYBACK * directions * (rows + SETUP_ROWS) && bytes <= nf_spare(device) / 2;
+                pairs >= directions * (SETUP_PAIRS + rows * (wide ? WIDE_PAIRS_PER_ROW : PAIRS_PER_ROW)) &&
+                bytes <= nf_spare(device) / 2;
     return pays ? directions : 0;
 }
 

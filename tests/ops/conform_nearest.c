@@ -220,10 +220,10 @@ static const spec CASES[] = {
     {.rows = 2100, .width = 6, .k = 16, .kind = ALL_EQUAL},
     {.rows = 1500, .width = 20, .k = 16, .kind = ZERO_ROWS, .metric = NF_COSINE},
     /* Wide and many enough for the CPU's sketches, which tell some of these apart and others not. */
-    {.rows = 500, .others = 4200, .width = 259, .k = 8, .kind = BLOBS, .reach = true},
-    {.rows = 500, .others = 4200, .width = 256, .k = 8, .kind = FAR_BLOBS},
-    {.rows = 500, .others = 4200, .width = 256, .k = 8, .kind = ALIGNED},
-    {.rows = 500, .others = 4200, .width = 256, .k = 1, .kind = SORTED, .metric = NF_COSINE},
+    {.rows = 900, .others = 4200, .width = 259, .k = 8, .kind = BLOBS, .reach = true},
+    {.rows = 900, .others = 4200, .width = 256, .k = 8, .kind = FAR_BLOBS},
+    {.rows = 900, .others = 4200, .width = 256, .k = 8, .kind = ALIGNED},
+    {.rows = 900, .others = 4200, .width = 256, .k = 1, .kind = SORTED, .metric = NF_COSINE},
     {.rows = 2100, .width = 256, .k = 4, .kind = SORTED},
     /* int8, over several tiles and slices, and with a reach in place of a sample. */
     {.rows = 300, .others = 3000, .width = 200, .k = 10, .coarse = true},
