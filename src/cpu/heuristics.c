@@ -42,10 +42,10 @@ bool nf_elkan_pays(int64_t rows, int64_t centres, int64_t width) {
  * much memory as the codes, or ALWAYS_AFFORDABLE if that is more. */
 enum { LEAST_GROUP_WORK = 2048, ALWAYS_AFFORDABLE = 16 << 20 };
 
-int64_t nf_elkan_groups(int64_t rows, int64_t centres, int64_t width) {
+int64_t nf_elkan_groups(const nf_device *device, int64_t rows, int64_t centres, int64_t width) {
     int64_t affordable = nf_max(nf_coded_bytes(width) / 5, ALWAYS_AFFORDABLE / rows) / (int64_t)sizeof(float);
     int64_t size = nf_max(nf_div_up(LEAST_GROUP_WORK, width + OVERHEAD), nf_div_up(centres, affordable));
-    return nf_div_up(centres, nf_round_up(size, NF_RUN));
+    return nf_div_up(centres, nf_round_up(size, nf_cpu_isa(device)->dense->panel_columns));
 }
 
 /* Smaller buckets have few whole tiles to leave out. */
@@ -57,23 +57,35 @@ bool nf_overlaps_pay(const nf_device *device, const nf_nearest_job *job) {
            16 * total <= nf_spare(device);
 }
 
+/* A row looks up at least this many. Beside the products with more centres, the table would save little. */
+enum { LOOKUPS_PER_ROW = 32, MOST_TABLE_BYTES = 64 << 20 };
+
+bool nf_centre_table_pays(const nf_device *device, int64_t rows, int64_t centres) {
+    int64_t entries = centres * centres;
+    return entries / 2 <= LOOKUPS_PER_ROW * rows &&
+           entries <= nf_min(MOST_TABLE_BYTES, nf_spare(device) / 2) / (int64_t)sizeof(float);
+}
+
 enum { LEAST_SKETCHED_WIDTH = 256, COLUMNS_PER_DIRECTION = 8 };
 
-/* With fewer candidates for each neighbour, too many of them are near. Finding the directions costs as much
- * as projecting SETUP_ROWS. */
-enum { CANDIDATES_PER_NEIGHBOR = 512, SETUP_ROWS = 8192, LEAST_PAYBACK = 4 };
+/* With fewer candidates for each neighbour, too many of them are near. For each direction, it takes so many
+ * pairs to repay finding it, and so many to repay projecting a row on it: more with AVX-512's wide panels,
+ * whose products leave less to save. */
+enum { CANDIDATES_PER_NEIGHBOR = 512, SETUP_PAIRS = 32768, PAIRS_PER_ROW = 4, WIDE_PAIRS_PER_ROW = 16 };
 
 int64_t nf_sketch_width(const nf_device *device, const nf_nearest_job *job) {
     int64_t width = job->queries->rows.width, candidates = job->candidates->rows.count;
     int64_t directions = nf_min(width / COLUMNS_PER_DIRECTION / NF_RUN * NF_RUN, NF_MAX_SKETCH_WIDTH);
     bool self = job->queries == job->candidates;
+    bool wide = nf_cpu_isa(device)->dense->panel_columns == NF_MAX_PANEL_COLUMNS;
     int64_t rows = candidates + (self ? 0 : job->queries->rows.count);
     int64_t pairs = candidates * job->queries->rows.count / (self ? 2 : 1);
     int64_t bytes =
         nf_cpu_packed_bytes(rows, directions) + 6 * nf_cpu_packed_bytes(NF_MAX_SKETCH_WIDTH, width);
     bool pays = !job->buckets && !nf_is_product(job->queries->scaling.metric) &&
                 width >= LEAST_SKETCHED_WIDTH && candidates / CANDIDATES_PER_NEIGHBOR >= job->k &&
-                pairs >= LEAST_PAYBACK * directions * (rows + SETUP_ROWS) && bytes <= nf_spare(device) / 2;
+                pairs >= directions * (SETUP_PAIRS + rows * (wide ? WIDE_PAIRS_PER_ROW : PAIRS_PER_ROW)) &&
+                bytes <= nf_spare(device) / 2;
     return pays ? directions : 0;
 }
 
