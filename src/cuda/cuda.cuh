@@ -86,6 +86,7 @@ nf_status nf_cuda_tridiagonalise(nf_device *device, const struct nf_tridiagonal_
 nf_status nf_cuda_reflect(nf_device *device, const struct nf_reflect_job *job);
 nf_status nf_cuda_layout_epoch(nf_device *device, const struct nf_layout_job *job);
 nf_status nf_cuda_descent_round(nf_device *device, const struct nf_descent_job *job);
+nf_status nf_cuda_spread(nf_device *device, const struct nf_spread_job *job);
 nf_status nf_cuda_local_join(nf_device *device, const struct nf_join_job *job);
 nf_status nf_cuda_prune(nf_device *device, const struct nf_prune_job *job);
 nf_status nf_cuda_best_moves(nf_device *device, const struct nf_moves_job *job);

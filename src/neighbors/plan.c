@@ -129,23 +129,25 @@ typedef struct ranking {
     nf_call *call;
     const nf_corpus *cells;
     int64_t depth;
-    nf_neighbor *lists;
+    nf_neighbor *lists; /* on the host */
 } ranking;
 
 static nf_status spread_chunk(void *argument, const nf_rows *chunk, int64_t first) {
     const ranking *self = argument;
     nf_device *device = self->call->device;
     nf_points points;
+    nf_spread_job job = {&points, &self->cells->points, self->depth, .margin = INFINITY};
     NF_TRY(nf_pack(self->call, chunk, &self->cells->scaling, &points));
-    return device->table->spread(device, &(nf_spread_job){&points, &self->cells->points, self->depth,
-                                                          self->lists + first * self->depth, INFINITY, 0});
+    NF_NEW(device, job.cells, chunk->count * job.k);
+    NF_DO(device, spread, &job);
+    NF_COPY(device, self->lists + first * job.k, job.cells, chunk->count * job.k);
+    return NF_OK;
 }
 
-/* The lists are on the host, and so is any device that spreads. */
 static nf_status rank_cells(ranking self, const nf_source *rows, bool spread) {
     nf_call *call = self.call;
     if (!spread) return nf_search_into(call, self.cells, rows, self.depth, 0, call->host, self.lists);
-    return nf_stream(call, rows, nf_packed_bytes(call, rows) + nf_spread_bytes(self.depth), spread_chunk,
+    return nf_stream(call, rows, nf_packed_bytes(call, rows) + 2 * nf_spread_bytes(self.depth), spread_chunk,
                      &self);
 }
 

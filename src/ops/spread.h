@@ -25,6 +25,12 @@ typedef struct nf_spread_job {
     double share;                    /* of the current stage, for nf_advance */
 } nf_spread_job;
 
+/* 1 + the excess of the nth further cell. `last` is that of the one before, and `first` |row - nearest|^2. */
+NF_SCALAR float nf_spread_distance(float last, float v, float first, int64_t n) {
+    float own = (v == first ? 1 : (1 + v / first) / 2) + NF_SPREAD_STEP * (float)n;
+    return own > last ? own : last;
+}
+
 /* The scratch that each row takes. */
 static inline int64_t nf_spread_bytes(int64_t k) {
     return nf_max(k, NF_SPREAD_CHOICES) * (int64_t)sizeof(nf_neighbor);

@@ -175,7 +175,6 @@ static nf_device_table mock_table(void) {
     table.allocate = allocate_mock;
     add_uploads(&table);
     table.elkan_bytes = NULL;
-    table.spread = NULL;
     return table;
 }
 

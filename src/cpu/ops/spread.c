@@ -79,7 +79,7 @@ static void spread_row(const spreader *s, const nf_neighbor *nearest, nf_neighbo
             id = nf_neighbor_id(nearest[1 + n]);
             v = square_to(scaling, nearest[1 + n]);
         }
-        distance = nf_larger(distance, (v == first ? 1 : (1 + v / first) / 2) + NF_SPREAD_STEP * (float)n);
+        distance = nf_spread_distance(distance, v, first, n);
     }
 }
 

@@ -53,6 +53,7 @@ static constexpr nf_device_table make_table(void) {
     table.layout_epoch = nf_cuda_layout_epoch;
     table.elkan_bytes = nf_cuda_elkan_bytes;
     table.descent_round = nf_cuda_descent_round;
+    table.spread = nf_cuda_spread;
     table.local_join = nf_cuda_local_join;
     table.encode = nf_cuda_encode;
     table.beam_search = nf_cuda_beam_search;
