@@ -41,8 +41,6 @@ NF_DEVICE const char *row_in_span(const nf_rows &rows, const nf_tile &tile, uint
     return first + min(i, (uint32_t)(tile.end - tile.first - 1)) * rows.pitch;
 }
 
-/* The blocks of a span keep pace, so all would wait for the same rows from memory. So each thread also asks
- * for its share of a later slice. */
 template <int FOURS>
 NF_DEVICE void fetch(const nf_rows &rows, const nf_tile &tile, int first, int column,
                      float4 (&fetched)[ROUNDS]) {
@@ -50,10 +48,6 @@ NF_DEVICE void fetch(const nf_rows &rows, const nf_tile &tile, int first, int co
     for (int round = 0; round < ROUNDS; round++)
         fetched[round] = load_four<FOURS>(rows, row_in_span(rows, tile, first + row_in_round(round)),
                                           column + own_column());
-    if (FOURS == ANY_FOURS) return;
-    int ahead = min(column + (int)threadIdx.x % 8 * (TILE / 8), (int)rows.width - 1);
-    prefetch(row_in_span(rows, tile, first + 2 * DEPTH + threadIdx.x / 8) +
-             ahead * (FOURS == FLOAT_FOURS ? 4 : 2));
 }
 
 NF_DEVICE void split(float x, float y, uint32_t &high, uint32_t &low) {

@@ -45,7 +45,7 @@ enum { CLOSE_HITS = 3 };
 
 /* Twice the hits expected, of which many are met again in a query's other buckets. */
 static inline int64_t first_capacity(const search_shape *shape, int stride) {
-    double repeats = 1 + 0.625 * (double)nf_min(shape->probes - 1, 8);
+    double repeats = 1 + 0.4 * (double)nf_min(shape->probes - 1, 8);
     return nf_round_up((int64_t)(2.3 * (double)(shape->k + 4) * stride * repeats), WARP);
 }
 

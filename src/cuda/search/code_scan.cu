@@ -25,13 +25,6 @@ NF_DEVICE uint32_t node_of_run(uint32_t i) {
     return i * NF_SCAN_RUNS + blockIdx.x;
 }
 
-NF_DEVICE void prefetch_record(const nf_scorer *scorer, uint32_t node) {
-    uint32_t pitch = (uint32_t)nf_record_bytes(&scorer->book);
-#pragma unroll 1
-    for (uint32_t byte = 0; node < scorer->nodes && byte < pitch; byte += 128)
-        prefetch(scorer->records + (uint64_t)node * pitch + byte);
-}
-
 /* The keys of the floor and the ceiling of each lane's node. */
 NF_DEVICE uint2 bracket_nodes(const nf_code_scan_job *job, const shared_query *query, uint32_t node) {
     bool wanted = node < job->scorer.nodes && (!job->allowed || job->allowed[node / 32] >> node % 32 & 1);
@@ -45,7 +38,6 @@ static __global__ void __launch_bounds__(THREADS, 2) bracket_runs(const __grid_c
     extern __shared__ __align__(16) char memory[];
     __shared__ uint32_t least[THREADS / WARP];
     int64_t query = s.first + blockIdx.y;
-    prefetch_record(&s.job.scorer, node_of_run(threadIdx.x));
     shared_query shared = share_query(&s.job.scorer, query, memory);
     for (int64_t i = global_thread(); i < s.job.room; i += grid_threads())
         s.job.shortlists[query * s.job.room + i] = NF_NO_NEIGHBOR;
@@ -54,7 +46,6 @@ static __global__ void __launch_bounds__(THREADS, 2) bracket_runs(const __grid_c
 
     uint32_t ceiling = ABSENT;
     for (uint32_t i = threadIdx.x; i - lane() < s.length; i += THREADS) {
-        prefetch_record(&s.job.scorer, node_of_run(i + THREADS));
         uint2 keys = bracket_nodes(&s.job, &shared, node_of_run(i));
         if (s.floors && i < s.length) s.floors[own_run() * s.length + i] = keys.x;
         ceiling = min(ceiling, keys.y);
