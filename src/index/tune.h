@@ -80,7 +80,8 @@ void nf_add_rung(nf_ladder *ladder, nf_setting setting);
 /* The bits that a value most likely needs. */
 int64_t nf_likely_bits(int64_t width);
 
-/* Leaves the index coded with the bits at which these queries cost least. */
+/* Leaves the index coded with the bits at which these queries cost least, or with any `kept_bits` that still
+ * serve. */
 NF_CHECKED nf_status nf_choose_bits(const nf_tuner *self, const nf_ground_truth *truth);
 
 /* ---- tune_bands.c ---- */

@@ -142,10 +142,10 @@ def mix(seed, number):
 
 def rotated(values, seed):
     blocks, hadamard = values.shape[1] // 64, scipy.linalg.hadamard(64) / 8
-    for turn in (0, 1):
-        flips = mix(np.full(blocks, seed, np.uint64), 2 * np.arange(blocks) + turn)
+    for turn in range(3):
+        flips = mix(np.full(blocks, seed, np.uint64), 3 * np.arange(blocks) + turn)
         values = values * (1 - 2.0 * np.unpackbits(flips.view(np.uint8), bitorder="little"))
-        values = hadamard @ values.reshape(-1, 64, blocks) if turn else values.reshape(-1, 64) @ hadamard
+        values = hadamard @ values.reshape(-1, 64, blocks) if turn == 1 else values.reshape(-1, 64) @ hadamard
         values = values.reshape(-1, 64 * blocks)
     return values
 

@@ -343,10 +343,11 @@ NF_INLINE float kth_of_few(const float *scores, int64_t count, int32_t k) {
     float penalties[FEW_SCORES] = {0};
     for (int64_t first = 0; first < count; first += NF_RUN) {
         int32_t reaching[NF_RUN] = {0};
-        for (int64_t j = 0; j < count; j++)
-#pragma GCC unroll 1
+        for (int64_t j = 0; j < count; j++) {
+#pragma GCC unroll 1 /* left as loops, these are vectorised */
             for (int i = 0; i < NF_RUN; i++)
                 reaching[i] += scores[j] >= scores[first + i];
+        }
 #pragma GCC unroll 1
         for (int i = 0; i < NF_RUN; i++)
             penalties[first + i] = reaching[i] < k ? INFINITY : 0;

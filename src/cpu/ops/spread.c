@@ -61,8 +61,7 @@ static int32_t choose(const spreader *s, choices *left, int32_t last, float *v) 
 static void spread_row(const spreader *s, const nf_neighbor *nearest, nf_neighbor *cells) {
     const nf_spread_job *job = s->job;
     const nf_scaling *scaling = &job->centres->scaling;
-    choices left;
-    left.count = nf_min(s->nearest.k, NF_SPREAD_CHOICES) - 1;
+    choices left = {.count = nf_min(s->nearest.k, NF_SPREAD_CHOICES) - 1};
     for (int64_t i = 0; i < left.count; i++) {
         left.ids[i] = nf_neighbor_id(nearest[1 + i]);
         left.squares[i] = square_to(scaling, nearest[1 + i]);
