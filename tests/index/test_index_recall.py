@@ -218,6 +218,14 @@ def test_a_clump_of_near_duplicates(size, spread, plain_device):
             np.testing.assert_array_equal(index.search(x, 1).indices[:size, 0], np.arange(size))
 
 
+@pytest.mark.parametrize("seed", [5, 8])
+def test_a_clump_that_the_codes_can_just_rank(seed, plain_device):
+    x, _ = with_clump(500, 0.003)
+    with forced_beam_search():
+        found = nf.Index(x, random_state=seed, device=plain_device).search(x, 1)
+    np.testing.assert_array_equal(found.indices[:500, 0], np.arange(500))
+
+
 @pytest.mark.parametrize("k", [1, 10])
 def test_an_index_from_a_precomputed_graph(k, plain_device):
     x, queries = np.split(normal(13_000, 48), [12_000])

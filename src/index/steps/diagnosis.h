@@ -18,8 +18,9 @@ enum {
     NF_CROWDED = 4,  /* as in nf_beam_search_job */
     /* Its later distances hardly differ: the codes' error, or a short beam, may have chosen among many. */
     NF_FLAT = 8,
-    /* It is crowded with nodes so near that the codes cannot rank them at all, or with nodes added since the
-     * tuning whose codes are coarse, as those of a topic that has no centre are. */
+    /* It is crowded with nodes that are far closer together than usual, or so near that the codes cannot rank
+     * them at all, or with nodes added since the tuning whose codes are coarse, as those of a topic that has
+     * no centre are. */
     NF_CLUMPED = 16,
     NF_FAR = 32,     /* the query lies farther out than the rows do */
     NF_OUTSIDE = 64, /* so much farther that nothing measured says anything of it */
@@ -37,6 +38,9 @@ enum { NF_BASE_K = 10 };
 /* In standard errors of the codes: a gap that they surely see, and a distance within which they see none. */
 #define NF_SURE_GAP 4.0f
 #define NF_CLUMP_RADIUS 8.0f
+
+/* A list is that of a clump, whatever the codes, if it is so many times flatter than NF_FLAT needs. */
+#define NF_CLUMP_FLATNESS 4.0f
 
 /* A node's code is coarse if its error is this many times the usual. */
 #define NF_COARSE_ERROR 1.25f
@@ -111,6 +115,7 @@ NF_SCALAR uint32_t nf_judge_list(const nf_symptoms *a, int64_t query, const nf_n
     if (crowded && !dot &&
         nf_scaled_length(a->metric, unit, nf_neighbor_distance(base)) < NF_CLUMP_RADIUS * error)
         flags |= NF_CLUMPED;
+    if (crowded && !dot && NF_CLUMP_FLATNESS * (last - middle) < a->usual.flat_gap) flags |= NF_CLUMPED;
     if (crowded && nf_neighbor_id(base) >= a->tuned && error > NF_COARSE_ERROR * a->usual.error)
         flags |= NF_CLUMPED;
     return flags | (slope < a->usual.slopes[0] ? NF_SLOWEST : slope < a->usual.slopes[1] ? NF_SLOW : 0);
