@@ -13,6 +13,9 @@
  * distances. */
 static const double NEIGHBOR_RECALL = 0.99;
 
+/* Of linking's progress, what finding the neighbours takes. */
+static const double NEIGHBOR_SHARE = 0.85;
+
 enum { RING_EFFORT = 8, RING_ROWS = 1 << 20 };
 
 /* Inverted in the unit sphere, rows have the neighbours that a beam search by dot products needs (Zhou et
@@ -148,16 +151,17 @@ static nf_status link_nodes(nf_linking *self, const nf_contents *index, nf_shard
     NF_DO(self->home, each, nf_step_spare_nodes, shard->nodes, &sparing);
     self->spared = sparing.spared;
     int64_t mark = nf_mark(call->device), host_mark = nf_mark(call->host);
-    call->withheld = 1 - share;
+    call->withheld = 1 - NEIGHBOR_SHARE * share;
     NF_TRY(precomputed ? adopt_precomputed(self, shard, precomputed, precomputed_k, lists)
                        : list_neighbors(self, nf_random(index->seed, 0), lists));
     call->withheld = 0;
-    if (precomputed) nf_advance(call, share);
+    if (precomputed) nf_advance(call, NEIGHBOR_SHARE * share);
     nf_release(call->device, mark);
     nf_release(call->host, host_mark);
     NF_TRY(nf_new_array(self->home, index->store, nf_roomy(4 * index->degree, shard->nodes), &shard->edges,
                         (void *)&self->edges));
     NF_TRY(nf_link_lists(self, lists, NULL, 0));
+    nf_advance(call, (1 - NEIGHBOR_SHARE) * share);
     nf_release(self->home, start);
     self->spared = NULL;
     return NF_OK;

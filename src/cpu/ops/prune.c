@@ -1,4 +1,5 @@
-/* Pruning by rank on the CPU. Each thread notes, in a byte for every node, its place in the list at hand. */
+/* Pruning by rank on the CPU. The list at hand goes in a hash table without collisions, which stays in the
+ * cache however many the nodes. */
 #include "ops/prune.h"
 
 #include "cpu/cpu.h"
@@ -7,40 +8,72 @@
  * itself. */
 enum { TASK_NODES = 64, IDLE_COUNTERS = 8 };
 
+/* A slot holds (node, its place in the list). An empty one is 0, and nothing precedes place 0. */
+typedef struct table {
+    uint64_t *slots;
+    uint64_t mask; /* there are as many as the list's length squared, so that most factors serve */
+    uint64_t factor;
+} table;
+
 typedef struct pruner {
     const nf_prune_job *job;
-    /* [threads][1 + nodes] by id + 1; 0 also for none, as nothing precedes the first entry. */
-    uint8_t *places;
+    table tables; /* the first thread's */
 } pruner;
 
-static void count_detours(const nf_prune_job *job, const int32_t *list, int64_t length, uint8_t *places,
+static uint64_t *slot_of(table t, int32_t node) {
+    return &t.slots[(uint32_t)node * t.factor >> 48 & t.mask];
+}
+
+/* Beyond any list, or 0, if the node is not in the table. */
+static uint64_t place_of(table t, int32_t node) {
+    return *slot_of(t, node) ^ nf_pair((uint32_t)node, 0);
+}
+
+static bool has_room(table t, int32_t node) {
+    return !*slot_of(t, node) || place_of(t, node) < NF_MAX_PRUNED_K;
+}
+
+static void clear_table(table t, const int32_t *list, int64_t length) {
+    for (int64_t j = 1; j < length; j++)
+        *slot_of(t, list[j]) = 0;
+}
+
+static table fill_table(table t, const int32_t *list, int64_t length) {
+    for (uint64_t attempt = 0;; attempt++) {
+        int64_t j = 1;
+        for (t.factor = nf_random(0, attempt); j < length && has_room(t, list[j]); j++)
+            *slot_of(t, list[j]) = nf_pair((uint32_t)list[j], (uint32_t)j);
+        if (j >= length) return t;
+        clear_table(t, list, j);
+    }
+}
+
+static void count_detours(const nf_prune_job *job, const int32_t *list, int64_t length, table t,
                           int32_t *detours) {
     int64_t k = job->k;
-    for (int64_t j = 0; j < length; j++) {
-        places[list[j]] = (uint8_t)j;
+    for (int64_t j = 0; j < length; j++)
         for (int64_t m = 0; m < k; m += 16)
             __builtin_prefetch(job->lists + list[j] * k + m);
-    }
+    t = fill_table(t, list, length);
     for (int64_t j = 0; j + 1 < length; j++) {
         if (job->spared && job->spared[list[j]]) continue;
         const int32_t *onward = job->lists + list[j] * k;
         for (int64_t m = 0; m < k; m++) {
-            int64_t place = places[onward[m]], idle = k + (m & (IDLE_COUNTERS - 1));
-            detours[idle + ((place - idle) & -(int64_t)(place > j))]++;
+            uint64_t place = place_of(t, onward[m]), idle = k + (m & (IDLE_COUNTERS - 1));
+            detours[idle + ((place - idle) & -(uint64_t)(place - j - 1 < (uint64_t)(length - j - 1)))]++;
         }
     }
-    for (int64_t j = 0; j < length; j++)
-        places[list[j]] = 0;
+    clear_table(t, list, length);
 }
 
-static void prune_node(const nf_prune_job *job, int64_t node, uint8_t *places) {
+static void prune_node(const nf_prune_job *job, int64_t node, table t) {
     const int32_t *list = job->lists + node * job->k;
     int32_t *edges = job->edges + node * job->degree;
     int32_t detours[NF_MAX_PRUNED_K + IDLE_COUNTERS] = {0}, starts[NF_MAX_PRUNED_K + 1] = {0};
     int64_t length = 0;
     while (length < job->k && list[length] >= 0)
         length++;
-    count_detours(job, list, length, places, detours);
+    count_detours(job, list, length, t, detours);
 
     /* A counting sort: entry j has at most j detours. */
     for (int64_t j = 0; j < length; j++)
@@ -59,14 +92,17 @@ static void prune_task(void *argument, int64_t task, int worker) {
     const pruner *self = argument;
     const nf_prune_job *job = self->job;
     int64_t first = task * TASK_NODES;
+    table own = self->tables;
+    own.slots += worker * (own.mask + 1);
     for (int64_t node = first; node < nf_min(first + TASK_NODES, job->nodes); node++)
-        prune_node(job, node, self->places + worker * (1 + job->nodes) + 1);
+        prune_node(job, node, own);
 }
 
 nf_status nf_cpu_prune(nf_device *device, const nf_prune_job *job) {
     int64_t mark = nf_mark(device);
-    pruner self = {.job = job};
-    NF_NEW_FILLED(device, self.places, device->threads * (1 + job->nodes), 0);
+    int64_t slots = INT64_C(1) << 2 * nf_bits_for(job->k);
+    pruner self = {job, {.mask = slots - 1}};
+    NF_NEW_FILLED(device, self.tables.slots, device->threads * slots, 0);
     NF_TRY(nf_parallel(device, nf_div_up(job->nodes, TASK_NODES), prune_task, &self));
     nf_release(device, mark);
     return NF_OK;
