@@ -13,7 +13,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-NUMBA_LIBRARIES = ("umap", "pynndescent", "evoc", "fast_hdbscan")
+# These compile or load their kernels in a first call, and leave no sign of it.
+UNWATCHED = ("umap", "pynndescent", "evoc", "fast_hdbscan", "cuvs", "cuml")
 
 TRITON_ONLY = "Without the CUTLASS DSL, flashlib runs its Triton kernels, its `cutedsl` modules left empty."
 
@@ -37,7 +38,7 @@ class Peer:
     def watch_compiler(self) -> Callable[[], bool]:
         """Returns a test that the peer has compiled nothing since now."""
         before = _triton_cache()
-        return lambda: self.library not in NUMBA_LIBRARIES and _triton_cache() == before
+        return lambda: self.library.partition(".")[0] not in UNWATCHED and _triton_cache() == before
 
 
 def _triton_cache() -> set[Path]:
