@@ -51,8 +51,6 @@ static nf_status spill_chunk(void *argument, const nf_rows *chunk, int64_t first
 
 nf_status nf_spill_rows(nf_call *call, const nf_corpus *rows, const nf_corpus *centres, nf_spill_rule rule,
                         double share, nf_device *home, int32_t *probes) {
-    /* A checkpoint may bring its rule from another kind of device. */
-    if (rule.spread && !call->device->table->spread) rule = (nf_spill_rule){rule.overlap, .margin = INFINITY};
     spill self = {call, centres, rule, share / (double)rows->source.rows.count,
                   .on_device = home->number == call->device->number};
     self.probes = probes;

@@ -19,8 +19,8 @@ enum { DESCENT_CELLS = 24, DESCENT_CELL_ROWS = 4096, CPU_DESCENT_ROWS = 1 << 16,
 /* Before the rows are seen, each is taken to need this many cells, as images do. Text needs more. */
 enum { USUAL_CELLS_PER_ROW = 3 };
 
-/* Rows of great difficulty are taken to need the most rounds, and as many cells of CELL_ROWS as text does. */
-static const double CELLS_PER_HARD_ROW = 9.5;
+/* Rows of great difficulty are taken to need the most rounds, and as many cells as text does. */
+static const double CELLS_PER_HARD_ROW = 6.5;
 
 /* Cells measure the pairs in a clump directly, at this cost, and rounds cannot rank them. Exact search only
  * has to score each pair twice. */
@@ -86,8 +86,8 @@ nf_status nf_cells_may_pay(const nf_builder *builder, const nf_exact_sample *tru
     if (*may_pay) return NF_OK;
     nf_graph_costs costs = nf_graph_costs_for(builder->call, &builder->corpus.source.rows);
     int64_t cells = count_cells(builder), longer = nf_refined_length(builder);
-    double overlap = CELLS_PER_HARD_ROW * cbrt((double)(CELL_ROWS * cells) / costs.rows), difficulty;
-    double hard = costs.partition + cost_of_thin_cells(&costs, cells, overlap, longer) +
+    double difficulty;
+    double hard = costs.partition + cost_of_thin_cells(&costs, cells, CELLS_PER_HARD_ROW, longer) +
                   (SPILLS - 1) * nf_cost_of_round(&costs, longer);
     *may_pay = hard < least_cost_of_exact(builder, &costs, costs.partition) ||
                options->recall <= LEAST_RECALL_TO_REFINE;

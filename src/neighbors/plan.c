@@ -144,13 +144,6 @@ static nf_status spread_chunk(void *argument, const nf_rows *chunk, int64_t firs
     return NF_OK;
 }
 
-static nf_status rank_cells(ranking self, const nf_source *rows, bool spread) {
-    nf_call *call = self.call;
-    if (!spread) return nf_search_into(call, self.cells, rows, self.depth, 0, call->host, self.lists);
-    return nf_stream(call, rows, nf_packed_bytes(call, rows) + 2 * nf_spread_bytes(self.depth), spread_chunk,
-                     &self);
-}
-
 static nf_status find_cells(nf_call *call, const nf_source *rows, const nf_corpus *cells,
                             nf_spill_planner *self) {
     const nf_exact_sample *truth = self->truth;
@@ -165,8 +158,9 @@ static nf_status find_cells(nf_call *call, const nf_source *rows, const nf_corpu
     nf_share own = nf_own_share(call, count, 1);
     if (own.count) {
         NF_TRY(nf_pick_held(call, rows, call->host, picks + own.first, own.count, &picked));
-        NF_TRY(rank_cells((ranking){call, cells, self->depth, self->cells + own.first * self->depth}, &picked,
-                          self->spread));
+        NF_TRY(nf_stream(call, &picked, nf_packed_bytes(call, &picked) + 2 * nf_spread_bytes(self->depth),
+                         spread_chunk,
+                         &(ranking){call, cells, self->depth, self->cells + own.first * self->depth}));
     }
     nf_release(call->device, mark);
     return nf_all_gather(call, call->host, self->cells, self->depth * (int64_t)sizeof *self->cells, count, 1);
@@ -242,7 +236,7 @@ static void count_work(const nf_spill_planner *self, nf_spill_plan *plan) {
 nf_status nf_open_spill_planner(nf_call *call, const nf_source *rows, const nf_corpus *cells,
                                 const nf_exact_sample *truth, nf_spill_planner *self) {
     int64_t cell_count = cells->source.rows.count;
-    *self = (nf_spill_planner){truth, nf_min(WIDEST_OVERLAP, cell_count), call->device->table->spread != NULL,
+    *self = (nf_spill_planner){truth, nf_min(WIDEST_OVERLAP, cell_count),
                                .pairs = nf_min(truth->k - 1, MOST_PAIRS)};
     NF_TRY(find_cells(call, rows, cells, self));
     NF_NEW_FILLED(call->host, self->place_of, cell_count, 0xff);
@@ -261,7 +255,7 @@ nf_spill_plan nf_plan_spill(const nf_spill_planner *self, double recall) {
         else
             overlap = middle + 1;
     }
-    nf_spill_plan plan = {{overlap, INFINITY, self->spread},
+    nf_spill_plan plan = {{overlap, INFINITY, .spread = true},
                           .reachable = recall_lower_bound(self, self->overlaps, (float)overlap) >= recall};
     if (plan.reachable) {
         find_needs(self, overlap, true);

@@ -36,7 +36,6 @@ NF_CHECKED nf_status nf_measure_difficulty(nf_call *call, const nf_corpus *corpu
 typedef struct nf_spill_planner {
     const nf_exact_sample *truth;
     int64_t depth; /* cells known for each row */
-    bool spread;   /* as in nf_spill_rule */
     int64_t pairs; /* true neighbours looked at for each */
     nf_neighbor
         *cells; /* [half][depth] for the sampled rows, then [half][pairs][depth] for those neighbours */

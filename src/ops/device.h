@@ -97,7 +97,6 @@ typedef struct nf_device_table {
                            int64_t width);
 
     nf_status (*descent_round)(nf_device *device, const struct nf_descent_job *job);
-    /* NULL where rows join their nearest cells. */
     nf_status (*spread)(nf_device *device, const struct nf_spread_job *job);
     nf_status (*local_join)(nf_device *device, const struct nf_join_job *job);
     nf_status (*encode)(nf_device *device, const struct nf_encode_job *job);

@@ -68,7 +68,7 @@ typedef struct nf_nearest_job {
     double share;         /* of the current stage, for nf_advance */
     const int32_t *order; /* a hint: all the queries, with like ones together; may be NULL */
     bool close;           /* a hint: most queries have few more than k candidates within their reach */
-    /* A distance may be that of the two rows' codes, where those give it to about 1%. Not under dot. */
+    /* A distance may be that of the two rows' codes, unless they are very close. Not under dot. */
     bool rounded;
 } nf_nearest_job;
 

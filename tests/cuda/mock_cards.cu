@@ -304,7 +304,6 @@ static nf_device_table make_table(void) {
     table.wait = table.drain = wait_for_card;
     table.admit = nf_cuda_admit;
     table.elkan_bytes = NULL;
-    table.spread = NULL;
     add_uploads(&table);
     return table;
 }

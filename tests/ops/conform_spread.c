@@ -67,7 +67,6 @@ static void check_row(const void *argument, int64_t row) {
 
 static nf_status check_spread(trial *t, const void *argument) {
     const spec *s = argument;
-    if (!t->device->table->spread) return NF_OK;
     spread found;
     NF_TRY(make_samples(t, s, true, &found.data));
     nf_spread_job job = {&found.data.rows->points, &found.data.others->points, s->k, .margin = INFINITY};
