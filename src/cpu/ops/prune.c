@@ -4,9 +4,7 @@
 
 #include "cpu/cpu.h"
 
-/* Entries that are no detour are counted too, to save a branch, in enough counters that none waits on
- * itself. */
-enum { TASK_NODES = 64, IDLE_COUNTERS = 8 };
+enum { TASK_NODES = 64, HITS_AT_A_TIME = 1024 };
 
 /* A slot holds (node, its place in the list). An empty one is 0, and nothing precedes place 0. */
 typedef struct table {
@@ -55,13 +53,22 @@ static void count_detours(const nf_prune_job *job, const int32_t *list, int64_t 
         for (int64_t m = 0; m < k; m += 16)
             __builtin_prefetch(job->lists + list[j] * k + m);
     t = fill_table(t, list, length);
-    for (int64_t j = 0; j + 1 < length; j++) {
-        if (job->spared && job->spared[list[j]]) continue;
-        const int32_t *onward = job->lists + list[j] * k;
-        for (int64_t m = 0; m < k; m++) {
-            uint64_t place = place_of(t, onward[m]), idle = k + (m & (IDLE_COUNTERS - 1));
-            detours[idle + ((place - idle) & -(uint64_t)(place - j - 1 < (uint64_t)(length - j - 1)))]++;
+    /* Hits are unpredictable, so they are listed without a branch, and counted together. */
+    uint8_t hits[HITS_AT_A_TIME + NF_MAX_PRUNED_K];
+    for (int64_t j = 0; j + 1 < length;) {
+        int64_t count = 0;
+        for (; j + 1 < length && count <= HITS_AT_A_TIME; j++) {
+            if (job->spared && job->spared[list[j]]) continue;
+            const int32_t *onward = job->lists + list[j] * k;
+#pragma GCC unroll 4
+            for (int64_t m = 0; m < k; m++) {
+                uint64_t place = place_of(t, onward[m]);
+                hits[count] = (uint8_t)place;
+                count += place - (j + 1) < (uint64_t)(length - (j + 1));
+            }
         }
+        for (int64_t i = 0; i < count; i++)
+            detours[hits[i]]++;
     }
     clear_table(t, list, length);
 }
@@ -69,7 +76,7 @@ static void count_detours(const nf_prune_job *job, const int32_t *list, int64_t 
 static void prune_node(const nf_prune_job *job, int64_t node, table t) {
     const int32_t *list = job->lists + node * job->k;
     int32_t *edges = job->edges + node * job->degree;
-    int32_t detours[NF_MAX_PRUNED_K + IDLE_COUNTERS] = {0}, starts[NF_MAX_PRUNED_K + 1] = {0};
+    int32_t detours[NF_MAX_PRUNED_K] = {0}, starts[NF_MAX_PRUNED_K + 1] = {0};
     int64_t length = 0;
     while (length < job->k && list[length] >= 0)
         length++;
