@@ -3,6 +3,7 @@
 #include "ops/prune.h"
 
 #include "cpu/cpu.h"
+#include "cpu/workers.h"
 
 enum { TASK_NODES = 64, HITS_AT_A_TIME = 1024 };
 
@@ -12,11 +13,6 @@ typedef struct table {
     uint64_t mask; /* there are as many as the list's length squared, so that most factors serve */
     uint64_t factor;
 } table;
-
-typedef struct pruner {
-    const nf_prune_job *job;
-    table tables; /* the first thread's */
-} pruner;
 
 static uint64_t *slot_of(table t, int32_t node) {
     return &t.slots[(uint32_t)node * t.factor >> 48 & t.mask];
@@ -95,22 +91,27 @@ static void prune_node(const nf_prune_job *job, int64_t node, table t) {
         edges[j] = -1;
 }
 
-static void prune_task(void *argument, int64_t task, int worker) {
-    const pruner *self = argument;
-    const nf_prune_job *job = self->job;
-    int64_t first = task * TASK_NODES;
-    table own = self->tables;
-    own.slots += worker * (own.mask + 1);
-    for (int64_t node = first; node < nf_min(first + TASK_NODES, job->nodes); node++)
+static table lay_out(const nf_prune_job *job, nf_scratch *scratch) {
+    table t = {.mask = (UINT64_C(1) << 2 * nf_bits_for(job->k)) - 1};
+    NF_CARVE(scratch, t.slots, t.mask + 1);
+    return t;
+}
+
+static void prune_task(void *argument, int64_t task, nf_scratch scratch) {
+    const nf_prune_job *job = argument;
+    table own = lay_out(job, &scratch);
+    memset(own.slots, 0, (own.mask + 1) * sizeof *own.slots);
+    for (int64_t node = task * TASK_NODES; node < nf_min((task + 1) * TASK_NODES, job->nodes); node++)
         prune_node(job, node, own);
 }
 
 nf_status nf_cpu_prune(nf_device *device, const nf_prune_job *job) {
     int64_t mark = nf_mark(device);
-    int64_t slots = INT64_C(1) << 2 * nf_bits_for(job->k);
-    pruner self = {job, {.mask = slots - 1}};
-    NF_NEW_FILLED(device, self.tables.slots, device->threads * slots, 0);
-    NF_TRY(nf_parallel(device, nf_div_up(job->nodes, TASK_NODES), prune_task, &self));
+    nf_scratch measured = {0};
+    nf_workers workers;
+    lay_out(job, &measured);
+    NF_TRY(nf_make_workers(device, measured.used, &workers));
+    NF_TRY(nf_run_workers(&workers, nf_div_up(job->nodes, TASK_NODES), prune_task, (void *)job));
     nf_release(device, mark);
     return NF_OK;
 }
