@@ -74,7 +74,7 @@ def test_batches_change_no_bit(plain_device, tmp_path_factory, rows, width, k, c
 
 def test_a_refusal_never_rounds_the_need_down_to_the_limit():
     """The first allocation is 4 bytes a row: 12,004."""
-    with pytest.raises(MemoryError, match=r"at least 0\.013 MB.* is 0\.012 MB"):
+    with pytest.raises(MemoryError, match=r"at least 13 kB.* is 12 kB"):
         nf.knn_graph(sheet(3001, 8), 6, memory_limit=12_003, device="cpu")
 
 

@@ -99,7 +99,8 @@ def ids_of_rows(ids: Any) -> GivenIds | None:
 
 def ids_to_filter(name: str, ids: Any) -> GivenIds:
     """They may be the results of a search, whose padding is no id."""
-    if isinstance(ids, list) or (isinstance(ids, np.ndarray) and ids.dtype == object and ids.ndim == 1):
+    is_sequence = isinstance(ids, list) or (isinstance(ids, np.ndarray) and ids.ndim == 1)
+    if is_sequence and all(isinstance(each, str | None) for each in ids):
         ids = [each for each in ids if each is not None]
     return given_ids(name, ids)
 
