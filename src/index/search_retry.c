@@ -200,7 +200,7 @@ static int bucket_for(plan *self, const nf_request *request, nf_diagnosis diagno
     bool was_wide = request->setting.effort >= wide_beam(request->setting.k);
     if (!(diagnosis & NF_APPROXIMATE)) return DONE;
     if (diagnosis & NF_OUTSIDE) return SCANNED;
-    if (request->slack) return diagnosis & (NF_CROWDED | NF_UNFILLED) ? SCANNED : DONE;
+    if (request->slack > 0) return diagnosis & (NF_CROWDED | NF_UNFILLED) ? SCANNED : DONE;
     if (self->recall == 0) return diagnosis & NF_UNFILLED ? SCANNED : DONE;
     bool unranked = diagnosis & NF_CLUMPED || (diagnosis & NF_FLAT && diagnosis & NF_CROWDED);
     if (request->probes || (was_wide && (unranked || diagnosis & NF_UNFILLED))) return SCANNED;
@@ -262,10 +262,8 @@ static nf_status retry_bucket(plan *self, const nf_request *request, int bucket,
         part.request.distances = request->distances;
         part.request.indices = request->indices;
     }
-    if (bucket == SCANNED && !request->slack)
-        try_code_scan(self, &part.request,
-                      nf_scan_cost(request->index, on_gpu(self), nf_index_nodes(request->index), count, 1) /
-                          2);
+    double exact_cost = nf_scan_cost(request->index, on_gpu(self), nf_index_nodes(request->index), count, 1);
+    if (bucket == SCANNED && request->slack == 0) try_code_scan(self, &part.request, exact_cost / 2);
     part.request.share = request->share * (double)count / (double)request->queries.rows.count;
     NF_TRY(search_once(self, &part.request));
     part.request.share = 0;
@@ -352,7 +350,7 @@ static nf_setting first_setting(plan *self, const nf_request *request) {
 
 static bool is_typical(const plan *self, const nf_request *request) {
     int64_t count = request->queries.rows.count;
-    if (request->slack) return false;
+    if (request->slack > 0) return false;
     if (self->recall == 0 || request->probes) return true;
     for (int ladder = NF_ROW_LADDER; ladder <= NF_USER_LADDER && count >= LEAST_BATCH; ladder++) {
         nf_aim aim;

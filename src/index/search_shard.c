@@ -19,7 +19,7 @@ static int64_t effort_at(const nf_shard_view *self) {
     const nf_request *request = self->request;
     const nf_setting *setting = &request->setting;
     if (self->allowed_count == 0) return 0;
-    int64_t passed = request->slack ? self->allowed_count : self->shard->nodes - self->shard->held_out;
+    int64_t passed = request->slack > 0 ? self->allowed_count : self->shard->nodes - self->shard->held_out;
     int64_t effort = setting->effort * passed / self->allowed_count;
     if (effort > NF_MAX_EFFORT || effort == 0) return 0;
     double cost =
@@ -178,8 +178,8 @@ static nf_status search_batch(const nf_shard_view *self, const nf_batch *batch, 
     if (!self->effort)
         NF_TRY(scan(self, batch));
     else
-        NF_TRY(self->request->slack ? nf_code_scan_batch(self, batch)
-                                    : nf_beam_search_batch(self, batch, entries));
+        NF_TRY(self->request->slack > 0 ? nf_code_scan_batch(self, batch)
+                                        : nf_beam_search_batch(self, batch, entries));
     NF_TRY(answer(self, batch, answers));
     NF_BRING(call, call->device, call->host, batch->diagnoses, diagnosis_bytes(batch->count) + further_bytes,
              report);
