@@ -1,7 +1,6 @@
 /* nf_hdbscan and nf_hdbscan_predict: their arguments, the stages of a fit, and the model that links the two.
  */
 #include "cluster/hierarchy.h"
-#include "data/row_types.h"
 #include "io/container.h"
 #include "neighbors/exact.h"
 #include "neighbors/steps/dedup.h"
@@ -66,8 +65,7 @@ static nf_status open_fit(nf_call *call, const request *asked, fit *self) {
     nf_device *device = call->device;
     *self = (fit){.options = NF_HDBSCAN_OPTIONS_INIT};
     NF_TRY(nf_read_options(call, "options", asked->options, &self->options));
-    NF_TRY(nf_check_row_type(call, "data", asked->data));
-    NF_TRY(nf_open_source(call, "data", asked->data, &self->source));
+    NF_TRY(nf_open_vectors(call, "data", asked->data, &self->source));
     int64_t rows = asked->data->rows;
     NF_TRY(check_options(call, &self->options, rows));
     NF_TRY(nf_agree_on_shape(call, "the shape or type of data", asked->data));
@@ -223,8 +221,7 @@ static nf_status predict(nf_call *call, void *argument) {
     nf_source queries;
     nf_bounding_box box;
     nf_scaling scaling;
-    NF_TRY(nf_check_row_type(call, "queries", asked->queries));
-    NF_TRY(nf_open_source(call, "queries", asked->queries, &queries));
+    NF_TRY(nf_open_vectors(call, "queries", asked->queries, &queries));
     NF_TRY(open_fit(call, asked, &fitted));
     NF_TRY(open_model(call, asked->model, &fitted, &self));
     NF_REQUIRE(call, queries.rows.width == fitted.source.rows.width,

@@ -1,8 +1,6 @@
 /* nf_index_build, which adds rows to an empty index. */
 #include "index/change.h"
 
-#include "data/row_types.h"
-
 /* An index keeps at most this many of the user's queries. */
 enum { KEPT_QUERIES = 4096 };
 
@@ -22,8 +20,8 @@ static nf_status check_options(nf_call *call, const nf_index_options *options, c
 
 /* The data may have no rows, but it gives the index its width and type. */
 static nf_status open_data(nf_call *call, const nf_matrix *data, nf_source *source) {
+    if (!data || data->rows != 0) return nf_open_vectors(call, "data", data, source);
     NF_TRY(nf_check_row_type(call, "data", data));
-    if (!data || data->rows != 0) return nf_open_source(call, "data", data, source);
     NF_REQUIRE(call, data->columns >= 1, "data has shape (0, %lld), but needs at least one column",
                (long long)data->columns);
     return nf_open_any_source(call, "data", data, source);
@@ -32,8 +30,7 @@ static nf_status open_data(nf_call *call, const nf_matrix *data, nf_source *sour
 static nf_status keep_queries(nf_call *call, nf_contents *index, const nf_matrix *given) {
     nf_source queries;
     nf_bounding_box unused;
-    NF_TRY(nf_check_row_type(call, "tune_queries", given));
-    NF_TRY(nf_open_source(call, "tune_queries", given, &queries));
+    NF_TRY(nf_open_vectors(call, "tune_queries", given, &queries));
     nf_rows *rows = &queries.rows;
     NF_REQUIRE(call, rows->width == index->width, "tune_queries has %lld columns, but data has %lld",
                (long long)rows->width, (long long)index->width);

@@ -1,7 +1,6 @@
 /* The public nf_index_search: its arguments, its filters and its lock. */
 #include "index/search.h"
 
-#include "data/row_types.h"
 #include "neighbors/exact.h"
 
 /* Queries that share a filter are answered together. */
@@ -83,8 +82,7 @@ static nf_status search(nf_call *call, const nf_index *index, const nf_matrix *q
     nf_search_options options = NF_SEARCH_OPTIONS_INIT;
     nf_request request = {contents, .distances = distances, .indices = indices, .share = 1};
     NF_TRY(nf_read_options(call, "options", given, &options));
-    NF_TRY(nf_check_row_type(call, "queries", queries));
-    NF_TRY(nf_open_source(call, "queries", queries, &request.queries));
+    NF_TRY(nf_open_vectors(call, "queries", queries, &request.queries));
     NF_REQUIRE(call, queries->columns == contents->width,
                "queries has shape (%lld, %lld), but the index has %lld columns, and their widths must match",
                (long long)queries->rows, (long long)queries->columns, (long long)contents->width);

@@ -116,10 +116,8 @@ static double share_within(const nf_diagnosis *diagnoses, int64_t count, uint32_
                            uint32_t flag) {
     uint32_t within = 0;
     if (from > to) return 0;
-    for (int64_t i = 0; flag && i < count; i++)
+    for (int64_t i = 0; i < count; i++)
         within += (diagnoses[i] - from <= to - from) & ((diagnoses[i] & flag) == flag);
-    for (int64_t i = 0; !flag && i < count; i++)
-        within += diagnoses[i] - from <= to - from;
     return within / (double)count;
 }
 

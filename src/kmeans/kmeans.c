@@ -1,5 +1,4 @@
 /* nf_kmeans and nf_kmeans_predict: arguments, restarts, and the final labels. */
-#include "data/row_types.h"
 #include "kmeans/sparse.h"
 #include "kmeans/steps/parts.h"
 #include "ops/steps/basic.h"
@@ -454,10 +453,9 @@ static nf_status cluster(nf_call *call, void *argument) {
     NF_TRY(nf_read_options(call, "options", asked->options, &self.options));
     if (!asked->fitting) self.options = options_for_predicting(&self.options);
     NF_TRY(check_options(call, &self.options, nf_is_sparse(asked->data)));
-    NF_TRY(nf_check_row_type(call, "data", asked->data));
     NF_TRY(nf_is_sparse(asked->data)
                ? nf_open_sparse_dataset(call, "data", asked->data, self.options.metric, &self.set)
-               : nf_open_source(call, "data", asked->data, &self.set.source));
+               : nf_open_vectors(call, "data", asked->data, &self.set.source));
     NF_TRY(check_shapes(&self, asked->centers, asked->labels, asked->fitting));
     NF_TRY(agree(&self, asked));
 

@@ -3,7 +3,6 @@
 #include "neighbors/radius.h"
 
 #include "comm/group.h"
-#include "data/row_types.h"
 #include "neighbors/exact.h"
 #include "ops/steps/basic.h"
 
@@ -285,10 +284,8 @@ nf_status nf_scale_sets(nf_call *call, nf_source *sources, int count, nf_metric 
 nf_status nf_open_two_sets(nf_call *call, const char *const names[2], const nf_matrix *rows,
                            const nf_matrix *others, nf_metric metric, nf_source sources[2],
                            nf_bounding_box *box, nf_scaling *scaling) {
-    NF_TRY(nf_check_row_type(call, names[0], rows));
-    NF_TRY(nf_check_row_type(call, names[1], others));
-    NF_TRY(nf_open_source(call, names[0], rows, &sources[0]));
-    if (others) NF_TRY(nf_open_source(call, names[1], others, &sources[1]));
+    NF_TRY(nf_open_vectors(call, names[0], rows, &sources[0]));
+    if (others) NF_TRY(nf_open_vectors(call, names[1], others, &sources[1]));
     NF_REQUIRE(call, !others || others->columns == rows->columns,
                "%s has shape (%lld, %lld) and %s (%lld, %lld), but their widths must match", names[1],
                (long long)others->rows, (long long)others->columns, names[0], (long long)rows->rows,

@@ -1,7 +1,6 @@
 /* Opening, preparing and moving spaces. */
 #include "neighbors/space.h"
 
-#include "data/row_types.h"
 #include "neighbors/steps/proxy.h"
 #include "sparse/given.h"
 #include "sparse/rows.h"
@@ -13,8 +12,7 @@ static nf_status open_rows(nf_call *call, const char *name, const nf_matrix *mat
     NF_REQUIRE(call, matrix, "%s is NULL", name);
     *space = (nf_space){metric, matrix->columns, .given = matrix, .sparse = nf_is_sparse(matrix)};
     if (!space->sparse) {
-        NF_TRY(nf_check_row_type(call, name, matrix));
-        return nf_open_source(call, name, matrix, &space->rows);
+        return nf_open_vectors(call, name, matrix, &space->rows);
     }
     long long count = matrix->rows, width = matrix->columns;
     NF_REQUIRE(call, count >= 1 && width >= 1 && nf_max(count, width) <= NF_MAX_ROWS,

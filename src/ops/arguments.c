@@ -103,6 +103,19 @@ nf_status nf_open_source(nf_call *call, const char *name, const nf_matrix *matri
     return nf_open_any_source(call, name, matrix, source);
 }
 
+nf_status nf_check_row_type(nf_call *call, const char *name, const nf_matrix *matrix) {
+    NF_REQUIRE(call, matrix->type != NF_INT64 && matrix->type != NF_INT32,
+               "%s is int%d, which is a type for ids only: convert it to float32 or float64", name,
+               matrix->type == NF_INT64 ? 64 : 32);
+    return NF_OK;
+}
+
+nf_status nf_open_vectors(nf_call *call, const char *name, const nf_matrix *matrix, nf_source *source) {
+    NF_TRY(check_size(call, name, matrix));
+    NF_TRY(nf_check_row_type(call, name, matrix));
+    return nf_open_any_source(call, name, matrix, source);
+}
+
 nf_status nf_open_any_source(nf_call *call, const char *name, const nf_matrix *matrix, nf_source *source) {
     nf_rows rows;
     NF_TRY(nf_view(call, name, matrix, &rows));

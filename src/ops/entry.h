@@ -58,7 +58,15 @@ typedef struct nf_source {
 NF_CHECKED nf_status nf_open_source(nf_call *call, const char *name, const nf_matrix *matrix,
                                     nf_source *source);
 
-/* The same, for an input that may be empty, int32, or longer than NF_MAX_ROWS. */
+/* The same, for rows that are computed on, whose type must pass nf_check_row_type. */
+NF_CHECKED nf_status nf_open_vectors(nf_call *call, const char *name, const nf_matrix *matrix,
+                                     nf_source *source);
+
+/* Refuses the types of ids: the vector kernels have no loads for them, and would read their bits as floats.
+ */
+NF_CHECKED nf_status nf_check_row_type(nf_call *call, const char *name, const nf_matrix *matrix);
+
+/* Opens an input that may be empty, int32, or longer than NF_MAX_ROWS. */
 NF_CHECKED nf_status nf_open_any_source(nf_call *call, const char *name, const nf_matrix *matrix,
                                         nf_source *source);
 

@@ -3,6 +3,7 @@
 #ifndef NF_OPS_SPREAD_H
 #define NF_OPS_SPREAD_H
 
+#include "ops/bound.h"
 #include "ops/jobs.h"
 
 /* Only so many of a row's nearest cells change places. Any more follow in their order. */
@@ -24,6 +25,12 @@ typedef struct nf_spread_job {
     float margin;                    /* once an excess is greater, the rest repeat that entry */
     double share;                    /* of the current stage, for nf_advance */
 } nf_spread_job;
+
+/* |row - cell|^2, in the units of codes of that scale. */
+NF_SCALAR float nf_square_to(nf_metric metric, double scale, nf_neighbor cell) {
+    float length = nf_scaled_distance(metric, scale, nf_neighbor_distance(cell));
+    return length * length;
+}
 
 /* 1 + the excess of the nth further cell. `last` is that of the one before, and `first` |row - nearest|^2. */
 NF_SCALAR float nf_spread_distance(float last, float v, float first, int64_t n) {

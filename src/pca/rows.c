@@ -1,5 +1,4 @@
 /* What the PCA of dense rows shares with that of sparse ones. */
-#include "data/row_types.h"
 #include "pca/pca.h"
 #include "pca/steps/pca.h"
 
@@ -9,8 +8,7 @@ nf_status nf_open_pca_rows(nf_call *call, const char *name, const nf_matrix *mat
         rows->type = nf_sparse_value_type(matrix);
         NF_TRY(nf_open_sparse_rows(call, call->device, name, matrix, rows->type, &rows->sparse));
     } else {
-        NF_TRY(nf_check_row_type(call, name, matrix));
-        NF_TRY(nf_open_source(call, name, matrix, &rows->dense));
+        NF_TRY(nf_open_vectors(call, name, matrix, &rows->dense));
         rows->type = nf_type_size(matrix->type) == 8 ? NF_FLOAT64 : NF_FLOAT32;
     }
     rows->count = matrix->rows;

@@ -42,6 +42,10 @@ NF_SCALAR double nf_times(double a, double b) {
 #endif
 }
 
+NF_SCALAR bool nf_has_bit(const uint32_t *bits, int64_t number) {
+    return bits[number >> 5] >> (number & 31) & 1;
+}
+
 /* The bits needed to tell `count` things apart. */
 NF_SCALAR int nf_bits_for(int64_t count) {
     int bits = 0;

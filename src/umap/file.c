@@ -1,7 +1,6 @@
 /* A UMAP model as a container of kind "umap", which docs/file-format.md specifies. */
 #include "umap/model.h"
 
-#include "data/row_types.h"
 #include "io/model_file.h"
 #include "sparse/rows.h"
 

@@ -216,7 +216,7 @@ static void end_query(searcher *s) {
     for (int64_t i = 0; i < s->size && count < job->room; i++) {
         int32_t node = node_at(s->beam[i]);
         if (nf_neighbor_distance(s->beam[i]) > limit) break;
-        if (job->allowed && !(job->allowed[node / 32] >> node % 32 & 1)) continue;
+        if (job->allowed && !nf_has_bit(job->allowed, node)) continue;
         list[count++] = nf_neighbor_as(s->beam[i], node);
         if (count == job->k) limit = nf_rerank_limit(job, s->query, list[count - 1]);
     }

@@ -22,7 +22,7 @@ static int64_t bracket_next(scanner *s) {
     int64_t count = 0;
     for (; count < NF_MAX_DEGREE && s->next < scorer->nodes; s->next++) {
         s->nodes[count] = (int32_t)s->next;
-        count += !job->allowed || job->allowed[s->next / 32] >> s->next % 32 & 1;
+        count += !job->allowed || nf_has_bit(job->allowed, s->next);
     }
     if (count) s->kernels->score(scorer, s->query, s->planes, s->nodes, count, scores);
     for (int64_t i = 0; i < count; i++)

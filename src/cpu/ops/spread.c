@@ -28,11 +28,6 @@ static void table_task(void *argument, int64_t i, int worker) {
         s->table[i * count + j] = s->table[j * count + i] = square_between(s, i, j);
 }
 
-static float square_to(const nf_scaling *scaling, nf_neighbor cell) {
-    float length = nf_scaled_distance(scaling->metric, nf_packed_scale(scaling), nf_neighbor_distance(cell));
-    return length * length;
-}
-
 /* The cells that a row has yet to choose among, nearest first. */
 typedef struct choices {
     int64_t count;
@@ -60,14 +55,15 @@ static int32_t choose(const spreader *s, choices *left, int32_t last, float *v) 
 
 static void spread_row(const spreader *s, const nf_neighbor *nearest, nf_neighbor *cells) {
     const nf_spread_job *job = s->job;
-    const nf_scaling *scaling = &job->centres->scaling;
+    nf_metric metric = job->centres->scaling.metric;
+    double scale = nf_packed_scale(&job->centres->scaling);
     choices left = {.count = nf_min(s->nearest.k, NF_SPREAD_CHOICES) - 1};
     for (int64_t i = 0; i < left.count; i++) {
         left.ids[i] = nf_neighbor_id(nearest[1 + i]);
-        left.squares[i] = square_to(scaling, nearest[1 + i]);
+        left.squares[i] = nf_square_to(metric, scale, nearest[1 + i]);
         left.apart[i] = INFINITY;
     }
-    float first = square_to(scaling, nearest[0]), distance = 1, v;
+    float first = nf_square_to(metric, scale, nearest[0]), distance = 1, v;
     int32_t id = nf_neighbor_id(nearest[0]);
     for (int64_t n = 0; n < job->k; n++) {
         cells[n] = nf_neighbor_at(distance, id);
@@ -76,7 +72,7 @@ static void spread_row(const spreader *s, const nf_neighbor *nearest, nf_neighbo
             id = choose(s, &left, id, &v);
         } else {
             id = nf_neighbor_id(nearest[1 + n]);
-            v = square_to(scaling, nearest[1 + n]);
+            v = nf_square_to(metric, scale, nearest[1 + n]);
         }
         distance = nf_spread_distance(distance, v, first, n);
     }

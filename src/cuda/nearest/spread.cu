@@ -19,12 +19,6 @@ typedef struct workspace {
     float products[CHOICES][CHOICES];
 } workspace;
 
-NF_DEVICE float square_to(const spreader *s, nf_neighbor cell) {
-    float length =
-        nf_scaled_distance(s->scaling.metric, s->scaling.scale * CODE_SCALE, nf_neighbor_distance(cell));
-    return length * length;
-}
-
 NF_DEVICE void multiply_choices(const spreader *s, int count, workspace *own) {
     float sums[1][COLUMN_TILES][4] = {};
     multiply_set(sums, &s->centres, own->ids, CHOICES, min(count, CHOICES));
@@ -45,7 +39,9 @@ static __global__ void __launch_bounds__(WARPS *WARP) spread_rows(const __grid_c
     __syncwarp();
     multiply_choices(&s, count, own);
 
-    float square = square_to(&s, nearest[choice]), first = __shfl_sync(ALL_LANES, square, 0);
+    double scale = s.scaling.scale * CODE_SCALE;
+    float square = nf_square_to(s.scaling.metric, scale, nearest[choice]),
+          first = __shfl_sync(ALL_LANES, square, 0);
     float apart = INFINITY, distance = 1;
     bool left = lane() > 0 && lane() < count;
     for (int n = 0; n < s.job.k; n++) {
@@ -63,7 +59,7 @@ static __global__ void __launch_bounds__(WARPS *WARP) spread_rows(const __grid_c
             left &= lane() != last;
             v = nf_key_float(least);
         } else {
-            v = square_to(&s, nearest[last = n + 1]);
+            v = nf_square_to(s.scaling.metric, scale, nearest[last = n + 1]);
         }
         distance = nf_spread_distance(distance, v, first, n);
     }

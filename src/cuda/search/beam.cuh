@@ -76,8 +76,7 @@ NF_DEVICE int write_shortlist(const nf_beam_search_job *job, const beam *q, int6
         beam_key entry = q->keys[min(first + lane(), q->length - 1)];
         int32_t node = node_in(entry);
         nf_neighbor own = nf_neighbor_as(entry, node);
-        bool allowed =
-            first + lane() < q->length && (!job->allowed || job->allowed[node / 32] >> node % 32 & 1);
+        bool allowed = first + lane() < q->length && (!job->allowed || nf_has_bit(job->allowed, node));
         int rank = count + (int)lanes_before(__ballot_sync(ALL_LANES, allowed));
         unsigned kth = __ballot_sync(ALL_LANES, allowed && rank == job->k - 1);
         if (kth) limit = nf_rerank_limit(job, query, __shfl_sync(ALL_LANES, own, __ffs(kth) - 1));

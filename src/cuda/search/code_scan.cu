@@ -27,7 +27,7 @@ NF_DEVICE uint32_t node_of_run(uint32_t i) {
 
 /* The keys of the floor and the ceiling of each lane's node. */
 NF_DEVICE uint2 bracket_nodes(const nf_code_scan_job *job, const shared_query *query, uint32_t node) {
-    bool wanted = node < job->scorer.nodes && (!job->allowed || job->allowed[node / 32] >> node % 32 & 1);
+    bool wanted = node < job->scorer.nodes && (!job->allowed || nf_has_bit(job->allowed, node));
     nf_record_terms terms;
     float score = score_nodes(&job->scorer, query, wanted ? (int32_t)node : 0, &terms);
     nf_bracket own = nf_bracket_of(job, query->fit, terms, score);

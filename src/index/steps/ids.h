@@ -19,10 +19,6 @@ typedef struct nf_node_ids {
     int32_t slot, count; /* that id's, and how many the node has */
 } nf_node_ids;
 
-NF_SCALAR bool nf_has_bit(const uint32_t *bits, int64_t number) {
-    return bits[number / 32] >> number % 32 & 1;
-}
-
 /* The ids that a shard's nodes may answer with. */
 typedef struct nf_id_map {
     const nf_node_ids *nodes;
