@@ -27,7 +27,7 @@ def atomic_scatter(x: torch.Tensor, labels: torch.Tensor, k: int) -> torch.Tenso
 def _update_seconds(problem: gpu_kmeans.Problem, **choice: int) -> float:
     with options(**choice):
         profile = profiled(lambda: gpu_kmeans.ours(problem))
-    return profile.total("sums_") / gpu_kmeans.iterations_run(profile.result)
+    return profile.total("sort_moves", "sum_") / gpu_kmeans.iterations_run(profile.result)
 
 
 def _measure(row: Row) -> Line:
