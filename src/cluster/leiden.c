@@ -10,9 +10,9 @@
 #include "ops/buckets.h"
 #include "ops/steps/basic.h"
 
-/* Moving ends once a sweep moves only one node in SETTLED. Sweeps beyond MAX_SWEEPS gain less than 0.001 in
+/* Moving ends once a sweep moves only one node in SETTLED. Further sweeps than these gain less than 0.001 in
  * modularity, since later levels and iterations make their moves. */
-enum { MAX_SWEEPS = 5, SETTLED = 100 };
+enum { SWEEPS_IF_ONCE = 5, SWEEPS_IF_ITERATED = 3, SETTLED = 100 };
 
 /* Two merged graphs live at once. The rest is labels, volumes, the sort of the members, and one hash table.
  */
@@ -52,11 +52,12 @@ nf_status nf_level_of_matrix(nf_device *worker, const nf_sparse *matrix, int64_t
     NF_REQUIRE(worker->call, nodes <= NF_MAX_ROWS / 2, "the graph has %lld rows, but the limit is %lld",
                (long long)nodes, (long long)NF_MAX_ROWS / 2);
     NF_NEW(worker, degrees, nodes);
-    double unit = heaviest > 0 ? ldexp(1, 59 - nf_bits_for(entries) - ilogbf(heaviest)) : 1;
-    *level = (nf_level){
-        worker,
-        {nodes, 0, matrix->offsets, matrix->offsets + 1, matrix->columns, matrix->values, unit, degrees},
-        0};
+    double units = heaviest > 0 ? ldexp(1, 59 - nf_bits_for(entries) - ilogbf(heaviest)) : 1;
+    NF_EACH(worker, round_weights, entries, .values = (float *)matrix->values, .units = units);
+    *level =
+        (nf_level){worker,
+                   {nodes, 0, matrix->offsets, matrix->offsets + 1, matrix->columns, matrix->values, degrees},
+                   0};
     NF_TRY(nf_weights_within(level, NULL, false, degrees));
     int64_t mark = nf_mark(worker);
     NF_NEW(worker, sums, nodes + 1);
@@ -113,7 +114,7 @@ nf_status nf_contract(const nf_level *level, const int32_t *labels, int64_t coun
     NF_NEW_FILLED(worker, degrees, count, 0);
     NF_EACH(worker, add_volumes, nodes, .volumes = degrees, .amounts = job.graph.degrees, .labels = labels);
     *merged =
-        (nf_level){worker, {count, 0, begins, job.ends, job.columns, job.values, 1, degrees}, level->total};
+        (nf_level){worker, {count, 0, begins, job.ends, job.columns, job.values, degrees}, level->total};
     keep_level(merged, mark, NULL);
     return measure_rows(worker, &merged->graph);
 }
@@ -124,7 +125,8 @@ typedef struct leiden {
     nf_level level;
     double scale; /* as in nf_moves_job */
     uint64_t seed;
-    int64_t sweeps; /* so far */
+    int64_t most_sweeps; /* of one level's moves */
+    int64_t sweeps;      /* so far */
 } leiden;
 
 /* Every node is active, and the volumes are 0. */
@@ -158,7 +160,7 @@ static nf_status move_nodes(leiden *self, int32_t *labels) {
     job.active = round.active;
     NF_NEW(worker, moves, job.count + 1);
     NF_EACH(worker, add_volumes, nodes, .volumes = round.volumes, .amounts = round.degrees, .labels = labels);
-    for (int sweep = 0; sweep < MAX_SWEEPS && moved > nodes / SETTLED; sweep++) {
+    for (int sweep = 0; sweep < self->most_sweeps && moved > nodes / SETTLED; sweep++) {
         round.seed = nf_random(self->seed, self->sweeps++);
         NF_DO(worker, fill, moves, 0, (job.count + 1) * (int64_t)sizeof *moves);
         for (round.number = 0; round.number <= NF_ROUNDS; round.number++) {
@@ -250,7 +252,8 @@ nf_status nf_find_communities(const nf_level *level, const nf_leiden_plan *plan,
                               nf_level *merged) {
     nf_device *worker = level->worker;
     int64_t mark = nf_mark(worker);
-    leiden self = {*level, plan->resolution / (double)nf_max(level->total, 1), plan->seed, 0};
+    leiden self = {*level, plan->resolution / (double)nf_max(level->total, 1), plan->seed,
+                   .most_sweeps = plan->iterations > 1 ? SWEEPS_IF_ITERATED : SWEEPS_IF_ONCE};
     NF_EACH(worker, iota, level->graph.nodes, .values = labels);
     for (int64_t iteration = 0; iteration < plan->iterations; iteration++) {
         nf_release(worker, mark);

@@ -16,7 +16,8 @@ typedef struct nf_level {
 /* Where a graph of this size can be clustered, with `entry_bytes` more for each entry. */
 nf_device *nf_leiden_worker(nf_call *call, int64_t nodes, int64_t entries, int64_t entry_bytes);
 
-/* The finest level, over a symmetric matrix on the worker whose offsets begin at 0. */
+/* The finest level, over a symmetric matrix on the worker whose offsets begin at 0. It takes over the matrix,
+ * and rescales its values. */
 NF_CHECKED nf_status nf_level_of_matrix(nf_device *worker, const nf_sparse *matrix, int64_t entries,
                                         float heaviest, nf_level *level);
 

@@ -11,14 +11,12 @@ typedef struct nf_adjacency {
     int64_t longest;              /* no row has more entries */
     const int64_t *begins, *ends; /* [nodes] into columns and values */
     const int32_t *columns;
-    const float *values;
-    double unit;            /* a power of two that turns values into weights, which sum to less than 2^61 */
+    const float *values;    /* whole numbers, which sum to less than 2^61 */
     const int64_t *degrees; /* [nodes] with the weight within the node, which need have no entry */
 } nf_adjacency;
 
-/* Only an entry of value 0 counts as absent, however light it is beside the others. */
 NF_SCALAR int64_t nf_weight_at(const nf_adjacency *graph, int64_t entry) {
-    return nf_max((int64_t)(graph->values[entry] * graph->unit), graph->values[entry] > 0);
+    return (int64_t)graph->values[entry];
 }
 
 enum { NF_ALONE = -1 };

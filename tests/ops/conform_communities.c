@@ -36,13 +36,12 @@ static nf_status draw_graph(trial *t, const community_case *c, test_graph *g) {
     for (int64_t i = 0; i < c->nodes; i++) {
         for (int64_t e = begins[i]; e < ends[i]; e++) {
             columns[e] = (int32_t)draw_below(t, c->nodes);
-            values[e] = (float)draw_below(t, 4);
-            degrees[i] += (int64_t)values[e] << 34;
+            values[e] = (float)(draw_below(t, 4) << 34);
+            degrees[i] += (int64_t)values[e];
         }
         g->total += degrees[i];
     }
-    g->host = g->device =
-        (nf_adjacency){c->nodes, c->longest, begins, ends, columns, values, 0x1p34, degrees};
+    g->host = g->device = (nf_adjacency){c->nodes, c->longest, begins, ends, columns, values, degrees};
     TO_DEVICE(t, g->device.begins, begins, c->nodes);
     TO_DEVICE(t, g->device.ends, ends, c->nodes);
     TO_DEVICE(t, g->device.degrees, degrees, c->nodes);
@@ -62,7 +61,7 @@ static int32_t true_target(const nf_moves_job *job, int32_t node, int64_t *sums)
         int32_t other = g->columns[e];
         if (other != node && job->labels[other] >= 0 &&
             (!job->bounds || job->bounds[other] == job->bounds[node]))
-            sums[job->labels[other]] += (int64_t)g->values[e] << 34;
+            sums[job->labels[other]] += (int64_t)g->values[e];
     }
     double share = (double)g->degrees[node] * job->scale;
     int64_t most =
@@ -157,7 +156,7 @@ static nf_status check_contract(trial *t, const void *argument) {
     for (int64_t row = 0; row < c->labels; row++) {
         for (int64_t m = starts[row]; m < starts[row + 1]; m++)
             for (int64_t e = g.host.begins[members[m]]; e < g.host.ends[members[m]]; e++)
-                sums[g.labels[g.host.columns[e]]] += (int64_t)g.host.values[e] << 34;
+                sums[g.labels[g.host.columns[e]]] += (int64_t)g.host.values[e];
         sums[row] = 0;
         for (int64_t e = places[starts[row]]; e < ends[row]; e++) {
             EXPECT(values[e] > 0 && values[e] == (float)sums[columns[e]], "row %lld has %g in column %d",

@@ -6,6 +6,7 @@
 #include "ops/step.h"
 
 #define NF_LEIDEN_STEPS(X)                                                                                   \
+    X(round_weights, 65536)                                                                                  \
     X(sum_rows, 1024)                                                                                        \
     X(find_longest_row, 65536)                                                                               \
     X(add_volumes, 32768)                                                                                    \
@@ -20,6 +21,16 @@
 NF_LEIDEN_STEPS(NF_DECLARE_STEP)
 
 /* ---- Weights ---- */
+
+/* Makes a value a whole number of units. Only 0 becomes 0, however light the others are. */
+typedef struct nf_round_weights_args {
+    float *values;
+    double units; /* to 1: a power of two */
+} nf_round_weights_args;
+
+NF_SCALAR void nf_round_weights(const nf_round_weights_args *a, int64_t i) {
+    a->values[i] = (float)nf_max((int64_t)(a->values[i] * a->units), a->values[i] > 0);
+}
 
 /* Adds up each row's weights, or only those to nodes with its own label. The graph's rows lie end to end from
  * entry 0, and i counts NF_ENTRIES_PER_STEP entries, so that a hub is shared between threads. */

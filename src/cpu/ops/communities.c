@@ -95,23 +95,22 @@ static int64_t labels_met(const nf_moves_job *job, int64_t entries) {
     return nf_min(entries, job->label_count);
 }
 
-/* Sets aside the entries in [begin, end) that lead to other communities, and returns their weight. */
+/* Sets aside the entries in [begin, end) whose label is not the node's own, and returns their weight. */
 static inline int64_t sift(const nf_moves_job *job, int32_t node, int64_t begin, int64_t end, batch *others,
                            int64_t *own_weight) {
     int32_t own = job->labels[node];
-    int64_t count = 0, inside = 0, outside = 0;
+    int64_t count = 0, all = 0, outside = 0;
     for (int64_t e = begin; e < end; e++) {
-        int32_t label = nf_label_in_reach(job, node, e);
-        int64_t weight = nf_weight_at(&job->graph, e) & -(int64_t)(label >= 0);
-        others->labels[count] = label;
-        others->weights[count] = weight;
-        count += (label != own) & (label >= 0);
-        inside += weight & -(int64_t)(label == own);
-        outside += weight;
+        if (job->graph.columns[e] == node) continue;
+        int32_t label = others->labels[count] = nf_label_in_reach(job, node, e);
+        int64_t weight = others->weights[count] = nf_weight_at(&job->graph, e), is_other = label != own;
+        count += is_other;
+        all += weight;
+        outside += weight * is_other;
     }
     others->count = count;
-    *own_weight += inside;
-    return outside - inside;
+    *own_weight += all - outside;
+    return outside;
 }
 
 static inline int32_t best_move(const nf_moves_job *job, int32_t node, tally *t, batch *others) {
@@ -124,7 +123,6 @@ static inline int32_t best_move(const nf_moves_job *job, int32_t node, tally *t,
         if (end - begin <= BATCH && outside <= nf_gain_of_staying(job, node, bid.own_weight))
             return job->labels[node];
         for (int64_t i = 0; i < others->count; i++) {
-            __builtin_prefetch(job->volumes + others->labels[i]);
             add(t, others->labels[i], others->weights[i]);
         }
     }
