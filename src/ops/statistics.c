@@ -115,7 +115,7 @@ static magnitudes magnitudes_of(const nf_bounding_box *box, nf_metric metric) {
     double largest = 0, squares = 0;
     for (int64_t j = 0; j < box->width; j++) {
         double size = nf_is_shift_invariant(metric) ? box->high[j] - box->low[j] : magnitude(box, j);
-        largest = fmax(largest, size);
+        largest = size > largest ? size : largest;
         squares += size * size;
     }
     return (magnitudes){largest, nf_is_shift_invariant(metric) ? sqrt(squares) : squares};
