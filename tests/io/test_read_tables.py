@@ -295,3 +295,28 @@ def test_quotes_anywhere_in_long_lines(delimiter):
     found = nf.read("t.csv", delimiter=delimiter)
     np.testing.assert_array_equal(found.vectors, X)
     assert (found.columns["before"].tolist(), found.columns["after"].tolist()) == (texts, texts[::-1])
+
+
+@pytest.mark.parametrize(
+    ("name", "quote", "rows"),
+    [
+        ("t.txt", '"', ["Mazda RX4", "Valiant", "a, b", "Merc 240D", "7", "Fiat 128"]),
+        ("t.txt", '"', "123456"),
+        ("t.csv", '"', "uvwxyz"),
+        ("t.csv", "", "uvwxyz"),
+        ("t.csv", "", "123456"),
+    ],
+)
+def test_spaces_separate_a_table_from_r(name, quote, rows):
+    lines = [[f"{quote}V{j}{quote}" for j in range(1, 5)]]
+    lines += [[f"{quote}{row}{quote}", *map(str, values)] for row, values in zip(rows, X, strict=True)]
+    with open(name, "w") as file:
+        file.writelines(" ".join(cells) + "\n" for cells in lines)
+    found = nf.read(name)
+    np.testing.assert_array_equal(found.vectors, X)
+    assert [list(map(str, column)) for column in found.columns.values()] == [list(rows)]
+
+
+def test_spaces_separate_ids_from_the_vectors_of_a_csv_file():
+    pd.DataFrame(X).add_prefix("e").rename_axis("id").to_csv("t.csv", sep=" ")
+    np.testing.assert_array_equal(nf.read("t.csv").vectors, X)

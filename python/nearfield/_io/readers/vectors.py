@@ -125,7 +125,9 @@ def _read_file(path: Path, request: Request) -> ParsedFile:
         return read_h5ad(path, request)
     if suffix_of(path) in archives.OPENERS:
         return archives.read_archive(path, request)
-    if words.is_spaced(path, request):
+    if words.is_spaced_table(path, request):
+        request = replace(request, delimiter=" ")
+    elif words.is_spaced(path, request):
         return words.read_words(path, request)
     is_binary = suffix_of(path) in binary.SUFFIXES
     if suffix_of(path) in TABLE_FORMATS or (request.delimiter and not is_binary):

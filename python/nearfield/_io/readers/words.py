@@ -29,6 +29,30 @@ def _lines(path: Path, request: Request) -> Iterator[_Line]:
             yield number, line
 
 
+def is_spaced_table(path: Path, request: Request) -> bool:
+    """Whether spaces separate named columns, as R's `write.table` has them. Its header leaves out the rows'
+    names. Without R's quotes, a .txt file is taken as lines of words and numbers."""
+    suffix = suffix_of(path)
+    if suffix not in (".txt", ".csv") or request.delimiter or request.header is False:
+        return False
+    lines = [re.sub('"[^"]*"', '"', line) for _, line in islice(_lines(path, request), 20)]
+    if len(lines) < 2 or any(re.search("[\t,;|]", line) for line in lines):
+        return False
+    names, *rows = map(str.split, lines)
+    widths = set(map(len, rows))
+    if len(names) < 2 or widths not in ({len(names)}, {len(names) + 1}):
+        return False
+    if set(names) == {'"'}:
+        return any(map(is_number, rows[0]))
+    has_names = widths == {len(names)} or all(
+        cells[0] == str(place) or not is_number(cells[0]) for place, cells in enumerate(rows, 1)
+    )
+    has_numbers = all(is_number(cell) for cells in rows for cell in cells[1:])
+    return (
+        suffix == ".csv" and has_names and has_numbers and names[0] != "#" and not any(map(is_number, names))
+    )
+
+
 def is_spaced(path: Path, request: Request) -> bool:
     """Whether spaces separate the file's numbers, as `numpy.savetxt`'s do whatever the file's name."""
     suffix = suffix_of(path)
