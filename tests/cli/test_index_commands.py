@@ -170,7 +170,7 @@ def test_without_ids_rows_are_shown_by_their_numbers(capsys):
         ("index more.csv --append -o it.nf --degree 8", "--append cannot change"),
         ("index more.csv --append -o it.nf --embed title", "not made with --embed"),
         ("index more.csv --append -o it.nf --tune-queries queries.npy", "cannot go with --append"),
-        ("index queries.npy --append -o it.nf", "no columns besides its vectors"),
+        ("index queries.npy --append -o it.nf", "ids in it.nf is 'sku', but the input has no columns"),
         ("index wide.parquet --append -o it.nf", "as wide as the index"),
         ("index more.csv --append -o absent.nf", "nothing to append to"),
         ("index twice.csv --id sku -o it.nf", "has 0 in rows 0 and 49"),

@@ -28,7 +28,9 @@ def index_file(arguments: Namespace) -> None:
     print(f"The index is {path}")
 
 
-def _read(arguments: Namespace, as_strings: bool = False) -> tuple[Job, RowColumns | None, np.ndarray | None]:
+def _read(
+    arguments: Namespace, as_strings: bool = False, id_origin: str = "--id"
+) -> tuple[Job, RowColumns | None, np.ndarray | None]:
     """The job, the columns if the index is to keep a text, and the ids if they were named."""
     has_texts = bool(arguments.embed or arguments.text or arguments.metadata)
     job = Job(arguments, reads_columns=has_texts or bool(arguments.id))
@@ -36,7 +38,7 @@ def _read(arguments: Namespace, as_strings: bool = False) -> tuple[Job, RowColum
         return job, None, None
     columns, ids = job.row_columns(), None
     if arguments.id:
-        ids = ids_in(arguments.id, columns.stored[columns.find("--id", arguments.id)], as_strings)
+        ids = ids_in(arguments.id, columns.stored[columns.find(id_origin, arguments.id)], as_strings)
     return job, columns if has_texts else None, ids
 
 
@@ -98,8 +100,9 @@ def _append(arguments: Namespace, path: Path) -> str:
         with reporter().stage("loading"):
             index, contents = open_index(path, mmap=not fits_easily(path.stat().st_size))
         made = texts.provenance(contents)
+        id_origin = "--id" if arguments.id else f"the column of ids in {path}"
         _follow(arguments, path, index, made)
-        job, columns, ids = _read(arguments, as_strings=index._ids.kind is str)
+        job, columns, ids = _read(arguments, index._ids.kind is str, id_origin)
         with job.printing():
             if ids is not None:
                 _check_new(ids, arguments.id, path, index)
