@@ -124,8 +124,8 @@ def knn_graph(
     """Each row's `k` nearest other rows, dense or sparse, by any metric of `knn`.
 
     `recall` is the share of true neighbours to find, and 1 is exact. The library splits the rows into
-    `n_cells` cells and searches each row in `overlap` of them; giving either overrides `recall`. With
-    `include_self`, each row is its own first neighbour, and counts towards `k`.
+    `n_cells` cells and searches each row in `overlap` of them; giving `overlap` overrides `recall`.
+    With `include_self`, each row is its own first neighbour, and counts towards `k`.
 
     `local` is how a cell is searched: "exact", "nn_descent" or "auto". Progress is kept in the file
     `checkpoint`, and the same call resumes from it, to the same bits.
