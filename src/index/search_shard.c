@@ -184,11 +184,13 @@ static nf_status search_batch(const nf_shard_view *self, const nf_batch *batch, 
     NF_BRING(call, call->device, call->host, batch->diagnoses, diagnosis_bytes(batch->count) + further_bytes,
              report);
     const nf_diagnosis *own = (const nf_diagnosis *)*report;
-    nf_diagnosis *merged = self->request->diagnoses + batch->first;
+    nf_diagnosis *merged = self->request->diagnoses + batch->first, flags = 0;
     for (int64_t i = 0; i < batch->count; i++) {
-        if (own[i] & NF_NOT_FINITE) return refuse_query(self, batch->first + i);
         merged[i] = nf_merge_diagnoses(merged[i], own[i]);
+        flags |= own[i];
     }
+    for (int64_t i = 0; flags & NF_NOT_FINITE; i++)
+        if (own[i] & NF_NOT_FINITE) return refuse_query(self, batch->first + i);
     return NF_OK;
 }
 
