@@ -141,8 +141,8 @@ static nf_status run(nf_call *call, const nf_sparse_matrix *weights, void *argum
     NF_TRY(weights ? level_of_weights(call, weights, &level) : level_of_lists(call, &neighbors, &level));
     NF_TRY(nf_stage(call, "communities"));
     NF_NEW(level.worker, labels, rows);
-    NF_TRY(
-        nf_find_communities(&level, &(nf_leiden_plan){o.resolution, iterations, o.seed, 1}, labels, &merged));
+    NF_TRY(nf_find_communities(&level, &(nf_leiden_plan){o.resolution, iterations, o.seed, 1, .brisk = true},
+                               labels, &merged));
     if (given->modularity)
         NF_TRY(measure_modularity(&level, &merged, labels, o.resolution, given->modularity));
     return deliver(level.worker, labels, merged.graph.nodes, given->labels);

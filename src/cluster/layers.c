@@ -237,7 +237,8 @@ nf_status nf_find_layers(const nf_topic_input *input, nf_layers *layers) {
         int64_t cut = nearest_cut(&survey, plan.topics[l]);
         bool kept = cut >= survey.stable && (double)survey.cuts[cut].count * CLEARLY_MORE > plan.topics[l];
         nf_leiden_plan leiden = {resolution_for(&survey, plan.topics[l]), l ? 1 : FIRST_ITERATIONS,
-                                 nf_random(input->seed, l + 1), (1 - NF_SURVEY_SHARE) / (double)plan.count};
+                                 nf_random(input->seed, l + 1),
+                                 .share = (1 - NF_SURVEY_SHARE) / (double)plan.count};
         NF_TRY(kept ? keep_cut(input, &survey, &survey.cuts[cut], layers)
                     : divide_topics(input, &leiden, layers));
         NF_TRY(accept_layer(input, layers));

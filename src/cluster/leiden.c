@@ -12,7 +12,7 @@
 
 /* Moving ends once a sweep moves only one node in SETTLED. Further sweeps than these gain less than 0.001 in
  * modularity, since later levels and iterations make their moves. */
-enum { SWEEPS_IF_ONCE = 5, SWEEPS_IF_ITERATED = 3, SETTLED = 100 };
+enum { MAX_SWEEPS = 5, BRISK_SWEEPS = 3, SETTLED = 100 };
 
 /* Two merged graphs live at once. The rest is labels, volumes, the sort of the members, and one hash table.
  */
@@ -253,7 +253,7 @@ nf_status nf_find_communities(const nf_level *level, const nf_leiden_plan *plan,
     nf_device *worker = level->worker;
     int64_t mark = nf_mark(worker);
     leiden self = {*level, plan->resolution / (double)nf_max(level->total, 1), plan->seed,
-                   .most_sweeps = plan->iterations > 1 ? SWEEPS_IF_ITERATED : SWEEPS_IF_ONCE};
+                   .most_sweeps = plan->brisk ? BRISK_SWEEPS : MAX_SWEEPS};
     NF_EACH(worker, iota, level->graph.nodes, .values = labels);
     for (int64_t iteration = 0; iteration < plan->iterations; iteration++) {
         nf_release(worker, mark);

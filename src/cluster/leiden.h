@@ -39,6 +39,7 @@ typedef struct nf_leiden_plan {
     int64_t iterations;
     uint64_t seed;
     double share; /* of the current stage */
+    bool brisk; /* sweeps less. That costs little modularity, but topics then match known classes less well */
 } nf_leiden_plan;
 
 /* Fills `labels` ([nodes]) with connected communities, numbered from 0, which are the nodes of `merged`. */

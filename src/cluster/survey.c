@@ -41,7 +41,7 @@ static nf_status cut_by_edges(surveyor *s, nf_leiden_plan plan) {
     nf_survey *survey = s->survey;
     bool stable = false;
     while (!stable && nf_topic_count(&s->grouping) > 1) {
-        plan = (nf_leiden_plan){plan.resolution / 2, 1, nf_random(plan.seed, 0), 0};
+        plan = (nf_leiden_plan){plan.resolution / 2, 1, .seed = nf_random(plan.seed, 0)};
         NF_TRY(nf_merge_by_edges(&s->grouping, &plan));
         NF_TRY(record_cut(s, plan.resolution));
         const nf_cut *last = &survey->cuts[survey->count - 1];
