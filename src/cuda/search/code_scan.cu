@@ -3,7 +3,8 @@
 #include "cuda/search/codes.cuh"
 #include "ops/code_scan.h"
 
-enum { THREADS = 512, MOST_QUERIES = 256 };
+/* With more threads to score, each has too few registers, and the scan takes a quarter longer. */
+enum { SCORING_THREADS = 256, THREADS = 512, MOST_QUERIES = 256 };
 
 typedef struct code_scan {
     nf_code_scan_job job;
@@ -29,14 +30,15 @@ NF_DEVICE uint32_t node_of_run(uint32_t i) {
 NF_DEVICE uint2 bracket_nodes(const nf_code_scan_job *job, const shared_query *query, uint32_t node) {
     bool wanted = node < job->scorer.nodes && (!job->allowed || nf_has_bit(job->allowed, node));
     nf_record_terms terms;
-    float score = score_nodes(&job->scorer, query, wanted ? (int32_t)node : 0, &terms);
+    float score = score_nodes<true>(&job->scorer, query, wanted ? (int32_t)node : 0, &terms);
     nf_bracket own = nf_bracket_of(job, query->fit, terms, score);
     return wanted ? uint2{nf_float_key(own.floor), nf_float_key(own.ceiling)} : uint2{ABSENT, ABSENT};
 }
 
-static __global__ void __launch_bounds__(THREADS, 2) bracket_runs(const __grid_constant__ code_scan s) {
+static __global__ void __launch_bounds__(SCORING_THREADS, 2)
+    bracket_runs(const __grid_constant__ code_scan s) {
     extern __shared__ __align__(16) char memory[];
-    __shared__ uint32_t least[THREADS / WARP];
+    __shared__ uint32_t least[SCORING_THREADS / WARP];
     int64_t query = s.first + blockIdx.y;
     shared_query shared = share_query(&s.job.scorer, query, memory);
     for (int64_t i = global_thread(); i < s.job.room; i += grid_threads())
@@ -45,7 +47,7 @@ static __global__ void __launch_bounds__(THREADS, 2) bracket_runs(const __grid_c
     __syncthreads();
 
     uint32_t ceiling = ABSENT;
-    for (uint32_t i = threadIdx.x; i - lane() < s.length; i += THREADS) {
+    for (uint32_t i = threadIdx.x; i - lane() < s.length; i += SCORING_THREADS) {
         uint2 keys = bracket_nodes(&s.job, &shared, node_of_run(i));
         if (s.floors && i < s.length) s.floors[own_run() * s.length + i] = keys.x;
         ceiling = min(ceiling, keys.y);
@@ -54,7 +56,7 @@ static __global__ void __launch_bounds__(THREADS, 2) bracket_runs(const __grid_c
     if (lane() == 0) least[threadIdx.x / WARP] = ceiling;
     __syncthreads();
     if (threadIdx.x >= WARP) return;
-    ceiling = warp_min(least[lane() % (THREADS / WARP)]);
+    ceiling = warp_min(least[lane() % (SCORING_THREADS / WARP)]);
     if (lane() == 0) s.ceilings[own_run()] = ceiling;
 }
 
@@ -120,7 +122,7 @@ nf_status nf_cuda_code_scan(nf_device *device, const nf_code_scan_job *job) {
     auto second = keeps_floors ? shortlist_runs : score_runs_again;
     for (; s.first < count; s.first += step) {
         dim3 blocks(NF_SCAN_RUNS, (unsigned)nf_min(step, count - s.first));
-        bracket_runs<<<blocks, THREADS, bytes, nf_stream_of(device)>>>(s);
+        bracket_runs<<<blocks, SCORING_THREADS, bytes, nf_stream_of(device)>>>(s);
         second<<<blocks, THREADS, bytes, nf_stream_of(device)>>>(s);
         NF_TRY(nf_check_launch(device, bytes, "the code scan"));
     }

@@ -50,9 +50,15 @@ NF_DEVICE void multiply_field(int (&sums)[4], uint4 first, uint4 second, uint32_
     mma_u8_s8(sums, {first.z & mask, second.z & mask, first.w & mask, second.w & mask}, plane.z, plane.w);
 }
 
+/* A scan reads each record ONCE. It leaves the L2 cache to the kernels around it, whose code is there too. */
+template <bool ONCE>
+NF_DEVICE uint4 load_chunk(const void *chunk) {
+    return ONCE ? __ldcs((const uint4 *)chunk) : __ldg((const uint4 *)chunk);
+}
+
 /* STRETCHES times 64 bytes of the four `nodes` of a lane and its neighbours, from the lane's `chunk` on. A
  * field is masked where it lies, and its sum shifted instead. */
-template <int STRETCHES>
+template <bool ONCE, int STRETCHES>
 NF_DEVICE void multiply_records(const nf_scorer *scorer, const shared_query *query, const int32_t (&nodes)[4],
                                 uint32_t chunk, int (&dots)[4]) {
     uint32_t bits = (uint32_t)scorer->book.bits, pitch = (uint32_t)nf_record_bytes(&scorer->book);
@@ -62,7 +68,7 @@ NF_DEVICE void multiply_records(const nf_scorer *scorer, const shared_query *que
         const uint8_t *first = scorer->records + min(16 * (chunk + 4 * s), pitch - 16);
 #pragma unroll
         for (int n = 0; n < 4; n++)
-            codes[s][n] = __ldg((const uint4 *)(first + (uint64_t)(uint32_t)nodes[n] * pitch));
+            codes[s][n] = load_chunk<ONCE>(first + (uint64_t)(uint32_t)nodes[n] * pitch);
     }
     const uint4 *plane = query->planes + chunk;
 #pragma unroll 1
@@ -82,6 +88,7 @@ NF_DEVICE void multiply_records(const nf_scorer *scorer, const shared_query *que
 }
 
 /* The score and the terms of each lane's node. A lane without one gives node 0, which stays in the cache. */
+template <bool ONCE = false>
 NF_DEVICE float score_nodes(const nf_scorer *scorer, const shared_query *query, int32_t node,
                             nf_record_terms *terms) {
     uint32_t chunks = plane_chunks(&scorer->book), pitch = (uint32_t)nf_record_bytes(&scorer->book),
@@ -92,11 +99,11 @@ NF_DEVICE float score_nodes(const nf_scorer *scorer, const shared_query *query, 
 #pragma unroll
     for (int n = 0; n < 4; n++)
         nodes[n] = __shfl_sync(ALL_LANES, node, n, 4);
-    uint4 tail = __ldg((const uint4 *)(record + pitch) - 1);
+    uint4 tail = load_chunk<ONCE>(record + pitch - 16);
 #pragma unroll 1
     for (; chunk + 8 <= chunks; chunk += 8)
-        multiply_records<2>(scorer, query, nodes, chunk + threadIdx.x % 4, dots);
-    if (chunk < chunks) multiply_records<1>(scorer, query, nodes, chunk + threadIdx.x % 4, dots);
+        multiply_records<ONCE, 2>(scorer, query, nodes, chunk + threadIdx.x % 4, dots);
+    if (chunk < chunks) multiply_records<ONCE, 1>(scorer, query, nodes, chunk + threadIdx.x % 4, dots);
     memcpy(terms, &tail, sizeof *terms);
     int dot = threadIdx.x & 2 ? (threadIdx.x & 1 ? dots[3] : dots[2]) : threadIdx.x & 1 ? dots[1] : dots[0];
     return nf_score(scorer->scoring, (int)scorer->book.bits, query->fit, query->products, *terms,
