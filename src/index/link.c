@@ -10,8 +10,8 @@
 
 /* The neighbours that a graph misses are mostly those of a few rows, which searches then lose altogether.
  * Among a million rows, a graph of recall 0.99 rather than 0.95 lets searches reach 0.99 with a third fewer
- * distances. */
-static const double NEIGHBOR_RECALL = 0.99;
+ * distances. On text, the last half per cent takes a fifth of the build, and speeds searches by 2%. */
+static const double NEIGHBOR_RECALL = 0.985;
 
 /* Of linking's progress, what finding the neighbours takes. */
 static const double NEIGHBOR_SHARE = 0.85;
