@@ -22,6 +22,7 @@ from pathlib import Path
 SUITES = [
     ("conformance", "cuda"),
     ("conformance", "cuda-portable"),
+    ("conformance", "cuda-portable", "--shared-kb=64"),
     ("sparse", "cuda", "products"),
     ("tour", "cuda"),
 ]
@@ -56,7 +57,8 @@ class Run:
 
 
 def is_ours(signature):
-    return "cub::" not in signature
+    """A probe is empty: the driver is only asked whether it loads."""
+    return "cub::" not in signature and short_name(signature) != "probe"
 
 
 def short_name(signature):

@@ -491,7 +491,9 @@ static nf_status precomputed_map(fixture *s) {
     NF_TRY(blank(s, NF_FLOAT32, rows + QUERIES, rows, &all));
     CALL(s, nf_distances, &s->data, &(nf_matrix){s->values, NF_FLOAT32, NF_HOST, rows + QUERIES, WIDTH, 0},
          NF_MANHATTAN, &all);
-    s->data = rows_of(all, 0, rows);
+    float *there;
+    TO_DEVICE(s->t, there, (float *)all.data, rows * rows);
+    s->data = (nf_matrix){there, NF_FLOAT32, s->t->call.device->number, rows, rows, 0};
     s->queries = rows_of(all, rows, QUERIES);
     NF_TRY(as_sparse(s, &s->queries));
     return map_by(s, NF_PRECOMPUTED);
