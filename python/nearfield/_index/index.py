@@ -307,7 +307,7 @@ class Index:
     def _search_small_batch(
         self, call: Call, queries: Array, batch: abi.Matrix, k: int, options: abi.SearchOptions
     ) -> Neighbors:
-        """The GPU takes 40 us for a small batch, and views and a callback would add 20 more."""
+        """A small batch takes the GPU tens of microseconds, and views and a callback would add 20 more."""
         torch, gpu, rows = sys.modules["torch"], batch.device, batch.rows
         shape = (k,) if queries.ndim == 1 else (rows, k)
         distances = queries.new_empty(*shape, dtype=torch.float32)
