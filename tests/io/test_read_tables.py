@@ -301,7 +301,7 @@ def test_quotes_anywhere_in_long_lines(delimiter):
     ("name", "quote", "rows"),
     [
         ("t.txt", '"', ["Mazda RX4", "Valiant", "a, b", "Merc 240D", "7", "Fiat 128"]),
-        ("t.txt", '"', "123456"),
+        ("t.csv", '"', "123456"),
         ("t.csv", '"', "uvwxyz"),
         ("t.csv", "", "uvwxyz"),
         ("t.csv", "", "123456"),
@@ -320,3 +320,13 @@ def test_spaces_separate_a_table_from_r(name, quote, rows):
 def test_spaces_separate_ids_from_the_vectors_of_a_csv_file():
     pd.DataFrame(X).add_prefix("e").rename_axis("id").to_csv("t.csv", sep=" ")
     np.testing.assert_array_equal(nf.read("t.csv").vectors, X)
+
+
+@pytest.mark.parametrize("form", ["%.4f", "%-10.4f"])
+@pytest.mark.parametrize(
+    ("name", "header"),
+    [("t.csv", "w x y z"), ("t.txt", '"w" "x" "y" "z"'), ("t.csv", "Some document label embeddings")],
+)
+def test_a_heading_costs_spaced_numbers_no_column(header, form, name):
+    np.savetxt(name, X, form, header=header, comments="")
+    np.testing.assert_array_equal(nf.read(name).vectors, X)

@@ -52,7 +52,8 @@ def read_shown(
 ) -> dict[str, Any]:
     """The vectors are expected to have this `shape` and, if they are named columns, these `features`."""
     paths = files_in_order(sources)[0]
-    if suffix_of(paths[0]) not in TABLE_FORMATS or words.is_spaced(paths[0], request):
+    has_spaces = words.is_spaced(paths[0], request) or words.is_spaced_table(paths[0], request)
+    if suffix_of(paths[0]) not in TABLE_FORMATS or has_spaces:
         columns = read_set(sources, replace(request, loads_others=True)).columns
         assert isinstance(columns, Columns)
         return dict(columns.load())

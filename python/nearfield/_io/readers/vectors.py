@@ -126,7 +126,7 @@ def _read_file(path: Path, request: Request) -> ParsedFile:
     if suffix_of(path) in archives.OPENERS:
         return archives.read_archive(path, request)
     if words.is_spaced_table(path, request):
-        request = replace(request, delimiter=" ")
+        request = replace(request, delimiter=" ", header=True)
     elif words.is_spaced(path, request):
         return words.read_words(path, request)
     is_binary = suffix_of(path) in binary.SUFFIXES

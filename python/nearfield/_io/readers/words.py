@@ -30,27 +30,27 @@ def _lines(path: Path, request: Request) -> Iterator[_Line]:
 
 
 def is_spaced_table(path: Path, request: Request) -> bool:
-    """Whether spaces separate named columns, as R's `write.table` has them. Its header leaves out the rows'
-    names. Without R's quotes, a .txt file is taken as lines of words and numbers."""
+    """Whether spaces separate named columns, not all of them coordinates. R's `write.table` saves them so,
+    with no heading for the rows' names. A .txt file of a word and then numbers is left to `read_words`."""
     suffix = suffix_of(path)
     if suffix not in (".txt", ".csv") or request.delimiter or request.header is False:
         return False
-    lines = [re.sub('"[^"]*"', '"', line) for _, line in islice(_lines(path, request), 20)]
-    if len(lines) < 2 or any(re.search("[\t,;|]", line) for line in lines):
+    head = [line.rstrip("\r\n") for line in islice(lines_of(path, request), 20) if line.strip()]
+    lines = [re.sub('"[^"]*"', '"', line) for line in head]
+    if len(lines) < 2 or any(re.search("[\t,;|]| $", line) for line in lines):
         return False
     names, *rows = map(str.split, lines)
     widths = set(map(len, rows))
     if len(names) < 2 or widths not in ({len(names)}, {len(names) + 1}):
         return False
+    is_plain = all(is_number(field) for line in head[1:] for field in line.split()[1:])
     if set(names) == {'"'}:
-        return any(map(is_number, rows[0]))
-    has_names = widths == {len(names)} or all(
-        cells[0] == str(place) or not is_number(cells[0]) for place, cells in enumerate(rows, 1)
+        return any(map(is_number, rows[0])) and not (suffix == ".txt" and is_plain)
+    has_ids = all(
+        not is_number(first) or (first.isdecimal() if widths == {len(names)} else first == str(place))
+        for place, (first, *_) in enumerate(rows, 1)
     )
-    has_numbers = all(is_number(cell) for cells in rows for cell in cells[1:])
-    return (
-        suffix == ".csv" and has_names and has_numbers and names[0] != "#" and not any(map(is_number, names))
-    )
+    return suffix == ".csv" and has_ids and is_plain and names[0] != "#" and not any(map(is_number, names))
 
 
 def is_spaced(path: Path, request: Request) -> bool:
