@@ -22,7 +22,7 @@ from reference import (
     sheet,
     unit,
 )
-from release_samples import CHECKPOINTS, UMAP_CHECKPOINT, content, like_fitted
+from release_samples import CHECKPOINTS, UMAP_CHECKPOINT, content, like_fitted, words
 from release_surface import RELEASES, run
 
 
@@ -36,6 +36,8 @@ class Saved:
 
     def open(self, name, device=None):
         path = self.folder / name
+        if name not in self.contents:
+            pytest.skip("that release had none")
         thing = pickle.loads(path.read_bytes()) if path.suffix == ".pickle" else nf.load(path)
         if device:
             thing.device = device
@@ -89,6 +91,33 @@ def test_umap(name, saved, device):
     on_map = distances(model.embedding_, positions).argmin(axis=1)
     in_space = distances(rows, saved.queries, model.metric).argmin(axis=1)
     np.testing.assert_array_equal(saved.arrays["labels"][on_map], saved.arrays["labels"][in_space])
+
+
+@pytest.mark.parametrize("name", ["pca.nf", "pca.pickle"])
+def test_pca(name, saved, device):
+    model = saved.open(name, device)
+    wanted = (saved.queries - model.mean_) @ model.components_.T / np.sqrt(model.explained_variance_)
+    np.testing.assert_allclose(model.transform(like_fitted(model, saved.queries)), wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["map", "map.pickle"])
+def test_a_map_places_rows(name, saved):
+    found, placed = saved.open(name), saved.open("placement.pickle")
+    np.testing.assert_array_equal(found.place(saved.queries)[1], placed[1])
+
+
+def test_estimators_that_hold_their_rows(saved):
+    nearest, clusters = saved.open("nearest.pickle"), saved.open("hdbscan.pickle")
+    assert_exact(saved.rows, saved.queries, *nearest.kneighbors(saved.queries))
+    closest = distances(saved.rows, saved.queries).argmin(axis=1)
+    np.testing.assert_array_equal(clusters.predict(saved.queries), clusters.labels_[closest])
+
+
+def test_an_index_with_string_ids(saved, device):
+    index = saved.open("index-strings.nf", device)
+    np.testing.assert_array_equal(index.get(words()[4:]), saved.rows[4:])
+    assert index.search(saved.rows[4], 1).indices.tolist() == words()[4:5]
+    assert words()[3] not in index
 
 
 def test_umap_without_its_rows(saved):

@@ -16,7 +16,7 @@ def arrays_of(path):
 
 def save_arrays(path, kind, arrays):
     call = file_call()
-    views = call.view_stored(arrays)
+    views = call.view_stored(arrays, may_be_empty=True)
     entries = named_matrices(views)
     call.run("nf_file_save", os.fsencode(path), kind.encode(), entries.items, entries.count)
 

@@ -64,6 +64,10 @@ def record(folder):
             (saved / name).write_bytes(pickle.dumps(thing))
         if isinstance(thing, nf.UMAP):
             given[f"{name}.positions"] = thing.transform(samples.like_fitted(thing, queries))
+    things["map"] = pickled["map"]
+    pickled["map"].save(saved / "map")
+    for picture in ("map.html", "map.png"):  # large, and never read back
+        (saved / "map" / picture).unlink()
     things["umap-no-data.nf"] = models["umap"]
     models["umap"].save(saved / "umap-no-data.nf", data=False)
     contents = {name: samples.content(thing) for name, thing in things.items()}

@@ -2,9 +2,11 @@
 
 import dataclasses
 import hashlib
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 
 import nearfield as nf
 from nearfield._binding import internal
@@ -16,6 +18,7 @@ CHECKPOINTS = {
     "exact": {"k": 5, "metric": "cosine"},
 }
 UMAP_CHECKPOINT = {"n_neighbors": 6, "n_cells": 4, "overlap": 2, "n_epochs": 20, "random_state": 3}
+MAP_PARTS = ("layout", "graph", "topics", "duplicate_of", "outliers", "clusters", "pca", "columns")
 
 
 def inputs():
@@ -46,6 +49,10 @@ def _own_ids():
     return 2**40 + 7 * np.arange(120)
 
 
+def words():
+    return [f"é{row}" for row in range(120)]
+
+
 def models(given):
     """Things with a `save`."""
     rows, ids = given["rows"], _own_ids()
@@ -62,7 +69,13 @@ def models(given):
         )
     in_cells = nf.UMAP(6, 3, metric="cosine", init=rows[:, :3], n_cells=4, overlap=2, random_state=2**62 + 5)
     named = pd.DataFrame(rows, columns=["a", "b", "c", "d", "é"])
+    by_word = nf.Index(rows, degree=8, bits=2, ids=words())
+    by_word.remove(words()[3:4])
     return {
+        "pca": nf.PCA(3, whiten=True).fit(named),
+        "kmeans-sparse": nf.KMeans(3, random_state=7).fit(sp.csr_matrix(rows)),
+        "umap-sparse": nf.UMAP(6, metric="manhattan").fit(sp.csr_matrix(rows)),
+        "index-strings": by_word,
         "kmeans": nf.KMeans(4, n_init=2, random_state=7, balanced=True).fit(named),
         "kmeans-float64": nf.KMeans(3, init=np.float64(rows[:3]), metric="cosine").fit(np.float64(rows)),
         "umap": nf.UMAP(8, min_dist=0.2).fit(named),
@@ -78,7 +91,18 @@ def pickled(given, saved):
     rows, known = given["rows"], np.where(np.arange(120) < 12, given["labels"], -1)
     graph = nf.knn_graph(rows, 5)
     texts = np.array(["é", None, "b"], object)
+    subjects = np.array(["a tent at the camp", "the sail of a boat", "a tune on the violin"])[given["labels"]]
+    whole = nf.Map(rows, text=subjects, columns={"size": np.arange(120)}, pca=4)
     return {
+        "map": whole,
+        "placement": whole.place(given["queries"]),
+        "topics": whole.topics,
+        "communities": nf.leiden(graph),
+        "duplicates": nf.duplicates(rows, 0.01),
+        "hdbscan": nf.HDBSCAN(10).fit(rows),
+        "pca": saved["pca"],
+        "nearest": nf.NearestNeighbors(n_neighbors=3).fit(rows),
+        "transformer": nf.KNeighborsTransformer(n_neighbors=3).fit(rows),
         "kmeans": saved["kmeans"],
         "umap": nf.UMAP(6, precomputed_knn=graph, n_jobs=1).fit(rows, known),
         "index": saved["index"],
@@ -96,16 +120,21 @@ def pickled(given, saved):
 def content(thing):
     """As JSON, with each array's type, shape and hash."""
     if isinstance(thing, np.ndarray):
-        if thing.dtype == object or np.ma.isMaskedArray(thing):
+        if thing.dtype.kind in "OU" or np.ma.isMaskedArray(thing):
             return thing.tolist()
         return f"{thing.dtype} {thing.shape} {hashlib.sha256(thing.tobytes()).hexdigest()[:16]}"
-    if isinstance(thing, dict):
+    if isinstance(thing, Mapping):
         return {name: content(value) for name, value in thing.items()}
-    if isinstance(thing, nf.KMeans | nf.UMAP):
+    if isinstance(thing, list | tuple) and not hasattr(thing, "_asdict"):
+        return [content(each) for each in thing]
+    if hasattr(thing, "get_params"):
         parts = {name: value for name, value in vars(thing).items() if name[0] != "_" and name[-1] == "_"}
         parts |= thing.get_params(deep=False)
     elif isinstance(thing, nf.Index):
         parts = {name: getattr(thing, name) for name in ("shape", "metric", "degree", "shards", "device")}
+        parts["ids"] = thing.ids
+    elif isinstance(thing, nf.Map):
+        parts = {name: getattr(thing, name) for name in MAP_PARTS}
     elif isinstance(thing, nf.SparseMatrix):
         parts = {"nnz": thing.nnz, "precision": thing.precision, "values": thing.to_scipy().toarray()}
     elif dataclasses.is_dataclass(thing):
@@ -113,7 +142,7 @@ def content(thing):
     elif hasattr(thing, "_asdict"):
         parts = thing._asdict()
     else:
-        return list(thing) if isinstance(thing, tuple) else thing
+        return thing.item() if isinstance(thing, np.generic) else thing
     return {"class": type(thing).__name__} | content(parts)
 
 
