@@ -36,8 +36,6 @@ class Saved:
 
     def open(self, name, device=None):
         path = self.folder / name
-        if name not in self.contents:
-            pytest.skip("that release had none")
         thing = pickle.loads(path.read_bytes()) if path.suffix == ".pickle" else nf.load(path)
         if device:
             thing.device = device
@@ -47,6 +45,11 @@ class Saved:
 @pytest.fixture(scope="module", params=RELEASES, ids=lambda path: path.name)
 def saved(request):
     return Saved(request.param)
+
+
+since_2 = pytest.mark.parametrize(
+    "saved", [path for path in RELEASES if path.name != "1.0.0"], ids=lambda path: path.name, indirect=True
+)
 
 
 def assert_holds(found, recorded, where):
@@ -93,6 +96,7 @@ def test_umap(name, saved, device):
     np.testing.assert_array_equal(saved.arrays["labels"][on_map], saved.arrays["labels"][in_space])
 
 
+@since_2
 @pytest.mark.parametrize("name", ["pca.nf", "pca.pickle"])
 def test_pca(name, saved, device):
     model = saved.open(name, device)
@@ -100,12 +104,14 @@ def test_pca(name, saved, device):
     np.testing.assert_allclose(model.transform(like_fitted(model, saved.queries)), wanted, atol=1e-4)
 
 
+@since_2
 @pytest.mark.parametrize("name", ["map", "map.pickle"])
 def test_a_map_places_rows(name, saved):
     found, placed = saved.open(name), saved.open("placement.pickle")
     np.testing.assert_array_equal(found.place(saved.queries)[1], placed[1])
 
 
+@since_2
 def test_estimators_that_hold_their_rows(saved):
     nearest, clusters = saved.open("nearest.pickle"), saved.open("hdbscan.pickle")
     assert_exact(saved.rows, saved.queries, *nearest.kneighbors(saved.queries))
@@ -113,6 +119,7 @@ def test_estimators_that_hold_their_rows(saved):
     np.testing.assert_array_equal(clusters.predict(saved.queries), clusters.labels_[closest])
 
 
+@since_2
 def test_an_index_with_string_ids(saved, device):
     index = saved.open("index-strings.nf", device)
     np.testing.assert_array_equal(index.get(words()[4:]), saved.rows[4:])
