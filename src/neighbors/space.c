@@ -11,9 +11,7 @@ static nf_status open_rows(nf_call *call, const char *name, const nf_matrix *mat
                            nf_space *space) {
     NF_REQUIRE(call, matrix, "%s is NULL", name);
     *space = (nf_space){metric, matrix->columns, .given = matrix, .sparse = nf_is_sparse(matrix)};
-    if (!space->sparse) {
-        return nf_open_vectors(call, name, matrix, &space->rows);
-    }
+    if (!space->sparse) return nf_open_vectors(call, name, matrix, &space->rows);
     long long count = matrix->rows, width = matrix->columns;
     NF_REQUIRE(call, count >= 1 && width >= 1 && nf_max(count, width) <= NF_MAX_ROWS,
                "%s has shape (%lld, %lld), but must have from 1 to %lld rows and columns", name, count, width,

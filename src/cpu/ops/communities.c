@@ -101,6 +101,7 @@ static inline int64_t sift(const nf_moves_job *job, int32_t node, int64_t begin,
     int32_t own = job->labels[node];
     int64_t count = 0, all = 0, outside = 0;
     for (int64_t e = begin; e < end; e++) {
+        /* Loops are rare, so this branch is cheaper than the mask that it spares nf_label_in_reach. */
         if (job->graph.columns[e] == node) continue;
         int32_t label = others->labels[count] = nf_label_in_reach(job, node, e);
         int64_t weight = others->weights[count] = nf_weight_at(&job->graph, e), is_other = label != own;
@@ -122,9 +123,8 @@ static inline int32_t best_move(const nf_moves_job *job, int32_t node, tally *t,
         /* Most nodes would stay even if all their other weight were to one empty community. */
         if (end - begin <= BATCH && outside <= nf_gain_of_staying(job, node, bid.own_weight))
             return job->labels[node];
-        for (int64_t i = 0; i < others->count; i++) {
+        for (int64_t i = 0; i < others->count; i++)
             add(t, others->labels[i], others->weights[i]);
-        }
     }
     for (int64_t i = 0; i < t->count; i++) {
         int32_t label;
