@@ -135,6 +135,7 @@ def test_misuse_is_named(line, cause, monkeypatch, capsys):
 
 SENTENCES = ["First, a comma; then more", 'She said "no", twice', "12 angry men"]
 QUOTED = ['"First, a comma; then more"', '"She said ""no"", twice"', "12 angry men"]
+FROM_R = ['"' + text.replace('"', r"\"") + '"' for text in SENTENCES]
 
 
 @pytest.mark.parametrize(
@@ -155,6 +156,10 @@ QUOTED = ['"First, a comma; then more"', '"She said ""no"", twice"', "12 angry m
         ("name_in_cells.csv", ["kind,text", *(f"text,{text}" for text in QUOTED)]),
         ("years.csv", ["text,2023,2024", *(f"{text},1,2" for text in QUOTED)]),
         ("trailing.csv", ["text,", *(f"{text}," for text in QUOTED)]),
+        ("titled_table.txt", ["Survey", "kind,text", *(f"a,{text}" for text in QUOTED)]),
+        ("spaces_from_r.txt", ['"id" "text"', *(f'"{i}" 7 {text}' for i, text in enumerate(FROM_R, 1))]),
+        ("lone_from_r.csv", ['"text"', *(f'"{i}";{text}' for i, text in enumerate(FROM_R, 1))]),
+        ("header_again.csv", ["text", QUOTED[0], "text", *QUOTED[1:]]),
         ("lines.txt", SENTENCES),
         ("headed.txt", ["text", *SENTENCES]),
         ("records.jsonl", [json.dumps({"text": text}) for text in SENTENCES]),
@@ -200,6 +205,37 @@ def test_digits_that_may_number_the_rows_or_begin_the_texts_are_refused():
         read_metadata(Path("one.csv"), 2, Request())
     assert list(read_both_ways(["text", *(f'"{text}"' for text in texts)])) == [texts] * 2
     assert list(read_both_ways(["row,text", *texts])) == [["000 people came", "500 left"]] * 2
+
+
+def test_a_list_of_words_may_hold_its_header():
+    assert list(read_both_ways(["text", "book", "text", "page"])) == [["book", "text", "page"]] * 2
+
+
+def test_metadata_keeps_an_empty_row_and_loses_the_last_ones():
+    Path("t.csv").write_text("kind,n\na,1\n,\nb,3\n,\n,\n")
+    assert read_metadata(Path("t.csv"), 3, Request())["n"].to_pylist() == [1, None, 3]
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        pd.date_range("2024-01-01", periods=len(X), freq="61min"),
+        [f"1/2/2024 {row // 60}:{row % 60:02} PM" for row in range(len(X))],
+        [[f"tag {row}", "more"] for row in range(len(X))],
+        X.tolist(),
+    ],
+    ids=["times", "typed times", "tags", "vectors"],
+)
+@pytest.mark.parametrize("wordy", [False, True])
+def test_times_and_lists_in_a_csv_file_do_not_name_topics(other, wordy):
+    texts = [f"{word} {chr(97 + row % 26) * (2 + row // 26)}" for row, word in enumerate(WORDS[BLOB])]
+    table = pd.DataFrame({"title": texts} if wordy else {"category": WORDS[BLOB]})
+    names = []
+    for given in (table, table.assign(other=other)):
+        given.to_csv("t.csv", index=False)
+        assert run("topics rows.npy --metadata t.csv -o out") == 0
+        names.append(pd.read_parquet("out/topics.parquet")["topic"].tolist())
+    assert names[0] == names[1]
 
 
 def test_a_file_of_texts_serves_as_metadata_too(capsys):

@@ -1,7 +1,7 @@
 """Statistics of the input's columns, which pick the default colouring and text."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,9 @@ from nearfield._report.rows import sample
 from nearfield._report.text import as_text
 
 _CODE = re.compile(r"(?=.*\d)[!-~]+")
+_TIME_OR_LIST = re.compile(
+    r"""\d{4}-\d\d-\d\d[ T]\d\d:\S*( \S+)?|(\w+\()?\[\s*([-\d.'"\[].*|np\..*)?\](\)|, .*\))?""", re.S
+)
 _CLASSES = re.compile(r"(.*[\W_])?(labels?|class|category|cluster|topic)(_input|_metadata)?", re.I)
 _ID = re.compile(r"(?i:(.*[\W_])?(uu|gu)?id|key)|.*[a-z](Id|ID)")
 
@@ -28,12 +31,12 @@ def names_classes(name: str) -> bool:
 class ColumnStats:
     """What a column holds, judged by a sample of its rows."""
 
-    is_text: bool
+    is_text: bool  # and not a CSV file's spelling of times or lists
     filled: float  # the share of rows with a value
     distinct: int
     repeats: float  # rows for each distinct value
     length: float  # characters a row, with each space counted tenfold, so that prose beats ids and hashes
-    is_codes: bool  # most values are one word with a digit in it, as ids, dates and files' names are
+    is_codes: bool  # most values are one word with a digit in it, or mostly digits, as ids and dates are
 
     @property
     def has_classes(self) -> bool:
@@ -44,16 +47,26 @@ class ColumnStats:
         return self.has_classes and self.distinct <= len(PALETTE)
 
 
+def _is_code(text: str) -> bool:
+    return bool(_CODE.fullmatch(text)) or sum(map(str.isdigit, text[:200])) > sum(
+        map(str.isalpha, text[:200])
+    )
+
+
 def column_stats(values: np.ndarray) -> ColumnStats:
     some = values[sample(len(values), 2000)].tolist()
     texts = [text for text in map(as_text, some) if text]
+
+    def most(test: Callable[[str], object]) -> bool:
+        return 2 * sum(bool(test(text)) for text in texts) > len(texts)
+
     return ColumnStats(
-        is_text=any(isinstance(value, str) for value in some),
+        is_text=any(isinstance(value, str) for value in some) and not most(_TIME_OR_LIST.fullmatch),
         filled=len(texts) / len(some),
         distinct=len(set(texts)),
         repeats=len(texts) / max(len(set(texts)), 1),
         length=sum(len(text) + 9 * text.count(" ") for text in texts) / len(some),
-        is_codes=2 * sum(bool(_CODE.fullmatch(text)) for text in texts) > len(texts),
+        is_codes=most(_is_code),
     )
 
 
@@ -67,5 +80,9 @@ def obvious_classes(stats: Mapping[str, ColumnStats]) -> str | None:
 
 def obvious_text(stats: Mapping[str, ColumnStats]) -> str | None:
     """The wordiest column of text, preferring those that tell rows apart."""
-    texts = [name for name, found in stats.items() if found.is_text and not found.has_few_classes]
-    return max(texts, key=lambda name: (not stats[name].has_classes, stats[name].length), default=None)
+    merits = {
+        name: (not found.has_classes, not found.is_codes, found.length)
+        for name, found in stats.items()
+        if found.is_text and not found.has_few_classes
+    }
+    return max(merits, key=merits.__getitem__, default=None)

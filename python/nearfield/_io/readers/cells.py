@@ -12,11 +12,12 @@ from nearfield._io.readers.choice import DECIMAL_COMMA, NUMBER
 
 MISSING = r"(?i:|na|n/a|#n/a|<na>|null|none|nan|\?|-|\\N|\[\s*\])"
 THOUSANDS = r"[-+]?[1-9]\d{0,2}([,. '\xa0" "\u202f" r"]\d{3})+([.,]\d+)?"
-# [1, 2], [[1 2]], NumPy's array([1, 2]) and [np.float32(1.0)], PostgreSQL's {1,2}, or a tuple
+# [1, 2], [[1 2]], NumPy's array([1, 2]) and [np.float32(1.0)], PostgreSQL's {1,2}, a tuple, or R's c(1, 2)
 _FIRST = rf"""(np\.\w+\()?["']?({NUMBER}|(?i:nan|null|none))"""
 _REST = r"""([-+.\deE\s,\[\]"'()]|np\.\w+|(?i:nan|null|none|inf|infinity))*"""
-_LIST = rf"(\w+\()?\[[\s\[]*{_FIRST}{_REST}\]((,.*)?\))?|\{{{NUMBER}{_REST}\}}|\({_FIRST}\)?,{_REST}\)"
+_LIST = rf"(\w+\()?\[[\s\[]*{_FIRST}{_REST}\]((,.*)?\))?|\{{{NUMBER}{_REST}\}}|c?\({_FIRST}\)?,{_REST}\)"
 _BARE_LIST = rf"{NUMBER}([\s,;|]+{NUMBER}){{2,}}"
+_WRAPPED_LIST = rf"\D{{0,30}}({NUMBER}[\s,;|]+){{7,}}{NUMBER}\D{{0,30}}"  # too long to be anything else
 _FEW_WHOLE = r"\d+([\s,;|]+\d+){1,6}"  # more often tags than a vector
 _JOINED = "|".join(
     [
@@ -156,6 +157,7 @@ def classified(array: Any) -> tuple[np.ndarray, np.ndarray]:
     refine(Cell.OTHER, DECIMAL_COMMA.pattern, Cell.COMMA)
     refine(Cell.OTHER, _FEW_WHOLE, Cell.JOINED)
     refine(Cell.OTHER, _BARE_LIST, Cell.REAL_LIST)
+    refine(Cell.OTHER, _WRAPPED_LIST, Cell.REAL_LIST)
     refine(Cell.OTHER, _JOINED, Cell.JOINED)
     refine(Cell.REAL_LIST, r"[^.]*", Cell.WHOLE_LIST)
     return cells, values

@@ -8,25 +8,21 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import chain, islice, pairwise
+from itertools import chain, islice
 from pathlib import Path
-from statistics import mode
 from typing import NamedTuple
 
 import numpy as np
 
 from nearfield._io.readers.choice import is_number
 from nearfield._io.readers.files import TABLE_FORMATS, Request, lines_of, suffix_of
+from nearfield._io.readers.headings import HEAD_ROWS, NUMBERS, Row, find_headings, is_value
 from nearfield._io.readers.parsed_file import NoRowsError, refuse_empty
 from nearfield._io.readers.source import BATCH_VALUES, CELL_END, Batch, Grid, Source, stored
 
-_HEAD_ROWS = 12
 _LONG_LINE = 200
 _INK = re.compile(rb"[!-~]")
-_NO_VALUE = ("", "NA", "N/A", "#N/A", "NULL", "null", "None")
-_NUMBERS = re.compile(r"[\s\[({]*[-+]?\.?\d[-+.\deE\s,;|]*[\])}\s]*")
-_Row = tuple[int, list[str]]  # the number of its first line, and its cells
-_Packed = tuple[int, bytes]  # the same, with CELL_END after each cell
+_Packed = tuple[int, bytes]  # a `Row`, with CELL_END after each cell
 
 
 class Dialect(NamedTuple):
@@ -80,6 +76,7 @@ def _packed_records(path: Path, request: Request, dialect: Dialect) -> Iterator[
         nonlocal last
         for text in _doubled(lines) if dialect.quoting == "backslash" else lines:
             last += 1
+            text = text.removeprefix("\ufeff")  # files that were joined keep their byte-order marks
             is_long = len(text) > _LONG_LINE and not skips_spaces
             if is_long and (cut := text.find(delimiter, text.rfind('"') + 1) + 1):
                 held.append(text[cut:])
@@ -113,18 +110,18 @@ def _packed_records(path: Path, request: Request, dialect: Dialect) -> Iterator[
         raise InconsistentError(path, line, f"a quote is unclosed or out of place ({error})") from None
 
 
-def records(path: Path, request: Request, dialect: Dialect) -> Iterator[_Row]:
+def records(path: Path, request: Request, dialect: Dialect) -> Iterator[Row]:
     return ((line, _unpacked(row)) for line, row in _packed_records(path, request, dialect))
 
 
-def _filled(rows: Iterable[_Row]) -> Iterator[_Row]:
+def _filled(rows: Iterable[Row]) -> Iterator[Row]:
     return (row for row in rows if any(map(str.strip, row[1])))
 
 
-def _head(path: Path, request: Request, dialect: Dialect) -> list[list[str]]:
+def head_of(path: Path, request: Request, dialect: Dialect) -> list[list[str]]:
     rows: list[list[str]] = []
     with suppress(InconsistentError):
-        rows.extend(cells for _, cells in islice(_filled(records(path, request, dialect)), 2 * _HEAD_ROWS))
+        rows.extend(cells for _, cells in islice(_filled(records(path, request, dialect)), 2 * HEAD_ROWS))
     return rows
 
 
@@ -132,11 +129,11 @@ def delimiter_of(path: Path, request: Request) -> str:
     """The one that splits most of the first rows alike, and then leaves most numbers in one piece."""
 
     def merit(dialect: Dialect) -> tuple[int, int]:
-        rows = _head(path, request, dialect)
+        rows = head_of(path, request, dialect)
         width, alike = max(Counter(map(len, rows or [[]])).items(), key=lambda pair: pair[::-1])
         ends = chain(*(cells[:40] + cells[40:][-40:] for cells in rows))
         return (
-            (alike, -sum(len(cell) for cell in ends if not _NUMBERS.fullmatch(cell))) if width > 1 else (0, 0)
+            (alike, -sum(len(cell) for cell in ends if not NUMBERS.fullmatch(cell))) if width > 1 else (0, 0)
         )
 
     if request.delimiter:
@@ -149,115 +146,14 @@ def delimiter_of(path: Path, request: Request) -> str:
     return best.delimiter if merit(best)[0] else usual
 
 
-def _is_value(cell: str) -> bool:
-    return is_number(cell.replace(",", ".")) or bool(
-        re.match(r"\s*[\[({]+\s*(np\.\w+\()?[-+.\d]+[^a-z]", cell)
-        or ("." in cell and _NUMBERS.fullmatch(cell))
-    )
-
-
-def _is_empty_row(cells: list[str]) -> bool:
-    """A row's name at most, and no values."""
-    return len(cells) > 1 and all(cell.strip() in _NO_VALUE for cell in cells[1:])
-
-
-def _is_numbered_column(rows: list[list[str]]) -> bool:
-    """R numbers rows from 1, and a subset keeps its numbers. But two columns of values may be vectors."""
-    if not all(len(cells) == 2 and re.fullmatch(r"[1-9]\d*", cells[0]) for cells in rows):
-        return False
-    numbers, cells = zip(*rows, strict=True)
-    has_text = not all(_is_value(cell) or cell in _NO_VALUE for cell in cells)
-    is_count = all(number == str(place) for place, number in enumerate(numbers, 1))
-    return is_count or (has_text and len(set(numbers)) == len(rows))
-
-
-def _is_title(cells: list[str], rest: list[list[str]], width: int) -> bool:
-    if len(cells) == 1 and _is_numbered_column(rest):
-        return False  # R gives the rows' numbers no heading
-    filled, below = [cell for cell in cells if cell.strip()], rest[0]
-    is_above_header = len(below) == width and not any(map(_is_value, below))
-    if is_above_header and any(below[1:]) and _is_empty_row(below):
-        return False
-    if len(cells) == width == len(below) and not _is_value(below[0]) and not _is_header(below, []):
-        return False  # a row that lacks its values, above others that begin with their names
-    if len(filled) < width and is_above_header and not all(map(_is_value, filled)):
-        return len(filled) == 1 or not width - 1 <= len(cells) <= len(filled) + 1 or width < 3
-    return len(filled) == 1 and not _is_value(filled[0]) and (width > 2 or len(cells) < width)
-
-
-def _is_header(first: list[str], rest: list[list[str]]) -> bool | None:
-    """None where the first row is as likely names as values."""
-    numbers = [cell.strip() for cell in first if _is_value(cell)]
-    if not numbers:
-        return not (_is_empty_row(first) and any(_is_value(cell) for cells in rest for cell in cells[1:]))
-    below = [cell for cells in rest for cell in cells[:200] if is_number(cell.replace(",", "."))]
-    fractions = sum("." in cell or "," in cell for cell in below)
-    if numbers == [str(i) for i in range(len(numbers))]:
-        goes_on = bool(first[0] and rest) and rest[0] == [str(len(first) + i) for i in range(len(first))]
-        is_long = len(numbers) > 1 and (fractions > 0 or len(numbers) > 3 or not first[0])
-        return first == ["", "0"] or (is_long and not goes_on)
-    # Years, wavelengths or places from 1, above rows of fractions.
-    steps = _steps(first)
-    if len(steps) < 2 or min(steps) <= 0 or 2 * fractions <= len(below):
-        return False
-    if all(map(str.isdecimal, numbers)):
-        return len(set(steps)) == 1 or None
-    return None if len(steps) > 7 and all(min(_steps(cells), default=0) <= 0 for cells in rest) else False
-
-
-def _steps(cells: list[str]) -> list[float]:
-    numbers = [float(cell) for cell in (cell.replace(",", ".") for cell in cells) if is_number(cell)]
-    return [b - a for a, b in pairwise(numbers)]
-
-
-def _has_two_levels(names: list[str], below: list[list[str]]) -> bool:
-    """pandas writes a MultiIndex as repeated names, above others that may be whole numbers."""
-    repeated = [place for place in range(1, len(names)) if names[place - 1] == names[place] != ""]
-    cells = [[row[place] for place in repeated if place < len(row)] for row in below]
-    if len(repeated) < 2 or len(cells) < 2 or not all(map(str.isdecimal, cells[0])):
-        return False
-    return len(set(cells[0])) > 1 and any("." in cell for row in cells[1:] for cell in row)
-
-
-def _headings(path: Path, request: Request, head: list[_Row]) -> tuple[int, list[str], list[str]]:
-    """The number of rows above the data, the columns' names, and notes."""
-    rows, top, notes = [cells for _, cells in head], 0, []
-    width = mode(map(len, rows[1:] or rows))
-    may_have_title = request.skip is None and request.header is not False
-    while may_have_title and top + 1 < len(rows) and _is_title(rows[top], rows[top + 1 :], width):
-        notes.append(f"line {head[top][0]} is taken as a title")
-        top += 1
-    has_header = (
-        _is_header(rows[top], rows[top + 1 :][:_HEAD_ROWS]) if request.header is None else request.header
-    )
-    if has_header is None:
-        raise ValueError(
-            f"{path}, line {head[top][0]}: these rising numbers may be the columns' names, or a row. "
-            "Say which with --header or --no-header (in Python, header=)"
-        )
-    if not has_header:
-        return top, [""] * width, notes
-    names = [cell.strip() for cell in rows[top]]
-    if len(names) == width - 1:  # R gives the rows' names no heading
-        names.insert(0, "")
-    if request.header is None and _has_two_levels(names, rows[top + 1 : top + 4]):
-        raise ValueError(
-            f"{path}, line {head[top + 1][0]}: these may be a second level of the columns' names, or a row. "
-            f"Give --header, with --skip {head[top][0]} if they are names (in Python, header= and skip=)"
-        )
-    if request.header is None and any(map(_is_value, names)):
-        notes.append(f"line {head[top][0]} is taken as the columns' names")
-    return top + 1, names, notes
-
-
 @contextmanager
 def _opened(path: Path, request: Request, dialect: Dialect) -> Iterator[Source]:
-    head = list(islice(_filled(records(path, request, dialect)), 2 * _HEAD_ROWS))
+    head = list(islice(_filled(records(path, request, dialect)), 2 * HEAD_ROWS))
     if not head:
         refuse_empty(path)
-    top, names, notes = _headings(path, request, head)
+    top, names, notes = find_headings(path, request, head)
     if top == len(head):
-        may_be_row = request.header is None and _is_value(names[0])  # 0,1,2,3
+        may_be_row = request.header is None and is_value(names[0])  # 0,1,2,3
         raise (ValueError if may_be_row else NoRowsError)(f"{path} has no rows of numbers")
     header = head[top - 1][1] if any(names) else None
     header_end, above = _packed(header[-1:] if header else []), head[top - 1][0] if top else 0
@@ -278,7 +174,7 @@ def _opened(path: Path, request: Request, dialect: Dialect) -> Iterator[Source]:
             cells = _unpacked(row)
             if not any(map(str.strip, cells)) and not (request.empty_rows and len(cells) == width):
                 continue
-            if header and cells[-1] == header[-1] and [cells[0].lstrip("\ufeff"), *cells[1:]] == header:
+            if header and cells == header:
                 if all(map(is_number, header)) and all(map(str.isdecimal, head[top][1])):
                     raise ValueError(f"{path}, line {line}: this may be the header again, or a row")
                 notes.extend(
@@ -310,7 +206,7 @@ def _opened(path: Path, request: Request, dialect: Dialect) -> Iterator[Source]:
 @contextmanager
 def open_csv(path: Path, request: Request) -> Iterator[Source]:
     delimiter, faults = delimiter_of(path, request), []
-    head = re.sub('"[^"]*"?', '"', "".join(islice(lines_of(path, request), _HEAD_ROWS))).splitlines()
+    head = re.sub('"[^"]*"?', '"', "".join(islice(lines_of(path, request), HEAD_ROWS))).splitlines()
     rows = [line.rstrip(f"{delimiter} ").split(delimiter)[1:] for line in head]
     starts = [{cell[:1] for cell in cells} - {""} for cells in rows if cells]
     is_padded = delimiter != "\t" and bool(starts) and all(found - {'"'} == {" "} for found in starts)
@@ -328,8 +224,8 @@ def open_csv(path: Path, request: Request) -> Iterator[Source]:
 
 def is_prose(path: Path, request: Request) -> bool:
     """Whether no cell of the first rows is a number or a list of them."""
-    rows = _head(path, request, Dialect(delimiter_of(path, request)))
-    return not any(map(_is_value, chain(*rows)))
+    rows = head_of(path, request, Dialect(delimiter_of(path, request)))
+    return not any(map(is_value, chain(*rows)))
 
 
 def lone_column(path: Path, request: Request, rows: int) -> list[str] | None:

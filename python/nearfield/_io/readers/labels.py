@@ -152,8 +152,11 @@ def read_metadata(path: Path, rows: int, request: Request) -> dict[str, Any]:
     elif suffix_of(paths[0]) not in TABLE_FORMATS:
         columns = {path.name.partition(".")[0]: read_labels(path, rows)}
     else:
-        columns = _lone_metadata(path, rows, request) or _metadata(path, request, False)
-        if _length(columns) < rows and _length(more := _metadata(path, request, True)) == rows:
+        columns = _lone_metadata(path, rows, request) or _metadata(path, request, rows)
+        if (
+            _length(columns) < rows
+            and _length(more := _metadata(path, replace(request, empty_rows=True), rows)) == rows
+        ):
             columns = more
     if (count := _length(columns)) != rows:
         hint = ". Say whether it has a header with --header or --no-header" * (abs(count - rows) == 1)
@@ -187,14 +190,21 @@ def _lone_metadata(path: Path, rows: int, request: Request) -> dict[str, Any]:
     return {name: join_pieces("label", [Cells(pa.array(cells, pa.large_string()))], are_ids)}
 
 
-def _metadata(root: Path, request: Request, empty_rows: bool) -> dict[str, Any]:
+def _metadata(root: Path, request: Request, rows: int) -> dict[str, Any]:
     from nearfield._io.readers.table import Table, open_table
 
     paths, files = files_of(root), []
     for path in paths:
-        with open_table(path, replace(request, empty_rows=empty_rows)) as source:
+        with open_table(path, request) as source:
             table = Table(source)
-            files.append(table.load(table.others([])))
+            columns = table.load(table.others([]))
+        if source.format == "csv" and not any(
+            cell for c in columns.values() for cell in c.text[rows:].to_pylist()
+        ):
+            columns = {
+                name: c._replace(text=c.text[:rows]) for name, c in columns.items()
+            }  # Excel's empty last rows
+        files.append(columns)
     counts = [
         len(c.text if isinstance(c := next(iter(parsed.values()), ()), Cells) else c) for parsed in files
     ]

@@ -29,6 +29,7 @@ from nearfield._io.readers.files import TABLE_FORMATS, Request, spilled, suffix_
 from nearfield._io.readers.json import open_json
 from nearfield._io.readers.parsed_file import Cells, NoRowsError, ParsedFile
 from nearfield._io.readers.source import Batch, Grid, Source, open_arrow, open_parquet, rows_in
+from nearfield._io.readers.totals import without_totals
 
 _OPENERS = {"parquet": open_parquet, "arrow": open_arrow, "json": open_json, "csv": open_csv}
 _KEPT_TYPES = {"halffloat": np.float32, "float": np.float32, "int8": np.int8, "uint8": np.uint8}
@@ -174,12 +175,18 @@ class Table:
         return (kept.pop() if len(kept) == 1 else None) or np.float64
 
     def blocks(self, places: list[int]) -> Iterator[np.ndarray]:
+        blocks, source = self._blocks(places), self.source
+        if len(places) == 1:
+            return blocks
+        return without_totals(blocks, lambda row: f"{source.path}, {source.where(row)}")
+
+    def _blocks(self, places: list[int]) -> Iterator[np.ndarray]:
         is_list, dtype, done = (
             self.columns[places[0]].kind in ("list", "unread") and len(places) == 1,
             self._dtype(places),
             0,
         )
-        width, sums, last = 0 if is_list else len(places), np.zeros(len(places)), np.zeros(len(places))
+        width = 0 if is_list else len(places)
         for batch in self._batches(places):
             if is_list:
                 lengths, values = lists(batch[0])
@@ -207,12 +214,7 @@ class Table:
                 fault = f"has {lengths[row]:,} values, but the other rows have {width:,}" * bool(lengths[row])
                 raise self._fault(done + row, places[0], batch[0][row], fault)
             done += len(block)
-            if self.source.format == "csv" and len(places) > 1:
-                sums, last = sums + block.sum(axis=0), block[-1]
             yield block.astype(dtype, copy=False)
-        if done > 3 and last.any() and np.allclose(sums - last, last, 1e-4, 0):
-            where = f"{self.source.path}, {self.source.where(done - 1)}"
-            raise ValueError(f"{where}: the last row is the total of the others: remove it")
 
     def mapped(self, places: list[int]) -> np.ndarray | None:
         """Adjacent columns of a CSV file need no further copy, once they have been checked."""

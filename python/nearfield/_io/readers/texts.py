@@ -10,7 +10,15 @@ from typing import Any
 import pyarrow as pa
 
 from nearfield._io.readers.choice import is_number
-from nearfield._io.readers.csv import InconsistentError, delimiter_of, dialects, lone_column, records
+from nearfield._io.readers.csv import (
+    Dialect,
+    InconsistentError,
+    delimiter_of,
+    dialects,
+    head_of,
+    lone_column,
+    records,
+)
 from nearfield._io.readers.files import TABLE_FORMATS, Request, lines_of, suffix_of
 from nearfield._io.readers.folders import files_in_order, folder_columns
 from nearfield._io.readers.lazy_columns import joined_columns
@@ -60,12 +68,15 @@ def _columns(path: Path, column: str, request: Request, notes: list[str]) -> dic
     """Those of a table, of a file whose header is that one name, or of a .txt file of a text a line."""
     if TABLE_FORMATS.get(suffix_of(path)) != "csv":
         return _table(path, request, notes)
+    lines = list(islice(lines_of(path, request), 0 if request.header is False else _HEAD_LINES))
+    if not request.delimiter and (mark := _r_delimiter(column, lines)):
+        return _table(path, replace(request, delimiter=mark, header=True), notes)
     is_txt, delimiter = suffix_of(path) == ".txt", delimiter_of(path, request)
-    lines = islice(lines_of(path, request), 0 if request.header is False else _HEAD_LINES)
     head = [[cell.strip().strip('"').strip() for cell in line.split(delimiter)] for line in lines]
     may_be_lines = is_txt and not (request.delimiter or request.header)
     place = _header_place(column, head)
-    if place and may_be_lines and (delimiter != "\t" or len(head[place]) == 1):
+    is_tabbed = place is not None and delimiter == "\t" and len(head[place]) > 1
+    if place and may_be_lines and not is_tabbed and not _begins_table(path, request, delimiter, place):
         place = None  # prose has commas, and may have that word on a line
     if place is None and may_be_lines:
         return {column: Cells(pa.array(_lines(path, request), pa.large_string()))}
@@ -76,8 +87,34 @@ def _columns(path: Path, column: str, request: Request, notes: list[str]) -> dic
     if len(head[place]) == 1:
         below = replace(request, skip=skip + place + 1)
         if (texts := _lines(path, below) if is_txt else _lone_cells(path, below)) is not None:
-            return {head[place][0]: Cells(pa.array(texts, pa.large_string()))}
+            name, *kept = _without_repeats([head[place][0], *texts])
+            notes += [f"{path}: the lines that repeat the header are left out"] * (len(kept) < len(texts))
+            return {name: Cells(pa.array(kept, pa.large_string()))}
     return _table(path, replace(request, skip=skip + place, header=True), notes)
+
+
+def _r_delimiter(column: str, lines: list[str]) -> str | None:
+    """R's `write.table` quotes the columns' names and the rows', and has no heading for those."""
+    if not lines or not re.fullmatch(r'("[^"]*"[ ;|]?)+\s*', lines[0]):
+        return None
+    names = re.findall('"([^"]*)"', lines[0])
+    starts = [re.match(r'"[^"]*"([ ;|])"', line) for line in (lines[:1] if len(names) > 1 else lines[1:])]
+    marks = {start and start[1] for start in starts}
+    return marks.pop() if len(marks) == 1 and place_of(column, names) is not None else None
+
+
+def _begins_table(path: Path, request: Request, delimiter: str, place: int) -> bool:
+    """Whether the lines from there on all have the same several cells."""
+    below = replace(request, skip=(request.skip or 0) + place)
+    widths = [len(cells) for cells in head_of(path, below, Dialect(delimiter))]
+    return len(widths) > 2 and min(widths) == max(widths) > 1
+
+
+def _without_repeats(cells: list[str]) -> list[str]:
+    """Of the header, in a column of sentences. In a list of words, it may be one of them."""
+    name, *texts = cells
+    are_sentences = 2 * sum(" " in text.strip() for text in texts) > len(texts)
+    return [name, *(text for text in texts if text != name)] if are_sentences and " " not in name else cells
 
 
 def _header_place(column: str, head: list[list[str]]) -> int | None:
@@ -93,6 +130,8 @@ def _header_place(column: str, head: list[list[str]]) -> int | None:
 def lone_texts(path: Path, request: Request, rows: int) -> list[str] | None:
     """As `lone_column`, but also a header and a text for each row, whose commas were typed without quotes."""
     cells = lone_column(path, request, rows)
+    if cells and len(cells) > rows + 1:
+        return _without_repeats(cells)
     if cells is not None or suffix_of(path) != ".csv":
         return cells
     delimiter, lines = delimiter_of(path, request), filter(str.strip, lines_of(path, request))

@@ -5,19 +5,23 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 from statistics import mode
+from typing import NoReturn
 
 import numpy as np
 
 from nearfield._io.readers.choice import DECIMAL_COMMA, is_name_of_id, is_number
 from nearfield._io.readers.files import TABLE_FORMATS, Request, lines_of, suffix_of
+from nearfield._io.readers.headings import has_header
 from nearfield._io.readers.names import listed, refuse_column
 from nearfield._io.readers.parsed_file import ParsedFile, refuse_empty
+from nearfield._io.readers.totals import without_totals
 
 SUFFIXES = (".txt", ".vec", ".emb")
 _SAMPLE_LINES = 200
 _BLOCK_VALUES = 1 << 19
 _GREATEST = 2.0**128 - 2.0**103 - 2.0**75  # the last that rounds to a finite float32
 _FIELD = re.compile(r"[^ \t]+")  # a word may hold, or be, any other kind of space
+_WHOLE = re.compile(r"[-+]?\d+")
 _FRACTION = re.compile(r"\.0*[1-9]")
 
 _Line = tuple[int, str]
@@ -80,19 +84,18 @@ def read_words(path: Path, request: Request) -> ParsedFile:
 
     notes, promised, fields = [], None, mode(map(len, reversed(sample)))
     heading: list[str] = []
-    is_named = bool(request.header) and len(sample[0]) != 2
+    may_have_counts = request.header is not False and (fields > 2 or suffix_of(path) != ".txt")
     while len(sample) > 1 and request.header is not False:
-        if any(map(is_number, sample[0][1:] or sample[0])) and (heading or not is_named):
+        if any(map(is_number, sample[0][1:] or sample[0])) and (
+            heading
+            or (may_have_counts and _are_counts(sample[0]))
+            or not has_header(path, request, [(n, row) for (n, _), row in zip(head, sample, strict=True)])
+        ):
             break
         notes.append(f"line {head[0][0]} is taken as a heading")
         heading = [name for name in sample[0] if name != "#"]
         del head[0], sample[0]
-    if (
-        len(sample[0]) == 2
-        and request.header is not False
-        and all(field.isdecimal() and len(field) < 19 for field in sample[0])
-        and (fields > 2 or suffix_of(path) != ".txt")
-    ):
+    if may_have_counts and _are_counts(sample[0]):
         promised, width = map(int, sample[0])
         has_words = True
         del head[0]
@@ -104,10 +107,7 @@ def read_words(path: Path, request: Request) -> ParsedFile:
     features = tuple(heading[has_words:]) if len(heading) == fields and len(set(heading)) == fields else None
     columns = zip(features or (), list(zip(*sample, strict=False))[has_words:], strict=False)
     if ids := [name for name, cells in columns if is_name_of_id(name, any(map(_FRACTION.search, cells)))]:
-        raise ValueError(
-            f"{path} has ids or labels among its numbers, in {listed(ids)}: "
-            "read it as a table, with --delimiter ' ' (in Python, delimiter=)"
-        )
+        _refuse_labels(path, ids)
     if has_words:
         notes.append(
             f"the vectors are the {width:,} numbers after each line's first field, the column 'word'"
@@ -117,6 +117,10 @@ def read_words(path: Path, request: Request) -> ParsedFile:
 
     words: list[str] = []
     rows = _blocks(path, chain(head, lines), width, promised, words if has_words else None)
+    if not has_words and suffix_of(path) in TABLE_FORMATS:
+        rows = _without_labels(path, rows, [row for row in sample if len(row) == width])
+    if promised is None:
+        rows = without_totals(rows, lambda row: f"{path}, row {row + 1}")
     return ParsedFile(
         path, rows, (), ["word"] * has_words, lambda: {"word": np.array(words, object)}, notes, features
     )
@@ -147,6 +151,35 @@ def read_word2vec(path: Path, contents: np.ndarray, request: Request) -> ParsedF
             raise OSError(f"{path} is damaged: more follows the {promised:,} words that it promises")
 
     return ParsedFile(path, blocks(counts.end()), (), ["word"], lambda: {"word": np.array(words, object)})
+
+
+def _are_counts(fields: list[str]) -> bool:
+    """word2vec's first line gives the rows and their width."""
+    return len(fields) == 2 and all(field.isdecimal() and len(field) < 19 for field in fields)
+
+
+def _refuse_labels(path: Path, names: list[str]) -> NoReturn:
+    raise ValueError(
+        f"{path} seems to have ids or labels among its numbers, in {listed(names)}: "
+        "read it as a table, with --delimiter ' ' (in Python, delimiter=)"
+    )
+
+
+def _without_labels(
+    path: Path, blocks: Iterator[np.ndarray], sample: list[list[str]]
+) -> Iterator[np.ndarray]:
+    """As in a table, a column of differing whole numbers among fractions is refused. The sample cannot tell
+    whether they differ, since rows are often sorted by class."""
+    is_whole = np.array([all(map(_WHOLE.fullmatch, cells)) for cells in zip(*sample, strict=True)])
+    places = np.flatnonzero(is_whole & ~is_whole.all())
+    low, high = np.full(len(places), np.inf), np.full(len(places), -np.inf)
+    for block in blocks:
+        values = block[:, places]
+        low = np.minimum(low, np.where(values % 1, np.nan, values).min(axis=0))
+        high = np.maximum(high, values.max(axis=0))
+        yield block
+    if len(labels := places[low < high]):
+        _refuse_labels(path, [f"column{place}" for place in labels])
 
 
 def _refuse_decimal_commas(path: Path, number: int, fields: list[str]) -> None:
