@@ -16,6 +16,7 @@ from nearfield._index import texts
 from nearfield._index.index import open_index
 from nearfield._io.output import staged
 from nearfield._io.readers import fits_easily
+from nearfield._io.readers.vectors import has_columns
 from nearfield._map.columns import RowColumns
 
 _SETTINGS = ("degree", "shards", "bits")
@@ -71,6 +72,10 @@ def _follow(arguments: Namespace, path: Path, index: nearfield.Index, made: text
         raise ValueError(f"--model is {arguments.model}, but {path} was made with {made.text_model}")
     arguments.model = made.text_model if arguments.embed else None
     arguments.id = arguments.id or made.id_column
+    if made.text_column and not (arguments.text or arguments.metadata or has_columns(arguments.file)):
+        raise ValueError(
+            f"{path} keeps each row's {made.text_column!r}, which {arguments.file} lacks: give --metadata"
+        )
     arguments.text = arguments.text or made.text_column
     if index._ids.kind is str and not arguments.id:
         raise ValueError(f"the ids of {path} are text, so the new rows need theirs too: give --id")

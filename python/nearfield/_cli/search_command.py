@@ -27,7 +27,7 @@ class _Shown:
     def __init__(self, job: Job, index: nearfield.Index, id_column: str | None) -> None:
         from nearfield._io.readers.shown import read_shown
 
-        self.job, self.path = job, job.arguments.show[0]
+        self.job, self.name = job, " with ".join(map(str, job.arguments.show))
         id_column = id_column or ("id" if index._ids.kind is str else None)
         count = len(index) if id_column else int(index.ids.max(initial=-1)) + 1
         request = replace(side_request(job.arguments), ids=id_column)
@@ -37,17 +37,17 @@ class _Shown:
             )
         self.ids, names = None, list(self.columns)
         if not names:
-            raise ValueError(f"{self.path} has no columns to show besides its vectors")
+            raise ValueError(f"{self.name} has no columns to show besides its vectors")
         if id_column:
             if (place := place_of(id_column, names)) is None:
                 raise ValueError(
-                    f"{self.path} has no column {id_column!r} for the index's ids: name it with --id. "
+                    f"{self.name} has no column {id_column!r} for the index's ids: name it with --id. "
                     f"Its columns are {listed(names)}"
                 )
             self.ids = ids_in(id_column, self.columns.pop(names[place]), index._ids.kind is str)
         elif (rows := len(self.columns[names[0]])) < count:
             raise ValueError(
-                f"{self.path} has {rows:,} rows, but the index has ids up to {count - 1:,}: give --show for "
+                f"{self.name} has {rows:,} rows, but the index has ids up to {count - 1:,}: give --show for "
                 "each file that was indexed or, if the ids are not row numbers, name their column with --id"
             )
 
@@ -61,7 +61,7 @@ class _Shown:
         rows = pc.index_in(pa.array(found).cast(own.type), own)
         if rows.null_count:
             self.job.reporter.write(
-                f"warning: {self.path} lacks the ids of {rows.null_count:,} of the results"
+                f"warning: {self.name} lacks the ids of {rows.null_count:,} of the results"
             )
         return rows
 

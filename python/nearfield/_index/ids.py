@@ -82,7 +82,7 @@ def given_ids(name: str, ids: Any) -> GivenIds:
     limits.check_size(name, ids, one_column=True)
     if not _holds_strings(ids):
         return GivenIds(name, int, _integers(name, ids))
-    values = np.asarray(ids, object)
+    values = np.asarray(ids.tolist() if np.ma.is_masked(ids) else ids, object)
     for row, value in enumerate(values.flat):
         if not isinstance(value, str) or not value:
             raise ValueError(f"{name} has {value!r} in row {row}, but must hold only strings, none empty")

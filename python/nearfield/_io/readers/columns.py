@@ -62,10 +62,20 @@ def join_pieces(name: str, pieces: list[Any], are_ids: bool = False) -> Any:
             return pa.array(piece.astype(object) if piece.dtype.kind == "U" else piece)
         return pa.nulls(piece) if isinstance(piece, int) else piece
 
-    column = concatenated(list(map(arrow, pieces)))
+    arrays = list(map(arrow, pieces))
+    if are_ids and len({array.type for array in arrays}) > 1:
+        arrays = list(map(_whole_ids, arrays))
+    column = concatenated(arrays)
     if is_untyped:
         return with_type(Cells(column, any(piece.has_decimal_commas for piece in cells)))
     return column
+
+
+def _whole_ids(array: Any) -> Any:
+    """Ids that a data frame made floats must not round another file's, nor be spelt as 40.0 beside text."""
+    with suppress(pa.ArrowInvalid):
+        return array.cast(pa.int64()) if pa.types.is_floating(array.type) else array
+    return array
 
 
 def _typed_ids(cells: Cells) -> Any:
