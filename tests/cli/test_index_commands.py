@@ -182,6 +182,7 @@ def test_without_ids_rows_are_shown_by_their_numbers(capsys):
         (f"{SEARCH} --show wide.parquet -o wide.parquet", "is an input"),
         (f"{SEARCH} --id sku", "--id needs --show"),
         ("search plain.nf queries.npy --show more.csv", "has 30 rows, but the index has ids up to 49"),
+        ("search plain.nf queries.npy --show wide.parquet --show wide.parquet", "with wide.parquet has 2"),
     ],
 )
 def test_misuse_is_named_and_leaves_the_index(line, cause, capsys):
@@ -196,6 +197,23 @@ def test_misuse_is_named_and_leaves_the_index(line, cause, capsys):
     assert run(line) in (1, 2)
     assert cause in capsys.readouterr().err
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_an_append_without_the_kept_text_says_what_to_give(capsys):
+    write("first.parquet", IDS["numbers"])
+    assert run("index first.parquet --text title -o it.nf") == 0
+    assert run("index queries.npy --append -o it.nf") == 1
+    assert "'title', which queries.npy lacks: give --metadata" in capsys.readouterr().err
+
+
+def test_float_ids_in_one_shown_file_do_not_round_anothers(capsys):
+    ids = [*range(30), *range(2**60 + 1, 2**60 + 21)]
+    write("all.parquet", ids)
+    write("first.parquet", np.array(ids, float), slice(30))
+    write("more.parquet", ids, slice(30, None))
+    assert run("index all.parquet --id sku -o it.nf") == 0
+    table = printed(f"{SEARCH} --show first.parquet --show more.parquet", capsys)
+    assert table["'=rank"] == [f"r{row}" for row in NEAREST]
 
 
 def test_an_append_is_refused_while_another_command_writes_the_index(capsys):

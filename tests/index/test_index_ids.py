@@ -111,6 +111,7 @@ def test_rows_come_back_in_their_own_type(dtype, plain_device):
         (lambda index: index.add(X[:2], ["new", "doc-3"]), "'doc-3' in row 1, which is already"),
         (lambda index: index.add(X[:2], ["new", "new"], replace=True), "'new' in row 1, but.*distinct"),
         (lambda index: index.add(X[:2], ["new", None]), "None in row 1"),
+        (lambda index: index.add(X[:2], np.ma.array(["new", "gap"], mask=[0, 1])), "None in row 1"),
         (lambda index: index.add(X[:2], ["new", ""]), "'' in row 1"),
         (
             lambda index: index.add(X[0], UUID(int=7)),
