@@ -52,7 +52,7 @@ nf_status nf_finish_draft(nf_change *self) {
     nf_contents *index = self->draft;
     NF_TRY(prepare_edits(self, true));
     apply_edits(self);
-    if (self->relinks || nf_compaction_is_due(index, 0))
+    if (self->relinks || index->hubs || nf_compaction_is_due(index, 0))
         return nf_rebuild(self->call, index, self->relinks, self->precomputed, self->precomputed_k);
     return nf_review_is_due(index) ? nf_review(self->call, index) : NF_OK;
 }
@@ -65,6 +65,7 @@ static nf_status commit(nf_change *self, nf_index *index) {
         changes += self->fresh[s];
     draft->unreviewed += changes;
     draft->untuned += changes;
+    NF_TRY(nf_look_for_hubs(self));
     bool is_long = self->relinks || nf_review_is_due(draft) ||
                    (self->removed_count && nf_compaction_is_due(draft, self->removed_count));
     if (is_long) NF_TRY(nf_make_way(call, index, true));

@@ -47,6 +47,12 @@ NF_CHECKED nf_status nf_append_rows(nf_call *call, const nf_contents *index, nf_
 /* Fills a shard's patch, from the old nodes that were found for each of its new ones. */
 NF_CHECKED nf_status nf_plan_edges(nf_change *self, int64_t shard, const nf_neighbor *found);
 
+/* ---- hubs.c ---- */
+
+/* Counts the places that a planned change's nodes take among the witnesses' nearest, and may set the draft's
+ * `hubs`. */
+NF_CHECKED nf_status nf_look_for_hubs(const nf_change *self);
+
 /* ---- change.c ---- */
 
 /* Makes the edits, to a draft that no search can see, and does the work that is then due. */
@@ -61,7 +67,7 @@ bool nf_compaction_is_due(const nf_contents *index, int64_t more);
 NF_CHECKED nf_status nf_measure_box(nf_call *call, nf_contents *index);
 
 /* Leaves nothing in the index that came from a removed row, and tunes it. Graphs are repaired where that will
- * do, unless it `relinks` all. */
+ * do, unless it `relinks` all or the index has hubs. */
 NF_CHECKED nf_status nf_rebuild(nf_call *call, nf_contents *index, bool relinks, const int32_t *precomputed,
                                 int64_t precomputed_k);
 

@@ -135,6 +135,8 @@ nf_status nf_rebuild(nf_call *call, nf_contents *index, bool relinks, const int3
                      int64_t precomputed_k) {
     int64_t mark = nf_mark(call->device), host_mark = nf_mark(call->host), tombstones = 0, relinked = 0;
     bool afresh[NF_MAX_SHARDS] = {false};
+    relinks |= index->hubs > 0;
+    index->hubs = 0;
     for (int64_t s = 0; s < index->shard_count; s++) {
         nf_shard *shard = &index->shards[s];
         afresh[s] = relinks || !shard->nodes;

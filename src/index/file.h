@@ -9,7 +9,7 @@
 
 #define NF_INDEX_KIND "index"
 
-/* The columns of "settings", which format 1 has too, and of "state". */
+/* The columns of "settings", which format 1 has too, of "state", and of "shards". */
 enum {
     NF_SAVED_METRIC,
     NF_SAVED_TYPE,
@@ -21,9 +21,18 @@ enum {
     NF_SAVED_UNTUNED,
     NF_SAVED_SETTINGS
 };
-enum { NF_SAVED_BITS_ASKED, NF_SAVED_BITS, NF_SAVED_LINKED, NF_SAVED_UNREVIEWED, NF_SAVED_STATE };
+enum {
+    NF_SAVED_BITS_ASKED,
+    NF_SAVED_BITS,
+    NF_SAVED_LINKED,
+    NF_SAVED_UNREVIEWED,
+    NF_SAVED_HUBS,
+    NF_SAVED_STATE
+};
 
-enum { NF_RUNG_COLUMNS = 6, NF_LADDER_COLUMNS = 5, NF_USUAL_COLUMNS = 7 };
+enum { NF_SAVED_REVIEWED, NF_SAVED_TUNED, NF_SAVED_ISLANDS, NF_SHARD_COLUMNS };
+
+enum { NF_RUNG_COLUMNS = 7, NF_LADDER_COLUMNS = 5, NF_USUAL_COLUMNS = 8, NF_WITNESS_COLUMNS = 4 };
 
 /* An array in the file, and the index's own. */
 typedef struct nf_index_field {

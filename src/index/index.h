@@ -32,6 +32,7 @@ typedef struct nf_shard {
 
     int64_t ordered;  /* so many first nodes ascend by their least ids; -1 once that is not known */
     int64_t reviewed; /* the nodes from here on were added since the last review */
+    int64_t tuned;    /* and since the last tuning */
     int64_t held_out; /* by the tuner, while it measures */
 } nf_shard;
 
@@ -68,6 +69,7 @@ typedef struct nf_contents {
     nf_id_table ids;
     int64_t linked;              /* the nodes that it had when its graphs were last made afresh */
     int64_t unreviewed, untuned; /* nodes added and ids removed since the last review, and tuning */
+    int64_t hubs;                /* the places in a beam that new hubs may fill, or 0; see hubs.c */
     nf_shard shards[NF_MAX_SHARDS];
     nf_tuning tuning;
 } nf_contents;

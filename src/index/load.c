@@ -211,13 +211,15 @@ static nf_status read_quantiser(const reader *self) {
     bool sound = nf_is_code_size(state[NF_SAVED_BITS]) &&
                  (state[NF_SAVED_BITS_ASKED] == 0 || state[NF_SAVED_BITS_ASKED] == state[NF_SAVED_BITS]) &&
                  within((double)state[NF_SAVED_LINKED], 0, INT32_MAX) &&
-                 within((double)state[NF_SAVED_UNREVIEWED], 0, INT32_MAX);
+                 within((double)state[NF_SAVED_UNREVIEWED], 0, INT32_MAX) &&
+                 within((double)state[NF_SAVED_HUBS], 0, NF_MAX_EFFORT);
     NF_TRY(require_sound(self, sound, "state", OUT_OF_RANGE));
     NF_TRY(take(self, "scale", NF_FLOAT64, 1, 1, (void *)&scale));
     NF_TRY(require_sound(self, within(*scale, 0x1p-500, 0x1p500), "scale", OUT_OF_RANGE));
     index->bits = state[NF_SAVED_BITS_ASKED];
     index->linked = state[NF_SAVED_LINKED];
     index->unreviewed = state[NF_SAVED_UNREVIEWED];
+    index->hubs = state[NF_SAVED_HUBS];
     nf_codebook book = {nf_round_up(index->width, NF_ROTATION_BLOCK), state[NF_SAVED_BITS],
                         nf_clamp(find(self, "centers").rows, 1, NF_MAX_CENTRES), NULL};
     index->quantiser = (nf_quantiser){book, .scale = *scale};
@@ -238,9 +240,10 @@ static nf_status read_rungs(const reader *self, const double *row, nf_ladder *la
          rung++, row += NF_RUNG_COLUMNS) {
         bool sound = within(row[0], 1, NF_MAX_SEARCH_K) &&
                      within(row[1], fmax(row[0], NF_BASE_K), NF_MAX_EFFORT) && within(row[2], -1, 1) &&
-                     within(row[3], 0, INFINITY) && within(row[4], 0, 10) && within(row[5], 0, 10);
+                     within(row[3], 0, INFINITY) && within(row[4], 0, 10) && within(row[5], 0, 10) &&
+                     within(row[6], 0, 10);
         NF_TRY(require_sound(self, sound, "rungs", OUT_OF_RANGE));
-        *rung = (nf_setting){(int64_t)row[0], (int64_t)row[1], row[2], row[3], {row[4], row[5]}};
+        *rung = (nf_setting){(int64_t)row[0], (int64_t)row[1], row[2], row[3], {row[4], row[5], row[6]}};
     }
     return NF_OK;
 }
@@ -272,15 +275,30 @@ static nf_status read_tuning(const reader *self) {
         NF_TRY(require_sound(self, within(usual[i], 0, i ? FLT_MAX : (double)UINT32_MAX), "usual",
                              OUT_OF_RANGE));
     tuning->hardest = (uint32_t)usual[0];
-    tuning->usual = (nf_usual){(float)usual[1],
-                               (float)usual[2],
-                               (float)usual[3],
-                               (float)usual[4],
-                               {(float)usual[5], (float)usual[6]}};
+    tuning->usual = (nf_usual){(float)usual[1], (float)usual[2], (float)usual[3],
+                               (float)usual[4], (float)usual[5], {(float)usual[6], (float)usual[7]}};
     NF_TRY(take(self, "beyond_cells", NF_FLOAT64, 1, NF_MAX_CENTRES, (void *)&beyond));
     for (int i = 0; i < NF_MAX_CENTRES; i++)
         NF_TRY(require_sound(self, within(beyond[i], 0, 1), "beyond_cells", OUT_OF_RANGE));
     memcpy(tuning->beyond_cells, beyond, sizeof tuning->beyond_cells);
+    return NF_OK;
+}
+
+static nf_status read_witnesses(const reader *self) {
+    const nf_contents *index = self->index;
+    nf_witnesses *witnesses = &self->index->tuning.witnesses;
+    const double *row;
+    witnesses->count = nf_min(find(self, "witnesses").rows, NF_WITNESSES);
+    NF_TRY(take(self, "witnesses", NF_FLOAT64, witnesses->count, NF_WITNESS_COLUMNS, (void *)&row));
+    for (int64_t w = 0; w < witnesses->count; w++, row += NF_WITNESS_COLUMNS) {
+        bool sound = within(row[0], 0, (double)index->shard_count - 1) &&
+                     (!w || row[0] == (double)witnesses->shard) &&
+                     within(row[1], 0, (double)index->shards[(int64_t)row[0]].nodes - 1) &&
+                     within(row[2], 0, NF_MAX_EFFORT) && !isnan(row[3]);
+        NF_TRY(require_sound(self, sound, "witnesses", OUT_OF_RANGE));
+        witnesses->shard = (int64_t)row[0];
+        witnesses->all[w] = (nf_witness){(int32_t)row[1], (int32_t)row[2], (float)row[3]};
+    }
     return NF_OK;
 }
 
@@ -322,9 +340,10 @@ static nf_status check_shard(const reader *self, int64_t s) {
             next = index->shards[(s + 1) % index->shard_count].nodes;
     char name[NF_FIELD_NAME_BYTES];
     NF_TRY(require_sound(self, !own->tombstones, "places", "leaves a node without an id"));
-    NF_TRY(require_sound(
-        self, own->reviewed >= 0 && own->reviewed <= nodes && own->islands >= 0 && own->islands <= ghosts,
-        "shards", OUT_OF_RANGE));
+    NF_TRY(require_sound(self,
+                         own->tuned >= 0 && own->tuned <= own->reviewed && own->reviewed <= nodes &&
+                             own->islands >= 0 && own->islands <= ghosts,
+                         "shards", OUT_OF_RANGE));
     NF_TRY(check_records(self, nf_name_in_shard(name, s, "records"), own->records, nodes));
     NF_TRY(check_records(self, nf_name_in_shard(name, s, "ghost_records"), own->ghost_records, ghosts));
     NF_TRY(
@@ -348,13 +367,15 @@ static nf_status read_index(const reader *self) {
     NF_TRY(read_quantiser(self));
     NF_TRY(read_tuning(self));
     NF_TRY(read_shards(self, NF_SHARD_FIELDS));
+    NF_TRY(read_witnesses(self));
     NF_TRY(take(self, "ids", NF_INT64, ids.count, 1, (void *)&ids.ids));
     NF_TRY(take(self, "places", NF_INT32, ids.count, 2, (void *)&places));
-    NF_TRY(take(self, "shards", NF_INT64, index->shard_count, 2, (void *)&shards));
+    NF_TRY(take(self, "shards", NF_INT64, index->shard_count, NF_SHARD_COLUMNS, (void *)&shards));
     NF_TRY(name_nodes(self, &ids, places));
-    for (int64_t s = 0; s < index->shard_count; s++) {
-        index->shards[s].reviewed = shards[2 * s];
-        index->shards[s].islands = shards[2 * s + 1];
+    for (int64_t s = 0; s < index->shard_count; s++, shards += NF_SHARD_COLUMNS) {
+        index->shards[s].reviewed = shards[NF_SAVED_REVIEWED];
+        index->shards[s].tuned = shards[NF_SAVED_TUNED];
+        index->shards[s].islands = shards[NF_SAVED_ISLANDS];
         NF_TRY(check_shard(self, s));
         NF_TRY(nf_choose_portals(self->call, index, &index->shards[s]));
     }

@@ -3,14 +3,15 @@
 
 #include "index/texts.h"
 
-enum { INDEX_FIELDS = 16 + NF_TEXT_FIELDS, FIELDS = INDEX_FIELDS + NF_MAX_SHARDS * NF_SHARD_FIELDS };
+enum { INDEX_FIELDS = 17 + NF_TEXT_FIELDS, FIELDS = INDEX_FIELDS + NF_MAX_SHARDS * NF_SHARD_FIELDS };
 
 typedef struct listing {
     nf_named_matrix arrays[FIELDS];
     char names[FIELDS][NF_FIELD_NAME_BYTES];
-    int64_t count, settings[NF_SAVED_SETTINGS], state[NF_SAVED_STATE], shards[NF_MAX_SHARDS][2];
+    int64_t count, settings[NF_SAVED_SETTINGS], state[NF_SAVED_STATE],
+        shards[NF_MAX_SHARDS][NF_SHARD_COLUMNS];
     double ladders[NF_LADDERS][NF_LADDER_COLUMNS], rungs[NF_LADDERS * NF_MAX_RUNGS][NF_RUNG_COLUMNS],
-        usual[NF_USUAL_COLUMNS];
+        usual[NF_USUAL_COLUMNS], witnesses[NF_WITNESSES][NF_WITNESS_COLUMNS];
 } listing;
 
 static nf_matrix *list(listing *self, const char *name, const void *data, nf_type type, int64_t rows,
@@ -32,14 +33,14 @@ static void list_tuning(listing *self, const nf_tuning *tuning) {
                                                  (double)ladder->count, (double)ladder->queries};
         memcpy(self->ladders[number], range, sizeof range);
         for (const nf_setting *s = ladder->rungs; s < ladder->rungs + ladder->count; s++) {
-            const double row[NF_RUNG_COLUMNS] = {(double)s->k, (double)s->effort, s->recall,
-                                                 s->cost,      s->risk.mean,      s->risk.variance};
+            const double row[NF_RUNG_COLUMNS] = {(double)s->k, (double)s->effort, s->recall,         s->cost,
+                                                 s->risk.mean, s->risk.variance,  s->risk.among_rows};
             memcpy(self->rungs[rungs++], row, sizeof row);
         }
     }
     const nf_usual *own = &tuning->usual;
-    const double usual[NF_USUAL_COLUMNS] = {tuning->hardest, own->squares,   own->farthest, own->error,
-                                            own->flat_gap,   own->slopes[0], own->slopes[1]};
+    const double usual[NF_USUAL_COLUMNS] = {tuning->hardest, own->squares,  own->farthest,  own->error,
+                                            own->radius,     own->flat_gap, own->slopes[0], own->slopes[1]};
     memcpy(self->usual, usual, sizeof usual);
     list(self, "ladders", self->ladders, NF_FLOAT64, NF_LADDERS, NF_LADDER_COLUMNS);
     list(self, "rungs", self->rungs, NF_FLOAT64, rungs, NF_RUNG_COLUMNS);
@@ -47,12 +48,21 @@ static void list_tuning(listing *self, const nf_tuning *tuning) {
     list(self, "beyond_cells", tuning->beyond_cells, NF_FLOAT64, 1, NF_MAX_CENTRES);
 }
 
+static void list_witnesses(listing *self, const nf_witnesses *witnesses) {
+    for (int64_t w = 0; w < witnesses->count; w++) {
+        const nf_witness *own = &witnesses->all[w];
+        const double row[NF_WITNESS_COLUMNS] = {(double)witnesses->shard, own->node, own->taken, own->reach};
+        memcpy(self->witnesses[w], row, sizeof row);
+    }
+    list(self, "witnesses", self->witnesses, NF_FLOAT64, witnesses->count, NF_WITNESS_COLUMNS);
+}
+
 static void list_index(listing *self, nf_contents *index) {
     const int64_t settings[NF_SAVED_SETTINGS] = {
         index->metric,      index->type,          index->width,        index->degree,
         index->shard_count, (int64_t)index->seed, index->ids.greatest, index->untuned};
     const int64_t state[NF_SAVED_STATE] = {index->bits, index->quantiser.book.bits, index->linked,
-                                           index->unreviewed};
+                                           index->unreviewed, index->hubs};
     const nf_rows *queries = &index->tune_rows;
     nf_index_field fields[NF_SHARD_FIELDS];
     memcpy(self->settings, settings, sizeof settings);
@@ -60,17 +70,19 @@ static void list_index(listing *self, nf_contents *index) {
     self->count = 0;
     list(self, "settings", self->settings, NF_INT64, 1, NF_SAVED_SETTINGS);
     list(self, "state", self->state, NF_INT64, 1, NF_SAVED_STATE);
-    list(self, "shards", self->shards, NF_INT64, index->shard_count, 2);
+    list(self, "shards", self->shards, NF_INT64, index->shard_count, NF_SHARD_COLUMNS);
     list(self, "scale", &index->quantiser.scale, NF_FLOAT64, 1, 1);
     nf_list_quantiser_fields(index, fields);
     for (int i = 0; i < NF_QUANTISER_FIELDS; i++)
         list_field(self, fields[i].name, &fields[i]);
     list_tuning(self, &index->tuning);
+    list_witnesses(self, &index->tuning.witnesses);
     if (queries->count)
         list(self, "tune_queries", queries->data, queries->type, queries->count, index->width);
     for (int64_t s = 0; s < index->shard_count; s++) {
-        self->shards[s][0] = index->shards[s].reviewed;
-        self->shards[s][1] = index->shards[s].islands;
+        self->shards[s][NF_SAVED_REVIEWED] = index->shards[s].reviewed;
+        self->shards[s][NF_SAVED_TUNED] = index->shards[s].tuned;
+        self->shards[s][NF_SAVED_ISLANDS] = index->shards[s].islands;
         nf_list_shard_fields(index, &index->shards[s], fields);
         for (int i = 0; i < NF_SHARD_FIELDS; i++)
             list_field(self, nf_name_in_shard(self->names[self->count], s, fields[i].name), &fields[i]);

@@ -6,6 +6,8 @@
 /* Rows from the host are reranked this many bytes at a time. */
 enum { GATHERED_BYTES = 256 << 20 };
 
+enum { LEAST_RECENT_STEP = 16 };
+
 /* Guidance ends after this share of a beam search's steps, as in the paper. It takes about so many beyond its
  * effort. */
 static const double GUIDED_SHARE = 0.7, APPROACH_STEPS = 4;
@@ -148,6 +150,15 @@ static nf_status enter_by_ghosts(const nf_shard_view *self, const nf_batch *batc
     return search_ghosts(self, batch, &ghosts);
 }
 
+/* No ghost stands for the nodes added since the last review, which may have drifted far from all others,
+ * or be hubs. */
+static void enter_by_recent_nodes(const nf_contents *index, const nf_shard *shard, nf_beam_search_job *job) {
+    int64_t recent = shard->nodes - shard->reviewed;
+    job->recent_step = index->hubs ? 1 : nf_max(nf_div_up(recent, NF_GHOST_ENTRIES), LEAST_RECENT_STEP);
+    job->recent_count = nf_div_up(recent, job->recent_step);
+    job->entry_count += job->recent_count;
+}
+
 /* A long beam is after the last few neighbours, which the codes are the likeliest to misplace. */
 static float slack_at(int64_t effort, int64_t k) {
     return (float)(1.5 + 0.5 * log2((double)nf_max(effort, k) / (double)k));
@@ -169,6 +180,7 @@ nf_status nf_beam_search_batch(const nf_shard_view *view, const nf_batch *batch,
                               .small_batch = request->small_batch};
     NF_TRY(nf_array_on(device, view->shard->edges, (void *)&job.edges));
     if (!entries) NF_TRY(enter_by_ghosts(view, batch, &job));
+    enter_by_recent_nodes(index, view->shard, &job);
     if (call->internal.guidance > 0) {
         job.guidance = (nf_guidance){NULL, call->internal.guidance,
                                      (int64_t)(GUIDED_SHARE * ((double)view->effort + APPROACH_STEPS)),

@@ -14,13 +14,16 @@ static const int64_t EFFORT_AT_A_TIME = INT64_C(1) << 24, BYTES_AT_A_TIME = INT6
 
 /* ---- Shard views ---- */
 
-/* A beam search passes through the nodes that are not allowed, so its beam must be longer by as much. */
+/* A beam search passes through the nodes that are not allowed, so its beam must be longer by as much. And new
+ * hubs must not push its other entries out. */
 static int64_t effort_at(const nf_shard_view *self) {
     const nf_request *request = self->request;
     const nf_setting *setting = &request->setting;
     if (self->allowed_count == 0) return 0;
     int64_t passed = request->slack > 0 ? self->allowed_count : self->shard->nodes - self->shard->held_out;
     int64_t effort = setting->effort * passed / self->allowed_count;
+    if (effort && request->slack == 0)
+        effort += nf_min(request->index->hubs, self->shard->nodes - self->shard->reviewed);
     if (effort > NF_MAX_EFFORT || effort == 0) return 0;
     double cost =
         setting->cost / (double)request->index->shard_count * (double)effort / (double)setting->effort;
@@ -147,7 +150,7 @@ static nf_status answer(const nf_shard_view *self, const nf_batch *batch, nf_ans
                             .inverse_norms = batch->points.inverse_norms};
     symptoms.crowded = self->effort ? batch->crowded : NULL;
     symptoms.approximate = self->effort || request->probes;
-    symptoms.tuned = self->shard->nodes - index->untuned;
+    symptoms.tuned = self->shard->tuned;
     symptoms.due = nf_min(k, self->allowed_count);
     symptoms.rank = nf_max((NF_BASE_K * (self->allowed_count + self->shard->held_out) + live / 2) / live, 1);
     bool by_entry = device->number != NF_HOST && (!self->id_map.slots || batch->count * k * k <= MOST_LOOKS);

@@ -119,8 +119,9 @@ static nf_status measure_flatness(const nf_tuner *self, const nf_ground_truth *r
     nf_device *host = self->call->host;
     nf_contents *index = self->index;
     int64_t count = rows->queries.rows.count;
-    uint64_t *gaps;
+    uint64_t *gaps, *radii;
     NF_NEW(host, gaps, count);
+    NF_NEW(host, radii, count);
     for (int64_t i = 0; i < count; i++) {
         const float *list = rows->distances + i * NF_BASE_K;
         float last = nf_scaled_length(index->metric, index->quantiser.scale, list[NF_BASE_K - 1]),
@@ -129,7 +130,10 @@ static nf_status measure_flatness(const nf_tuner *self, const nf_ground_truth *r
         if (nf_is_product(index->metric))
             gap = last != 0 ? gap * fabsf(nf_key_float(nf_difficulty_of(rows->diagnoses[i])) / last) : 0;
         gaps[i] = nf_float_key(isfinite(gap) ? gap : 0);
+        radii[i] = nf_float_key(isfinite(last) && !nf_is_product(index->metric) ? last : 0);
     }
+    NF_DO(host, sort, radii, count, 0, 32);
+    index->tuning.usual.radius = nf_key_float((uint32_t)radii[count / 2]);
     NF_DO(host, sort, gaps, count, 0, 32);
     index->tuning.usual.flat_gap =
         fminf(0.2f * nf_key_float((uint32_t)gaps[count / 2]), nf_key_float((uint32_t)gaps[count * 6 / 100]));
@@ -156,6 +160,14 @@ static nf_status find_truths(const nf_tuner *self, nf_ground_truth *all) {
     return NF_OK;
 }
 
+static void choose_witnesses(const nf_tuner *self, const nf_ground_truth *rows) {
+    nf_witnesses *chosen = &self->index->tuning.witnesses;
+    chosen->shard = self->shard - self->index->shards;
+    chosen->count = nf_min(self->held_out_count, NF_WITNESSES);
+    for (int64_t i = 0; i < chosen->count; i++)
+        chosen->all[i] = (nf_witness){self->held_out[i], 0, rows->distances[(i + 1) * NF_BASE_K - 1]};
+}
+
 /* The bands come first, since the other ladders' risks are read from them. */
 static nf_status measure(const nf_tuner *self) {
     nf_ground_truth all, rows;
@@ -164,6 +176,7 @@ static nf_status measure(const nf_tuner *self) {
     NF_TRY(find_truths(self, &all));
     rows = all;
     rows.queries.rows.count = self->held_out_count;
+    choose_witnesses(self, &rows);
     if (!self->index->bits) NF_TRY(nf_choose_bits(self, &rows));
     float squares = self->index->tuning.usual.squares; /* by which the difficulties were found */
     NF_TRY(nf_measure_records(self));
@@ -186,8 +199,10 @@ nf_status nf_tune(nf_call *call, nf_contents *index) {
     memset(&index->tuning, 0, sizeof index->tuning);
     for (int ladder = 0; ladder < NF_LADDERS; ladder++)
         index->tuning.ladders[ladder].from = UINT32_MAX; /* so that it speaks for nothing */
-    for (int64_t s = 0; s < index->shard_count; s++)
+    for (int64_t s = 0; s < index->shard_count; s++) {
         index->shards[s].records = index->shards[s].signs = NULL;
+        index->shards[s].tuned = index->shards[s].nodes;
+    }
 
     NF_TRY(nf_stage(call, "tuning"));
     NF_TRY(nf_place_index(call, index));

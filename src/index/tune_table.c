@@ -16,7 +16,7 @@ static nf_setting blend(const nf_setting *low, const nf_setting *high, double sh
 }
 
 /* One rung takes the misses from above the first to below the second only by a leap, which may lie
- * anywhere. */
+ * anywhere. For a band's few members it may come by luck, so they get a rung's worth more. */
 static const double LEAP_FROM = 0.2, LEAP_TO = 0.02;
 
 /* Between two rungs, the share that is missed falls as a power of the effort. But recall grows no faster than
@@ -30,9 +30,11 @@ static nf_setting climb(const nf_ladder *ladder, bool is_band, int64_t k, double
             below = rung;
             continue;
         }
-        if (!below || is_band) return *rung;
+        if (!below) return *rung;
         double missed = 1 - below->recall;
-        if (missed > LEAP_FROM && 1 - rung->recall < LEAP_TO) return *rung;
+        bool leaps = missed > LEAP_FROM && 1 - rung->recall < LEAP_TO;
+        if (leaps && is_band) return blend(below, rung, 2);
+        if (leaps || is_band) return *rung;
         double by_power = log((1 - recall) / missed) / log((1 - rung->recall) / missed);
         double in_proportion =
             log(recall / below->recall) / log((double)rung->effort / (double)below->effort);
@@ -128,7 +130,7 @@ nf_risk nf_batch_risk(const nf_tuning *tuning, const nf_setting *rung, const nf_
         unknown += (diagnoses[i] > hardest) | ((diagnoses[i] & (NF_FLAT | NF_FAR)) != 0);
     /* By difficulty, and by slope. */
     double means[2] = {UNKNOWN_MISSES * unknown / (double)count, 0},
-           squares[2] = {UNKNOWN_MISSES * means[0], 0};
+           squares[2] = {UNKNOWN_MISSES * means[0], 0}, among_rows = 0;
     for (int band = NF_DENSE_BAND; band < NF_LADDERS; band++) {
         const nf_ladder *ladder = &tuning->ladders[band];
         if (!ladder->count) continue;
@@ -140,11 +142,12 @@ nf_risk nf_batch_risk(const nf_tuning *tuning, const nf_setting *rung, const nf_
         double share = share_within(diagnoses, count, ladder->from, to, nf_flag_of(band));
         means[nf_flag_of(band) != 0] += share * misses;
         squares[nf_flag_of(band) != 0] += share * misses * misses;
+        if (band < NF_HARD_BAND) among_rows += share * misses;
     }
     /* The two often agree, so their variance is taken at a correlation of a half. */
     double first = fmax(squares[0] - means[0] * means[0], 0),
            second = fmax(squares[1] - means[1] * means[1], 0);
-    return (nf_risk){means[0] + means[1], first + second + sqrt(first * second)};
+    return (nf_risk){means[0] + means[1], first + second + sqrt(first * second), among_rows};
 }
 
 /* The last rung of NF_BASE_K that falls short of `recall`, or else the first. NULL if there is none. */
@@ -171,7 +174,11 @@ bool nf_batch_is_like(const nf_tuning *tuning, int ladder, nf_aim aim, const nf_
     const nf_ladder *own = &tuning->ladders[ladder];
     const nf_setting *rung = rung_below(own, aim.recall);
     if (!rung) return false;
-    double excess = nf_batch_risk(tuning, rung, diagnoses, count).mean - rung->risk.mean;
+    nf_risk risk = nf_batch_risk(tuning, rung, diagnoses, count);
+    double excess = risk.mean - rung->risk.mean;
+    /* Few rows are as hard as the hard bands, so less of that risk must not make up for more of the others'.
+     */
+    if (risk.among_rows - rung->risk.among_rows > aim.spare_risk) return false;
     if (ladder == NF_ROW_LADDER) return excess <= aim.spare_risk;
     /* The user's queries may be easy for their difficulty, which says nothing for others of less. */
     return fabs(excess) <= aim.spare_risk && share_within(diagnoses, count, own->from, own->to | NF_FLAG_BITS,

@@ -8,6 +8,7 @@
  * difficulty: over some queries, the mean and the variance. */
 typedef struct nf_risk {
     double mean, variance;
+    double among_rows; /* the part of the mean that is from the dense and slow bands */
 } nf_risk;
 
 /* One measured way to search. */
@@ -39,10 +40,25 @@ enum {
     NF_LADDERS = NF_HARD_BAND + 6
 };
 
+/* A held-out node, whose nearest places show whether new nodes are hubs. */
+typedef struct nf_witness {
+    int32_t node;
+    int32_t taken; /* how many of the nodes added since the last review are within its reach */
+    float reach;   /* the distance to its NF_BASE_K-th neighbour when the index was tuned */
+} nf_witness;
+
+enum { NF_WITNESSES = 128 };
+
+typedef struct nf_witnesses {
+    int64_t shard, count;
+    nf_witness all[NF_WITNESSES];
+} nf_witnesses;
+
 typedef struct nf_tuning {
     nf_ladder ladders[NF_LADDERS];
     uint32_t hardest; /* the greatest difficulty that the bands were measured at */
     nf_usual usual;
+    nf_witnesses witnesses;
     /* The share of the rows' neighbours that lie beyond their nearest cell, their nearest two, and so on. */
     double beyond_cells[NF_MAX_CENTRES];
 } nf_tuning;

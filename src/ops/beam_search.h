@@ -49,11 +49,11 @@ typedef struct nf_beam_search_job {
 
     /* Query i enters at the nodes of entries[i * entry_stride ...], or else at the portals of its nearest
      * centres, or else at 0 to entry_count - 1; each through `entry_map` unless that is NULL. They may
-     * repeat, or be NF_NO_NEIGHBOR. */
+     * repeat, or be NF_NO_NEIGHBOR. The last `recent_count` are instead every `recent_step`-th node, up to
+     * the last node. */
     const nf_neighbor *entries;
-    const int32_t
-        *portals; /* [centre_count][NF_PORTALS], with an entry_count of NF_NEAREST_CENTRES times that */
-    int64_t entry_count, entry_stride;
+    const int32_t *portals; /* [centre_count][NF_PORTALS], of which NF_NEAREST_CENTRES rows are entries */
+    int64_t entry_count, entry_stride, recent_count, recent_step;
     const int32_t *entry_map;
 
     int64_t k, room, effort; /* k <= room <= effort <= NF_MAX_EFFORT */
@@ -69,7 +69,9 @@ typedef struct nf_beam_search_job {
 
 /* Entry i of a query, or -1. */
 NF_SCALAR int32_t nf_entry_of(const nf_beam_search_job *job, int64_t query, int64_t i) {
-    if (i >= job->entry_count) return -1;
+    int64_t later = job->entry_count - 1 - i;
+    if (later < 0) return -1;
+    if (later < job->recent_count) return (int32_t)(job->scorer.nodes - 1 - later * job->recent_step);
     int32_t node = (int32_t)i;
     if (job->entries)
         node = nf_neighbor_id(job->entries[query * job->entry_stride + i]);
@@ -79,13 +81,20 @@ NF_SCALAR int32_t nf_entry_of(const nf_beam_search_job *job, int64_t query, int6
     return node >= 0 && job->entry_map ? job->entry_map[node] : node;
 }
 
+/* The k-th score is among the least of many, and so too low. Within this many standard errors of the query,
+ * it may put its node at no distance at all, and hide most of the deviation. */
+#define NF_BLIND_RADIUS 6.0f
+
 /* The greatest score of a node that may be nearer than the k-th. */
 NF_SCALAR float nf_rerank_limit(const nf_beam_search_job *job, int64_t query, nf_neighbor kth) {
     const nf_scorer *scorer = &job->scorer;
     float score = nf_neighbor_distance(kth);
     nf_record_terms terms = *nf_terms_at(&scorer->book, scorer->records, nf_neighbor_id(kth));
-    return score + nf_unfused(job->slack, nf_score_deviation(scorer->scoring, scorer->book.dims,
-                                                             scorer->queries.fits[query], terms, score));
+    nf_query_fit fit = scorer->queries.fits[query];
+    float blind = NF_BLIND_RADIUS * nf_standard_error(scorer->scoring, fit, terms);
+    float sure = fmaxf(score, (nf_unfused(blind, blind) - fit.squares) / 2);
+    return score +
+           nf_unfused(job->slack, nf_score_deviation(scorer->scoring, scorer->book.dims, fit, terms, sure));
 }
 
 /* The k nearest nodes of each shortlist by (direct distance, node), padded with NF_NO_NEIGHBOR. Neither side

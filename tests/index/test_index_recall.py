@@ -1,6 +1,7 @@
 """The recall asked holds for queries unlike the rows, alone or together."""
 
 import functools
+import pickle
 import re
 from contextlib import nullcontext
 
@@ -189,6 +190,89 @@ def test_a_topic_that_spreads_in_more_dimensions(added, plain_device):
     if added:
         index.add(topic)
     assert_holds(index, x, queries)
+
+
+def unit_rows(count):
+    """Of many dimensions, so that a row's nearest are almost as far as the origin."""
+    rows = blobs(count, 96, 200, apart=0.8)[0]
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+@pytest.mark.parametrize("shards", [1, 2])
+@pytest.mark.parametrize(
+    ("metric", "count", "factor"),
+    [("euclidean", 1, 0), ("euclidean", 60, 0.5), ("dot", 1, 10), ("dot", 150, 2), ("cosine", 3, 0.01)],
+)
+def test_added_rows_that_are_near_to_most_queries(metric, count, factor, shards, plain_device):
+    old, new, queries = np.split(unit_rows(10_000 + count + QUERIES), [10_000, 10_000 + count])
+    shift = 0.5 if metric == "cosine" else 0  # the new rows are then in the middle of a narrow cone
+    old, new, queries = old + shift, new * factor + shift, queries + shift
+    index = nf.Index(old, metric=metric, shards=shards, device=plain_device)
+    for row in new:
+        index.add(row)
+    for k in (1, 10):
+        assert_holds(index, np.vstack([old, new]), queries, k, metric=metric, alone=False)
+
+
+def test_such_rows_are_counted_across_saves(plain_device):
+    """Each takes too few places to be noticed alone."""
+    old, new, queries = np.split(unit_rows(8_040 + QUERIES), [8_000, 8_040])
+    kept = saved = nf.Index(old, degree=16, device=plain_device)
+    for rows in np.split(new * 0.6, 20):
+        saved = pickle.loads(pickle.dumps(saved))
+        for index in (kept, saved):
+            index.add(rows)
+    assert_same_bits(kept.search(queries, 10, effort=20), saved.search(queries, 10, effort=20))
+    assert_holds(saved, np.vstack([old, new * 0.6]), queries, alone=False)
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_rows_like_the_old_are_only_inserted(metric, plain_device, capsys):
+    old, new = np.split(unit_rows(10_190), [10_000])
+    index = nf.Index(old, metric=metric, degree=16, device=plain_device)
+    for rows in np.split(new, 19):
+        index.add(rows, verbose=True)
+    assert "linking" not in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("metric", "factor"), [("euclidean", 0.5), ("dot", 2)])
+def test_hubs_are_linked_in_together(metric, factor, plain_device, capsys):
+    old, new, queries = np.split(unit_rows(10_250 + QUERIES), [10_000, 10_250])
+    index = nf.Index(old, metric=metric, degree=16, device=plain_device)
+    rebuilds = 0
+    for rows in np.split(new * factor, 50):
+        index.add(rows, verbose=True)
+        rebuilds += "tuning" in capsys.readouterr().err
+    assert rebuilds == 1
+    assert_holds(index, np.vstack([old, new * factor]), queries, metric=metric, alone=False)
+
+
+def test_the_newest_rows_of_a_random_walk(plain_device):
+    x = np.cumsum(normal(9_000, 64, seed=2), 0) / 20 + normal(9_000, 64) / 10
+    x[-150:] += np.linspace(0, 1, 150, dtype=np.float32)[:, None] * (x[2_000] + 0.5 - x[-1])
+    index = nf.Index(x[:-150], device=plain_device)
+    for rows in np.split(x[-150:], 15):
+        index.add(rows)
+    assert_holds(index, x, x[-100:] + normal(100, 64, seed=1) / 10)
+
+
+@pytest.mark.parametrize("spread", [0.004, 0.02, 0.05])
+def test_a_clump_that_was_added(spread, plain_device):
+    old = unit_rows(10_000)
+    new, queries = np.split(old[0] + spread * normal(190 + QUERIES, 96, seed=1), [190])
+    index = nf.Index(old, bits=2, device=plain_device)
+    index.add(new)
+    for recall in (0.95, 0.99):
+        assert_holds(index, np.vstack([old, new]), queries, recall=recall, alone=False)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "dot"])
+@pytest.mark.parametrize(("size", "spread"), [(40, 0.02), (40, 0.03), (2_000, 0.01)])
+def test_a_clump_of_few_or_many_of_the_rows(size, spread, metric, plain_device):
+    x = unit_rows(10_000)
+    x[:size], queries = np.split(x[-1] + spread * normal(size + QUERIES, 96, seed=1), [size])
+    index = nf.Index(x, metric=metric, bits=2, device=plain_device)
+    assert_holds(index, x, queries, metric=metric, alone=False)
 
 
 @pytest.mark.parametrize("offset", [3, 30])

@@ -91,7 +91,9 @@ static void empty_beam(reference *r) {
 void search_by_beam(reference *r) {
     const nf_beam_search_job *job = &r->job;
     empty_beam(r);
-    for (int32_t i = 0; i < job->entry_count; i++) {
+    for (int64_t i = 0; i < job->recent_count; i++)
+        visit(r, (int32_t)(job->scorer.nodes - 1 - i * job->recent_step));
+    for (int32_t i = 0; i < job->entry_count - job->recent_count; i++) {
         int32_t id = job->entries ? nf_neighbor_id(job->entries[r->query * job->entry_stride + i]) : i;
         const uint8_t *nearest = job->scorer.queries.fits[r->query].nearest;
         if (job->portals) id = job->portals[nearest[i / NF_PORTALS] * NF_PORTALS + i % NF_PORTALS];

@@ -9,7 +9,7 @@ enum { MANY = 600, TALLY_START = 1000 };
 /* A case. What is left out of the first two lines gets the value in run_beam_search. */
 typedef struct beam_search_case {
     int64_t queries, nodes, width, bits, centres;
-    int64_t degree, effort, k, room, entries;
+    int64_t degree, effort, k, room, entries, recent;
     float slack; /* 0 is drawn at random, and one below that is 0 */
     data_kind kind;
     nf_scoring scoring;
@@ -178,7 +178,9 @@ static nf_status make_job(trial *t, const beam_search_case *c, nf_beam_search_jo
     encoding encoder;
     *host = *job =
         (nf_beam_search_job){.degree = c->degree,
-                             .entry_count = c->entries,
+                             .entry_count = c->entries + c->recent,
+                             .recent_count = c->recent,
+                             .recent_step = c->nodes / (c->recent + 1),
                              .k = c->k,
                              .room = c->room,
                              .effort = c->effort,
@@ -398,6 +400,9 @@ static void sweep_entries(void) {
     portals.mapped = true;
     portals.centres = 2;
     run_beam_search("portals-mapped", portals);
+    portals.recent = 32;
+    run_beam_search("portals-recent", portals);
+    run_beam_search("own-recent", (beam_search_case){.entries = 1, .own = true, .recent = 5, .stride = 3});
     run_beam_search("ordered", (beam_search_case){.queries = 4500, .nodes = 60, .effort = 4, .stride = 3});
     run_beam_search("allowed", (beam_search_case){.forbidden = 0.3, .effort = 70, .k = 35, .stride = 3});
     run_beam_search("allowed", (beam_search_case){.forbidden = 0.9, .effort = 40});

@@ -38,7 +38,9 @@ static void distances_task(void *argument, int64_t task, nf_scratch scratch) {
     int64_t first = task * m->task_pairs, end = nf_min(first + m->task_pairs, m->pairs);
     for (int64_t pair = first, row = first / job->per_row, j = first % job->per_row; pair < end; pair++) {
         int64_t other = job->ids ? job->ids[pair] : j;
-        int64_t next = job->ids && pair + 1 < end && job->ids[pair + 1] >= 0 ? job->ids[pair + 1] : other;
+        int64_t next = !job->ids                                   ? nf_min(j + 1, job->per_row - 1)
+                       : pair + 1 < end && job->ids[pair + 1] >= 0 ? job->ids[pair + 1]
+                                                                   : other;
         computer.upcoming = nf_min(row + 1, job->rows->rows.count - 1);
         nf_store(job->distances, job->type, pair,
                  other < 0 ? INFINITY : nf_direct_distance(&computer, row, other, next));

@@ -16,7 +16,8 @@ enum {
     NF_APPROXIMATE = 1,
     NF_UNFILLED = 2, /* it has too few nodes */
     NF_CROWDED = 4,  /* as in nf_beam_search_job */
-    /* Its later distances hardly differ: the codes' error, or a short beam, may have chosen among many. */
+    /* Its later distances hardly differ: the codes' error, or a short beam, may have chosen among many. Or it
+       is of nodes that are tighter, or newer, than any that were measured. */
     NF_FLAT = 8,
     /* It is crowded with nodes that are far closer together than usual, or so near that the codes cannot rank
      * them at all, or with nodes added since the tuning whose codes are coarse, as those of a topic that has
@@ -25,7 +26,7 @@ enum {
     NF_FAR = 32,     /* the query lies farther out than the rows do */
     NF_OUTSIDE = 64, /* so much farther that nothing measured says anything of it */
     /* Its distances rise more slowly than most rows' do, as where rows spread in more dimensions: the slowest
-     * of all, or the next.  */
+     * of all, or the next. A list that is crowded with coarse codes is as hard to rank as the slowest. */
     NF_SLOWEST = 128,
     NF_SLOW = 256,
     NF_NOT_FINITE = 512, /* the query holds NaN or infinity */
@@ -45,6 +46,14 @@ enum { NF_BASE_K = 10 };
 /* A node's code is coarse if its error is this many times the usual. */
 #define NF_COARSE_ERROR 1.25f
 
+/* A clump that is too rare to have a centre, or a band, has the usual error over a radius below this share of
+ * the usual. */
+#define NF_TIGHT_RADIUS 0.6f
+
+/* No band speaks for a list that has so many nodes that were added since the tuning in its first NF_BASE_K.
+ */
+enum { NF_MOSTLY_UNTUNED = 7 };
+
 /* How many times as far as NF_FAR a query is NF_OUTSIDE. */
 #define NF_OUTSIDE_REACH 4.0f
 
@@ -53,6 +62,7 @@ typedef struct nf_usual {
     float squares;   /* of their distance from the origin, at the median */
     float farthest;  /* the squares beyond which a query is NF_FAR */
     float error;     /* nf_standard_error, at the median */
+    float radius;    /* the distance to their NF_BASE_K-th neighbour, at the median; 0 under dot */
     float flat_gap;  /* by which the later distances of nearly every list differ */
     float slopes[2]; /* below which a list is NF_SLOWEST, and NF_SLOW */
 } nf_usual;
@@ -110,15 +120,21 @@ NF_SCALAR uint32_t nf_judge_list(const nf_symptoms *a, int64_t query, const nf_n
     /* Where the codes' error is greater than usual, the gap must be too, until they surely see it. */
     float least_gap = NF_SURE_GAP * error, slope = nf_slope_of(middle, last);
     if (a->usual.error > 0) least_gap = fminf(least_gap, a->usual.flat_gap * error / a->usual.error);
+    float radius = nf_scaled_length(a->metric, unit, nf_neighbor_distance(base));
+    bool coarse = crowded && error > NF_COARSE_ERROR * a->usual.error;
+    bool tight = crowded && !dot && radius * a->usual.error < NF_TIGHT_RADIUS * a->usual.radius * error;
+    int untuned = 0;
+    for (int64_t j = 0; j < nf_min(NF_BASE_K, found); j++)
+        untuned += nf_neighbor_id(list[j]) >= a->tuned;
     uint32_t flags = crowded ? NF_CROWDED : 0;
     if (last - middle < fmaxf(crowded ? least_gap : 0, dot ? 0 : a->usual.flat_gap)) flags |= NF_FLAT;
-    if (crowded && !dot &&
-        nf_scaled_length(a->metric, unit, nf_neighbor_distance(base)) < NF_CLUMP_RADIUS * error)
-        flags |= NF_CLUMPED;
+    if (tight || untuned >= NF_MOSTLY_UNTUNED) flags |= NF_FLAT;
+    if (crowded && !dot && radius < NF_CLUMP_RADIUS * error) flags |= NF_CLUMPED;
     if (crowded && !dot && NF_CLUMP_FLATNESS * (last - middle) < a->usual.flat_gap) flags |= NF_CLUMPED;
-    if (crowded && nf_neighbor_id(base) >= a->tuned && error > NF_COARSE_ERROR * a->usual.error)
-        flags |= NF_CLUMPED;
-    return flags | (slope < a->usual.slopes[0] ? NF_SLOWEST : slope < a->usual.slopes[1] ? NF_SLOW : 0);
+    if (coarse && nf_neighbor_id(base) >= a->tuned) flags |= NF_CLUMPED;
+    return flags | (coarse || slope < a->usual.slopes[0] ? NF_SLOWEST
+                    : slope < a->usual.slopes[1]         ? NF_SLOW
+                                                         : 0);
 }
 
 NF_SCALAR nf_diagnosis nf_diagnose(const nf_symptoms *a, int64_t query, const nf_neighbor *list,
