@@ -1,6 +1,7 @@
 """The vectors are chosen from all of a table, and no other columns stand in for them."""
 
 import json
+from base64 import b64encode
 from decimal import Decimal
 from pathlib import Path
 
@@ -87,13 +88,31 @@ def test_vectors_that_are_mostly_error_messages_are_refused(suffix):
 
 @pytest.mark.parametrize(
     "column",
-    [{"embedding": [row.tobytes() for row in X]}, {"reply": [{"v": row} for row in X.tolist()]}],
-    ids=range(2),
+    [
+        {"embedding": [row.tobytes() for row in X]},
+        {"emb_blob": [row.tobytes() for row in X]},
+        {"reply": [{"v": row} for row in X.tolist()]},
+    ],
+    ids=range(3),
 )
 def test_vectors_in_an_unknown_form_are_refused(column):
     with pytest.raises(ValueError, match="seems meant for the vectors"):
         read("parquet", DECOYS | column)
     assert read("parquet", DECOYS | column, column="price,rating").vectors.shape == (N, 2)
+
+
+@every_format
+@pytest.mark.parametrize(("width", "scale"), [(24, 1), (100, 50), (384, 0.05)])
+def test_base64_is_taken_for_vectors_only_if_it_holds_floats(suffix, width, scale):
+    rng = np.random.default_rng(0)
+    rows = (scale * rng.standard_normal((N, width))).astype(np.float32)
+    with pytest.raises(ValueError, match="'e' seems meant for the vectors"):
+        read(suffix, DECOYS | {"e": [b64encode(row.tobytes()).decode() for row in rows]})
+    others = {
+        "signature": [b64encode(rng.bytes(4 * width)).decode() for _ in rows],
+        "digest": [rng.bytes(64).hex().upper() for _ in rows],
+    }
+    assert read(suffix, DECOYS | others).feature_names == read(suffix, DECOYS).feature_names
 
 
 def test_vectors_that_only_a_later_file_has_are_refused():

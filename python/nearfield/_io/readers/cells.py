@@ -26,6 +26,8 @@ _JOINED = "|".join(
         rf".*\d[\t;|]-?\d.*|(.*\[|{NUMBER}\s+){NUMBER}",
     ]
 )
+# Base64 of 24 or more float32 values. Every 16th character is of an exponent, here one of a usual size.
+_ENCODED = r"([A-Za-z\d+/]{15}[2-9+/A-E]){8,}[A-Za-z\d+/=]{0,16}"
 _PROSE = r"[^\d\s(\[][^\d\[]{10,}[^\d\s\[]"  # no digits, and too long for a missing value
 _SPARK_FIELDS = {"type", "size", "indices", "values"}
 
@@ -41,6 +43,7 @@ class Cell(IntEnum):
     WHOLE_LIST = auto()
     REAL_LIST = auto()
     UNREAD = auto()
+    ENCODED = auto()
     JOINED = auto()
 
 
@@ -159,6 +162,7 @@ def classified(array: Any) -> tuple[np.ndarray, np.ndarray]:
     refine(Cell.OTHER, _BARE_LIST, Cell.REAL_LIST)
     refine(Cell.OTHER, _WRAPPED_LIST, Cell.REAL_LIST)
     refine(Cell.OTHER, _JOINED, Cell.JOINED)
+    refine(Cell.OTHER, _ENCODED, Cell.ENCODED)
     refine(Cell.REAL_LIST, r"[^.]*", Cell.WHOLE_LIST)
     return cells, values
 

@@ -21,7 +21,9 @@ _NAME_OF_WHOLE_ID = re.compile(
     r"|row|row[ _]?(id|num|number)|no\.?|#",
     re.IGNORECASE,
 )
-_NAME_OF_VECTORS = re.compile(r"(.*[\W_])?((embedding|emb|vector|vec)s?(_v?\d+)?|features)", re.IGNORECASE)
+_NAME_OF_VECTORS = re.compile(
+    r"(.*[\W_])?((embedding|emb|vector|vec)s?(_v?\d+|_b(ase)?64|_bytes|_blob)?|features)", re.IGNORECASE
+)
 OR_EMBED = ". To start from text, name its column with --embed (in Python, Map's embed=)"
 
 # "unread" may hold vectors in a form that is not read, and "joined" has text and a number in each cell.

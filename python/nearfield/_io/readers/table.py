@@ -140,7 +140,7 @@ class Table:
         elif 2 * (counts[Cell.WHOLE_LIST] + counts[Cell.REAL_LIST]) > filled:
             is_whole = not counts[Cell.REAL_LIST]
             return Column(self.names[place], "list", is_named, is_whole, not is_whole)
-        elif counts[Cell.UNREAD] or 20 * counts[Cell.REAL_LIST] > filled:
+        elif counts[Cell.UNREAD] or 20 * counts[Cell.REAL_LIST] > filled or 2 * counts[Cell.ENCODED] > filled:
             kind = "unread"
         elif 2 * numbers > filled or (fractions > 2 and 5 * fractions > filled):
             kind = "other" if is_text[place] and self.source.types else "number"
