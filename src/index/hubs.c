@@ -2,8 +2,11 @@
  * a zero row among unit rows, or a long row under dot. Searches find it only if very many nodes lead to it,
  * and insertion gives it a few. Hubs show when new nodes take more of the witnesses' nearest places than
  * their number explains. Every search then enters at all of those nodes, with a beam that has room for them,
- * until the index is linked afresh in place of its next review, which is brought forward. */
+ * until the next review, which is brought forward. If a larger sample then agrees, the index is linked
+ * afresh. */
 #include "index/change.h"
+
+#include "index/search.h"
 
 /* The share of the places that hubs may take unnoticed, beside so many deviations of chance. */
 static const double SPARE_SHARE = 0.005, DEVIATIONS = 2.5;
@@ -11,15 +14,23 @@ static const double SPARE_SHARE = 0.005, DEVIATIONS = 2.5;
 /* A beam reaches farther than a witness, and so meets more hubs than any of those does. */
 enum { ROOM_PER_PLACE = 2 };
 
-typedef struct count {
+enum { SAMPLED_NODES = 1024, SAMPLE_EFFORT = 48 };
+
+static bool exceeds_chance(double taken, double expected) {
+    return taken > expected + DEVIATIONS * sqrt(expected);
+}
+
+/* ---- The witnesses ---- */
+
+typedef struct counting {
     nf_call *call;
     nf_witnesses *witnesses;
     nf_points points; /* theirs */
-} count;
+} counting;
 
 static nf_status count_chunk(void *argument, const nf_rows *chunk, int64_t first) {
     (void)first;
-    const count *self = argument;
+    const counting *self = argument;
     nf_call *call = self->call;
     int64_t each = self->witnesses->count, mark = nf_mark(call->host);
     nf_points rows;
@@ -41,7 +52,7 @@ static nf_status count_chunk(void *argument, const nf_rows *chunk, int64_t first
 static nf_status count_places(const nf_change *self) {
     nf_call *call = self->call;
     nf_contents *index = self->draft;
-    count job = {call, &index->tuning.witnesses, {.scaling.metric = index->metric}};
+    counting job = {call, &index->tuning.witnesses, {.scaling.metric = index->metric}};
     const nf_shard *home = &index->shards[job.witnesses->shard];
     nf_source all, rows;
     int32_t *nodes;
@@ -61,6 +72,14 @@ static nf_status count_places(const nf_change *self) {
     return NF_OK;
 }
 
+/* Of how many nodes a reach holds NF_BASE_K: those at the tuning, less the held out. */
+static int64_t nodes_measured(const nf_contents *index) {
+    int64_t nodes = -index->tuning.ladders[NF_ROW_LADDER].queries;
+    for (int64_t s = 0; s < index->shard_count; s++)
+        nodes += index->shards[s].tuned - index->shards[s].tombstones;
+    return nf_max(nodes, 1);
+}
+
 nf_status nf_look_for_hubs(const nf_change *self) {
     nf_contents *index = self->draft;
     const nf_witnesses *witnesses = &index->tuning.witnesses;
@@ -77,8 +96,36 @@ nf_status nf_look_for_hubs(const nf_change *self) {
         most = nf_max(most, witnesses->all[w].taken);
     }
     double places = (double)(NF_BASE_K * witnesses->count);
-    double expected = places * (double)recent / (double)nf_index_nodes(index);
-    if (index->hubs || (double)taken > expected + DEVIATIONS * sqrt(expected) + SPARE_SHARE * places)
+    double expected = places * (double)recent / (double)nodes_measured(index);
+    if (index->hubs || exceeds_chance((double)taken - SPARE_SHARE * places, expected))
         index->hubs = nf_min(nf_min(ROOM_PER_PLACE * most, recent), NF_MAX_EFFORT);
+    return NF_OK;
+}
+
+/* ---- The larger sample ---- */
+
+nf_status nf_confirm_hubs(nf_call *call, nf_contents *index) {
+    if (nf_is_product(index->metric)) return NF_OK; /* nf_find_nodes would go by another measure */
+    int64_t k = NF_BASE_K + 1, mark = nf_mark(call->device), host_mark = nf_mark(call->host);
+    double taken = 0, expected = 0;
+    NF_TRY(nf_place_index(call, index));
+    for (int64_t s = 0; s < index->shard_count; s++) {
+        const nf_shard *shard = &index->shards[s];
+        int64_t count = nf_min(shard->reviewed, SAMPLED_NODES), recent = shard->nodes - shard->reviewed;
+        if (!recent) continue;
+        if (!count) return NF_OK;
+        nf_source old, sample;
+        nf_neighbor *found;
+        NF_NEW(call->host, found, count * k);
+        NF_TRY(nf_rows_of(call, index, shard, 0, shard->reviewed, &old));
+        NF_TRY(nf_sample(call, &old, count, nf_random(index->seed, (uint64_t)shard->nodes), &sample));
+        NF_TRY(nf_find_nodes(call, index, s, &sample, k, SAMPLE_EFFORT, found));
+        for (int64_t i = 0; i < count * k; i++)
+            taken += nf_neighbor_id(found[i]) >= shard->reviewed;
+        expected += (double)(count * NF_BASE_K * recent) / (double)shard->nodes;
+        nf_release(call->device, mark);
+        nf_release(call->host, host_mark);
+    }
+    if (!exceeds_chance(taken, expected)) index->hubs = 0;
     return NF_OK;
 }

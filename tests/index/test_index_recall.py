@@ -235,6 +235,17 @@ def test_rows_like_the_old_are_only_inserted(metric, plain_device, capsys):
     assert "linking" not in capsys.readouterr().err
 
 
+def test_growth_alone_is_not_taken_for_hubs(plain_device, capsys):
+    """The witnesses' reaches were measured among fewer nodes than a small index soon has."""
+    for seed in range(10):
+        old, new = np.split(normal(1_800, 8, seed=seed), [1_600])
+        index = nf.Index(old, degree=16, device=plain_device)
+        for rows in np.split(new, 20):
+            index.add(rows, verbose=True)
+        stages = capsys.readouterr().err
+        assert "linking" in stages and "tuning" not in stages
+
+
 @pytest.mark.parametrize(("metric", "factor"), [("euclidean", 0.5), ("dot", 2)])
 def test_hubs_are_linked_in_together(metric, factor, plain_device, capsys):
     old, new, queries = np.split(unit_rows(10_250 + QUERIES), [10_000, 10_250])
