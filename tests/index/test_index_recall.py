@@ -243,7 +243,8 @@ def test_growth_alone_is_not_taken_for_hubs(plain_device, capsys):
         for rows in np.split(new, 20):
             index.add(rows, verbose=True)
         stages = capsys.readouterr().err
-        assert "linking" in stages and "tuning" not in stages
+        assert "linking" in stages
+        assert "tuning" not in stages
 
 
 @pytest.mark.parametrize(("metric", "factor"), [("euclidean", 0.5), ("dot", 2)])
