@@ -20,7 +20,7 @@ nf_add_support(test_instruments support/instruments.c support/ownership.c)
 nf_wrap(test_instruments INTERFACE
   nf_open_arena nf_open_rank nf_allocate_lasting nf_base_before nf_all_to_all nf_local_barrier)
 
-nf_add_support(test_faults support/faults_allocations.c support/faults_jobs.c)
+nf_add_support(test_faults support/faults_allocations.c support/faults_clients.c support/faults_jobs.c)
 nf_wrap(test_faults INTERFACE
   malloc calloc realloc aligned_alloc posix_memalign free mmap munmap pthread_create dlopen dlsym)
 
@@ -116,7 +116,7 @@ endif()
 if(TARGET nearfield_cuda)
   enable_language(CXX)
   get_directory_property(cuda_headers DIRECTORY ../src/cuda DEFINITION CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES)
-  nf_add_test(cards cuda/cards.c cuda/mock_cards.cu support/faults_jobs.c ON cuda
+  nf_add_test(cards cuda/cards.c cuda/mock_cards.cu support/faults_clients.c support/faults_jobs.c ON cuda
     WRAP dlopen dlsym nf_system_has_gpu_driver)
   set_source_files_properties(cuda/mock_cards.cu PROPERTIES LANGUAGE CXX)
   target_compile_features(cards PRIVATE cxx_std_17)
