@@ -52,7 +52,7 @@ static nf_status count_chunk(void *argument, const nf_rows *chunk, int64_t first
 static nf_status count_places(const nf_change *self) {
     nf_call *call = self->call;
     nf_contents *index = self->draft;
-    counting job = {call, &index->tuning.witnesses, {.scaling.metric = index->metric}};
+    counting job = {call, .witnesses = &index->tuning.witnesses};
     const nf_shard *home = &index->shards[job.witnesses->shard];
     nf_source all, rows;
     int32_t *nodes;

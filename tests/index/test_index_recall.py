@@ -19,6 +19,7 @@ from reference import (
     normal,
     search_recall,
     sheet,
+    unit,
 )
 
 SHORTFALL = 0.01
@@ -194,8 +195,7 @@ def test_a_topic_that_spreads_in_more_dimensions(added, plain_device):
 
 def unit_rows(count):
     """Of many dimensions, so that a row's nearest are almost as far as the origin."""
-    rows = blobs(count, 96, 200, apart=0.8)[0]
-    return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+    return unit(blobs(count, 96, 200, apart=0.8)[0]).astype(np.float32)
 
 
 @pytest.mark.parametrize("shards", [1, 2])
