@@ -150,6 +150,7 @@ static nf_status answer(const nf_shard_view *self, const nf_batch *batch, nf_ans
                             .inverse_norms = batch->points.inverse_norms};
     symptoms.crowded = self->effort ? batch->crowded : NULL;
     symptoms.approximate = self->effort || request->probes;
+    symptoms.bracketed = self->effort && request->slack > 0;
     symptoms.tuned = self->shard->tuned;
     symptoms.due = nf_min(k, self->allowed_count);
     symptoms.rank = nf_max((NF_BASE_K * (self->allowed_count + self->shard->held_out) + live / 2) / live, 1);

@@ -274,6 +274,14 @@ cudaError_t cudaMemcpyPeerAsync(void *to, int to_card, const void *from, int fro
 extern "C" const nf_device_table nf_cpu_table;
 extern "C" void add_uploads(nf_device_table *table);
 
+/* Its kernel reads only the memory of the card that it runs on. */
+nf_status nf_read_back(nf_device *device, void *to, const uint32_t *from, int64_t count) {
+    NF_CUDA(device, check_stream(nf_stream_of(device)));
+    NF_CUDA(device, block_at(from).card == current ? cudaSuccess : cudaErrorIllegalAddress);
+    memcpy(to, from, count * sizeof *from);
+    return NF_OK;
+}
+
 bool nf_hopper_loads(void) {
     return machine.loads_hopper;
 }

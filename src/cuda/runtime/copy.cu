@@ -100,11 +100,21 @@ static nf_status copy_on_other_card(nf_device *device, int card, void *to, int64
     return status;
 }
 
+static bool is_few_words(const nf_rows *from, int64_t to_pitch) {
+    int64_t bytes = nf_row_bytes(from), word = sizeof(uint32_t);
+    bool dense = from->count == 1 || (to_pitch == bytes && from->pitch == bytes);
+    return dense && from->count * bytes <= NF_READBACK_WORDS * word && bytes % word == 0 &&
+           (uintptr_t)from->data % word == 0;
+}
+
 nf_status nf_cuda_copy(nf_device *device, void *to, int64_t to_pitch, const nf_rows *from) {
     int64_t bytes = from->count * nf_row_bytes(from);
     if (bytes == 0) return NF_OK;
-    cudaPointerAttributes source = attributes_of(from->data);
-    route ends = {card_of(attributes_of(to)), card_of(source)};
+    cudaPointerAttributes source = attributes_of(from->data), target = attributes_of(to);
+    route ends = {card_of(target), card_of(source)};
+    if (ends.from == device->number && target.type == cudaMemoryTypeUnregistered &&
+        is_few_words(from, to_pitch))
+        return nf_read_back(device, to, (const uint32_t *)from->data, bytes / sizeof(uint32_t));
     int card = ends.to == NF_HOST ? ends.from : ends.to;
     if (!crosses(ends) && card != NF_HOST && card != device->number)
         return copy_on_other_card(device, card, to, to_pitch, from);
@@ -116,6 +126,7 @@ nf_status nf_cuda_copy(nf_device *device, void *to, int64_t to_pitch, const nf_r
 }
 
 nf_status nf_cuda_wait(nf_device *device) {
-    NF_CUDA(device, cudaStreamSynchronize(nf_stream_of(device)));
+    if (!nf_state_of(device)->idle) NF_CUDA(device, cudaStreamSynchronize(nf_stream_of(device)));
+    nf_state_of(device)->idle = true;
     return NF_OK;
 }

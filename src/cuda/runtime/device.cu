@@ -43,8 +43,9 @@ const nf_gpu *nf_gpu_of(const nf_device *device) {
 }
 
 cudaStream_t nf_stream_of(const nf_device *device) {
-    cudaStream_t own = nf_state_of(device)->own_stream;
-    return own ? own : (cudaStream_t)device->call->context.stream;
+    nf_cuda_state *state = nf_state_of(device);
+    state->idle = false;
+    return state->own_stream ? state->own_stream : (cudaStream_t)device->call->context.stream;
 }
 
 /* The runtime has loaded the driver by now. It is not asked, since it might first open GPU 0. */

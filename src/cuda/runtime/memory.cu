@@ -70,7 +70,8 @@ nf_status nf_open_memory(nf_device *device, int64_t total_bytes, bool has_pools)
 }
 
 /* A pool's threshold counts memory in use too, so large indexes would leave no cache. */
-static void allow_for_lasting(heap *own) {
+static void allow_for_lasting(nf_device *device) {
+    heap *own = &heaps[device->number];
     uint64_t used;
     if (cudaMemPoolGetAttribute(own->pool, cudaMemPoolAttrUsedMemCurrent, &used) != cudaSuccess) return;
     int64_t lasting = (int64_t)used / HEADROOM_BYTES * HEADROOM_BYTES;
@@ -80,14 +81,15 @@ static void allow_for_lasting(heap *own) {
     nf_atomic_store(&own->lasting, lasting);
     (void)cudaMemPoolSetAttribute(own->pool, cudaMemPoolAttrReleaseThreshold, &threshold);
     pthread_mutex_unlock(&heaps_lock);
+    (void)cudaStreamSynchronize(nf_stream_of(device));
     (void)cudaMemPoolTrimTo(own->pool, threshold);
 }
 
 void nf_close_memory(nf_device *device) {
     if (!nf_state_of(device)->pool || device->call->queued) return;
     /* The pool gives back what it holds above its threshold at a synchronisation. */
-    if (device->peak > HEADROOM_BYTES) (void)cudaStreamSynchronize(nf_stream_of(device));
-    allow_for_lasting(&heaps[device->number]);
+    if (device->peak - device->lasting > HEADROOM_BYTES) (void)cudaStreamSynchronize(nf_stream_of(device));
+    allow_for_lasting(device);
 }
 
 /* ---- Blocks ---- */
@@ -103,8 +105,11 @@ void *nf_cuda_allocate(nf_device *device, int64_t bytes) {
 }
 
 void nf_cuda_release(nf_device *device, void *memory) {
-    if (nf_state_of(device)->pool) {
+    nf_cuda_state *state = nf_state_of(device);
+    if (state->pool) {
+        bool idle = state->idle;
         (void)cudaFreeAsync(memory, nf_stream_of(device));
+        state->idle = idle;
     } else {
         (void)cudaStreamSynchronize(nf_stream_of(device)); /* cudaFree is allowed not to wait */
         (void)cudaFree(memory);

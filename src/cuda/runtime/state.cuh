@@ -23,6 +23,7 @@ typedef struct nf_cuda_state {
     cudaMemPool_t pool; /* NULL where the GPU has none */
     void *callers_context;
     cudaStream_t own_stream; /* of a rank that another GPU leads; any other call uses the caller's */
+    bool idle;               /* nothing but frees has been queued since the stream was seen to be empty */
     nf_uploads uploads;
 } nf_cuda_state;
 
@@ -53,6 +54,13 @@ nf_status nf_cuda_copy(nf_device *device, void *to, int64_t to_pitch, const nf_r
 cudaMemoryType nf_memory_kind(const void *memory);
 /* Each end is on the host or on the current GPU. */
 cudaError_t nf_copy_rows(void *to, int64_t to_pitch, const nf_rows *from, cudaStream_t stream);
+
+/* ---- readback.cu ---- */
+
+enum { NF_READBACK_WORDS = 1024 };
+
+/* Copies up to so many words from the device to pageable memory, once the work before is done. */
+nf_status nf_read_back(nf_device *device, void *to, const uint32_t *from, int64_t count);
 
 /* ---- upload.cu ---- */
 

@@ -1,10 +1,10 @@
-/* The code scan, in two launches with a block for each run and query. The first finds the run's ceiling. The
- * second works out the limit for itself, and shortlists the run's nodes. */
+/* The code scan, in two launches. The first has a block for each run and query, and finds the run's ceiling.
+ * The second shortlists the nodes whose floors are within the limit. */
 #include "cuda/search/codes.cuh"
 #include "ops/code_scan.h"
 
 /* With more threads to score, each has too few registers, and the scan takes a quarter longer. */
-enum { SCORING_THREADS = 256, THREADS = 512, MOST_QUERIES = 256 };
+enum { THREADS = 256, FLOORS = 8, MOST_QUERIES = 256 };
 
 typedef struct code_scan {
     nf_code_scan_job job;
@@ -17,6 +17,8 @@ typedef struct code_scan {
 } code_scan;
 
 static const uint32_t ABSENT = UINT32_MAX;
+
+/* ---- Bracketing ---- */
 
 NF_DEVICE int64_t own_run(void) {
     return blockIdx.y * NF_SCAN_RUNS + blockIdx.x;
@@ -35,10 +37,9 @@ NF_DEVICE uint2 bracket_nodes(const nf_code_scan_job *job, const shared_query *q
     return wanted ? uint2{nf_float_key(own.floor), nf_float_key(own.ceiling)} : uint2{ABSENT, ABSENT};
 }
 
-static __global__ void __launch_bounds__(SCORING_THREADS, 2)
-    bracket_runs(const __grid_constant__ code_scan s) {
+static __global__ void __launch_bounds__(THREADS, 2) bracket_runs(const __grid_constant__ code_scan s) {
     extern __shared__ __align__(16) char memory[];
-    __shared__ uint32_t least[SCORING_THREADS / WARP];
+    __shared__ uint32_t least[THREADS / WARP];
     int64_t query = s.first + blockIdx.y;
     shared_query shared = share_query(&s.job.scorer, query, memory);
     for (int64_t i = global_thread(); i < s.job.room; i += grid_threads())
@@ -47,7 +48,7 @@ static __global__ void __launch_bounds__(SCORING_THREADS, 2)
     __syncthreads();
 
     uint32_t ceiling = ABSENT;
-    for (uint32_t i = threadIdx.x; i - lane() < s.length; i += SCORING_THREADS) {
+    for (uint32_t i = threadIdx.x; i - lane() < s.length; i += THREADS) {
         uint2 keys = bracket_nodes(&s.job, &shared, node_of_run(i));
         if (s.floors && i < s.length) s.floors[own_run() * s.length + i] = keys.x;
         ceiling = min(ceiling, keys.y);
@@ -56,55 +57,74 @@ static __global__ void __launch_bounds__(SCORING_THREADS, 2)
     if (lane() == 0) least[threadIdx.x / WARP] = ceiling;
     __syncthreads();
     if (threadIdx.x >= WARP) return;
-    ceiling = warp_min(least[lane() % (SCORING_THREADS / WARP)]);
+    ceiling = warp_min(least[lane() % (THREADS / WARP)]);
     if (lane() == 0) s.ceilings[own_run()] = ceiling;
 }
 
-/* Each thread ranks one ceiling. Those with fewer than k below them are at most the k-th. */
-NF_DEVICE uint32_t find_limit(const code_scan *s) {
-    __shared__ __align__(16) uint32_t ceilings[NF_SCAN_RUNS], limit;
-    uint32_t own = 0;
-    if (threadIdx.x == 0) limit = 0;
-    if (threadIdx.x < NF_SCAN_RUNS)
-        own = ceilings[threadIdx.x] = s->ceilings[blockIdx.y * NF_SCAN_RUNS + threadIdx.x];
-    __syncthreads();
-    if (threadIdx.x < NF_SCAN_RUNS) {
-        int below = 0;
+/* ---- Shortlisting ---- */
+
+/* A query's ceilings, spread over the lanes of a warp. */
+typedef struct ceilings {
+    uint32_t keys[(NF_SCAN_RUNS + WARP - 1) / WARP];
+} ceilings;
+
+NF_DEVICE ceilings load_ceilings(const code_scan *s) {
+    ceilings own;
+    int run = lane();
 #pragma unroll
-        for (int run = 0; run < NF_SCAN_RUNS; run++)
-            below += ceilings[run] < own;
-        if (below < s->job.k) atomicMax(&limit, own);
+    for (uint32_t &key : own.keys) {
+        key = run < NF_SCAN_RUNS ? __ldg(s->ceilings + blockIdx.y * NF_SCAN_RUNS + run) : ABSENT;
+        run += WARP;
     }
-    __syncthreads();
-    return min(limit, ABSENT - 1);
+    return own;
 }
 
-NF_DEVICE void shortlist(const code_scan *s, uint32_t i, uint32_t floor) {
+/* A floor is within the limit if fewer than k ceilings are below it. The warp tries its floors from the least
+ * up, and nearly always stops at the first. */
+NF_DEVICE bool is_within_limit(const code_scan *s, const ceilings *all, uint32_t floor) {
+    for (uint32_t tried = warp_min(floor);; tried = warp_min(floor > tried ? floor : ABSENT)) {
+        int below = 0;
+#pragma unroll
+        for (uint32_t key : all->keys)
+            below += key < tried;
+        if (tried == ABSENT || warp_add(below) >= s->job.k) return floor < tried;
+    }
+}
+
+NF_DEVICE void shortlist(const code_scan *s, uint32_t node, uint32_t floor) {
     int64_t query = s->first + blockIdx.y, place = atomicAdd(&s->listed[blockIdx.y], 1);
     if (place < s->job.room)
-        s->job.shortlists[query * s->job.room + place] = nf_pair(floor, node_of_run(i));
+        s->job.shortlists[query * s->job.room + place] = nf_pair(floor, node);
     else
         s->job.crowded[query] = 1;
 }
 
-static __global__ void __launch_bounds__(THREADS, 2) shortlist_runs(const __grid_constant__ code_scan s) {
-    const uint32_t *floors = s.floors + own_run() * s.length;
+/* A block takes the next THREADS * FLOORS of a query's floors, whatever their runs. */
+static __global__ void __launch_bounds__(THREADS) shortlist_floors(const __grid_constant__ code_scan s) {
+    uint32_t count = NF_SCAN_RUNS * s.length, first = blockIdx.x * THREADS * FLOORS + threadIdx.x;
+    const uint32_t *floors = s.floors + (int64_t)blockIdx.y * count;
     uint32_t least = ABSENT;
-#pragma unroll 8
-    for (uint32_t i = threadIdx.x; i < s.length; i += THREADS)
-        least = min(least, __ldg(floors + i));
-    uint32_t limit = find_limit(&s);
-    for (uint32_t i = threadIdx.x; least <= limit && i < s.length; i += THREADS)
-        if (__ldg(floors + i) <= limit) shortlist(&s, i, __ldg(floors + i));
+#pragma unroll
+    for (uint32_t n = 0; n < FLOORS; n++)
+        least = min(least, __ldg(floors + min(first + n * THREADS, count - 1)));
+    ceilings all = load_ceilings(&s);
+    if (!__any_sync(ALL_LANES, is_within_limit(&s, &all, least))) return;
+#pragma unroll 1
+    for (uint32_t n = 0, i = first; n < FLOORS; n++, i += THREADS) {
+        uint32_t floor = i < count ? __ldg(floors + i) : ABSENT;
+        if (is_within_limit(&s, &all, floor))
+            shortlist(&s, i % s.length * NF_SCAN_RUNS + i / s.length, floor);
+    }
 }
 
 static __global__ void __launch_bounds__(THREADS, 2) score_runs_again(const __grid_constant__ code_scan s) {
     extern __shared__ __align__(16) char memory[];
     shared_query shared = share_query(&s.job.scorer, s.first + blockIdx.y, memory);
-    uint32_t limit = find_limit(&s);
+    ceilings all = load_ceilings(&s);
+    __syncthreads();
     for (uint32_t i = threadIdx.x; i - lane() < s.length; i += THREADS) {
         uint32_t floor = bracket_nodes(&s.job, &shared, node_of_run(i)).x;
-        if (floor <= limit) shortlist(&s, i, floor);
+        if (is_within_limit(&s, &all, floor)) shortlist(&s, node_of_run(i), floor);
     }
 }
 
@@ -119,11 +139,15 @@ nf_status nf_cuda_code_scan(nf_device *device, const nf_code_scan_job *job) {
     if (keeps_floors) s.floors = s.ceilings + step * NF_SCAN_RUNS;
 
     int bytes = shared_query_bytes(&job->scorer.book);
-    auto second = keeps_floors ? shortlist_runs : score_runs_again;
     for (; s.first < count; s.first += step) {
         dim3 blocks(NF_SCAN_RUNS, (unsigned)nf_min(step, count - s.first));
-        bracket_runs<<<blocks, SCORING_THREADS, bytes, nf_stream_of(device)>>>(s);
-        second<<<blocks, THREADS, bytes, nf_stream_of(device)>>>(s);
+        bracket_runs<<<blocks, THREADS, bytes, nf_stream_of(device)>>>(s);
+        if (keeps_floors) {
+            blocks.x = (unsigned)nf_div_up(NF_SCAN_RUNS * (int64_t)s.length, THREADS * FLOORS);
+            shortlist_floors<<<blocks, THREADS, 0, nf_stream_of(device)>>>(s);
+        } else {
+            score_runs_again<<<blocks, THREADS, bytes, nf_stream_of(device)>>>(s);
+        }
         NF_TRY(nf_check_launch(device, bytes, "the code scan"));
     }
     nf_release(device, mark);

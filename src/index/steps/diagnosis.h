@@ -90,11 +90,12 @@ typedef struct nf_symptoms {
     const uint8_t *records;
     const nf_query_fit *fits;
     const double *inverse_norms; /* of the queries; read under dot */
-    const uint8_t *crowded;      /* NULL unless the lists are from a beam search */
+    const uint8_t *crowded;      /* NULL unless the lists are from a beam search or a code scan */
     bool approximate;
-    int64_t tuned; /* the nodes before this one were there when the index was tuned */
-    int64_t due;   /* a list must have so many nodes */
-    int64_t rank;  /* among the allowed nodes, of what is the NF_BASE_K-th among all */
+    bool bracketed; /* they are from a code scan, which only a crowded shortlist misleads */
+    int64_t tuned;  /* the nodes before this one were there when the index was tuned */
+    int64_t due;    /* a list must have so many nodes */
+    int64_t rank;   /* among the allowed nodes, of what is the NF_BASE_K-th among all */
 } nf_symptoms;
 
 /* The share of a list's last distance that is gained in its later half: about ln 2 over the intrinsic
@@ -151,7 +152,9 @@ NF_SCALAR nf_diagnosis nf_diagnose(const nf_symptoms *a, int64_t query, const nf
     double unit = dot ? a->scale * a->inverse_norms[query] : a->scale;
     float radius = nf_scaled_length(a->metric, unit, nf_neighbor_distance(list[nf_min(a->rank, found) - 1]));
     float difficulty = dot ? radius : radius / sqrtf(fmaxf(fit.squares + a->usual.squares, 0x1p-40f));
-    if (a->crowded && listed > 1 && found > listed / 2)
+    if (a->bracketed)
+        flags |= a->crowded[query] ? NF_CROWDED : 0;
+    else if (a->crowded && listed > 1 && found > listed / 2)
         flags |= nf_judge_list(a, query, list, listed, found, unit);
     if (a->crowded && a->usual.farthest > 0 && fit.squares > a->usual.farthest)
         flags |= fit.squares > NF_OUTSIDE_REACH * NF_OUTSIDE_REACH * a->usual.farthest ? NF_FAR | NF_OUTSIDE

@@ -41,18 +41,24 @@ typedef struct nf_answers {
     int64_t *ids;
 } nf_answers;
 
+/* A missing node counts as one id. */
+NF_SCALAR int32_t nf_id_count(const nf_id_map *map, nf_neighbor entry) {
+    int32_t count = map->nodes[nf_max(nf_neighbor_id(entry), 0)].count;
+    return entry == NF_NO_NEIGHBOR ? 1 : count;
+}
+
 /* How many ids of a list's first k nodes come before those of entry `rank`, less those that tie with it; or
- * -1 if ties or a filter leave that to nf_answer_list. A missing node counts as one id. */
+ * -1 if ties or a filter leave that to nf_answer_list. Each entry reads its own node first, so that a list's
+ * threads wait for memory together, and not once for each node. */
 NF_SCALAR int64_t nf_ids_before(const nf_id_map *map, const nf_neighbor *list, int64_t k, int64_t rank) {
-    int64_t before = 0;
+    int64_t before = -nf_id_count(map, list[rank]);
     bool tangled = false;
     for (int64_t n = 0; n < k; n++) {
-        int32_t count = map->nodes[nf_max(nf_neighbor_id(list[n]), 0)].count;
-        if (list[n] == NF_NO_NEIGHBOR) count = 1;
+        int32_t count = nf_id_count(map, list[n]);
         bool ties = (n > 0 && list[n - 1] >> 32 == list[n] >> 32) ||
                     (n + 1 < k && list[n + 1] >> 32 == list[n] >> 32);
         tangled |= count > 1 && (ties || map->allowed);
-        before += n < rank ? count : 0;
+        before += n <= rank ? count : 0;
     }
     return tangled ? -1 : before;
 }
