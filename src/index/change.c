@@ -53,7 +53,7 @@ nf_status nf_finish_draft(nf_change *self) {
     NF_TRY(prepare_edits(self, true));
     apply_edits(self);
     bool reviews = nf_review_is_due(index);
-    if (index->hubs && !self->relinks) NF_TRY(nf_confirm_hubs(self->call, index));
+    if (reviews && !self->relinks) NF_TRY(nf_review_hubs(self->call, index));
     if (self->relinks || index->hubs || nf_compaction_is_due(index, 0))
         return nf_rebuild(self->call, index, self->relinks, self->precomputed, self->precomputed_k);
     return reviews ? nf_review(self->call, index) : NF_OK;

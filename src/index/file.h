@@ -32,7 +32,7 @@ enum {
 
 enum { NF_SAVED_REVIEWED, NF_SAVED_TUNED, NF_SAVED_ISLANDS, NF_SHARD_COLUMNS };
 
-enum { NF_RUNG_COLUMNS = 7, NF_LADDER_COLUMNS = 5, NF_USUAL_COLUMNS = 8, NF_WITNESS_COLUMNS = 4 };
+enum { NF_RUNG_COLUMNS = 7, NF_LADDER_COLUMNS = 5, NF_USUAL_COLUMNS = 8, NF_WITNESS_COLUMNS = 6 };
 
 /* An array in the file, and the index's own. */
 typedef struct nf_index_field {

@@ -2,8 +2,8 @@
  * a zero row among unit rows, or a long row under dot. Searches find it only if very many nodes lead to it,
  * and insertion gives it a few. Hubs show when new nodes take more of the witnesses' nearest places than
  * their number explains. Every search then enters at all of those nodes, with a beam that has room for them,
- * until the next review, which is brought forward. If a larger sample then agrees, the index is linked
- * afresh. */
+ * until the next review, which is brought forward. If searches then miss new nodes without that help, the
+ * index is linked afresh. */
 #include "index/change.h"
 
 #include "index/search.h"
@@ -14,10 +14,11 @@ static const double SPARE_SHARE = 0.005, DEVIATIONS = 2.5;
 /* A beam reaches farther than a witness, and so meets more hubs than any of those does. */
 enum { ROOM_PER_PLACE = 2 };
 
-enum { SAMPLED_NODES = 1024, SAMPLE_EFFORT = 48 };
+enum { SAMPLED_QUERIES = 512 };
 
-static bool exceeds_chance(double taken, double expected) {
-    return taken > expected + DEVIATIONS * sqrt(expected);
+static bool exceeds_share(int64_t count, int64_t places, double share) {
+    double expected = share * (double)places;
+    return (double)count > expected + ceil(SPARE_SHARE * (double)places) + DEVIATIONS * sqrt(expected);
 }
 
 /* ---- The witnesses ---- */
@@ -41,38 +42,53 @@ static nf_status count_chunk(void *argument, const nf_rows *chunk, int64_t first
           (&(nf_distances_job){&rows, &self->points, NULL, each, NF_FLOAT32, distances}));
     NF_BRING(call, call->device, call->host, distances, chunk->count * each, &distances);
     for (int64_t i = 0; i < chunk->count; i++)
-        for (int64_t w = 0; w < each; w++) {
-            nf_witness *own = &self->witnesses->all[w];
-            own->taken += distances[i * each + w] < own->reach && own->taken < NF_MAX_EFFORT;
-        }
+        for (int64_t w = 0; w < each; w++)
+            for (int r = 0; r < 2; r++) {
+                nf_reach *own = &self->witnesses->all[w].reaches[r];
+                own->taken += distances[i * each + w] < own->distance && own->taken < NF_MAX_EFFORT;
+            }
     if (call->device != call->host) nf_release(call->host, mark);
     return NF_OK;
 }
 
-static nf_status count_places(const nf_change *self) {
-    nf_call *call = self->call;
-    nf_contents *index = self->draft;
-    counting job = {call, .witnesses = &index->tuning.witnesses};
-    const nf_shard *home = &index->shards[job.witnesses->shard];
+/* The rows that the witnesses were drawn from. */
+static nf_status open_population(nf_call *call, const nf_contents *index, const nf_witnesses *witnesses,
+                                 nf_source *rows) {
+    *rows = (nf_source){"tune_queries", index->tune_rows, call->host};
+    if (witnesses->shard == NF_NO_SHARD) return NF_OK;
+    const nf_shard *home = &index->shards[witnesses->shard];
+    return nf_rows_of(call, index, home, 0, home->nodes, rows);
+}
+
+/* Some nodes of each shard. */
+typedef struct stretches {
+    int64_t first[NF_MAX_SHARDS], count[NF_MAX_SHARDS];
+} stretches;
+
+static nf_status count_places(nf_call *call, const nf_contents *index, const stretches *nodes,
+                              nf_witnesses *witnesses) {
+    counting job = {call, .witnesses = witnesses};
+    int64_t mark = nf_mark(call->device);
     nf_source all, rows;
-    int32_t *nodes;
-    NF_NEW(call->host, nodes, job.witnesses->count);
-    for (int64_t w = 0; w < job.witnesses->count; w++)
-        nodes[w] = job.witnesses->all[w].node;
-    NF_TRY(nf_rows_of(call, index, home, 0, home->nodes, &all));
-    NF_TRY(nf_pick_held(call, &all, call->host, nodes, job.witnesses->count, &rows));
+    int32_t *picks;
+    NF_NEW(call->host, picks, witnesses->count);
+    for (int64_t w = 0; w < witnesses->count; w++)
+        picks[w] = witnesses->all[w].row;
+    NF_TRY(open_population(call, index, witnesses, &all));
+    NF_TRY(nf_pick_held(call, &all, call->host, picks, witnesses->count, &rows));
     NF_TRY(nf_fetch(call, &rows));
     NF_TRY(nf_measure(call, &rows.rows, &(nf_scaling){.metric = index->metric}, &job.points));
     for (int64_t s = 0; s < index->shard_count; s++) {
-        if (!self->fresh[s]) continue;
-        NF_TRY(nf_rows_of(call, index, &index->shards[s], index->shards[s].nodes, self->fresh[s], &rows));
+        if (!nodes->count[s]) continue;
+        NF_TRY(nf_rows_of(call, index, &index->shards[s], nodes->first[s], nodes->count[s], &rows));
         NF_TRY(nf_stream(call, &rows, (int64_t)(sizeof(double) + NF_WITNESSES * sizeof(float)), count_chunk,
                          &job));
     }
+    nf_release(call->device, mark);
     return NF_OK;
 }
 
-/* Of how many nodes a reach holds NF_BASE_K: those at the tuning, less the held out. */
+/* Of how many nodes a reach holds k: those at the tuning, less the held out. */
 static int64_t nodes_measured(const nf_contents *index) {
     int64_t nodes = -index->tuning.ladders[NF_ROW_LADDER].queries;
     for (int64_t s = 0; s < index->shard_count; s++)
@@ -80,52 +96,135 @@ static int64_t nodes_measured(const nf_contents *index) {
     return nf_max(nodes, 1);
 }
 
-nf_status nf_look_for_hubs(const nf_change *self) {
-    nf_contents *index = self->draft;
-    const nf_witnesses *witnesses = &index->tuning.witnesses;
-    int64_t fresh = 0, recent = 0, taken = 0, most = 0, mark = nf_mark(self->call->device);
-    for (int64_t s = 0; s < index->shard_count; s++) {
-        fresh += self->fresh[s];
-        recent += index->shards[s].nodes + self->fresh[s] - index->shards[s].reviewed;
+static void judge_places(nf_contents *index, const nf_witnesses *witnesses, int64_t recent) {
+    double share = (double)recent / (double)nodes_measured(index);
+    int64_t first_places = 0, places = 0, most = 0, count = witnesses->count;
+    for (const nf_witness *own = witnesses->all; own < witnesses->all + count; own++) {
+        first_places += own->reaches[0].taken > 0;
+        places += nf_min(own->reaches[1].taken, NF_BASE_K);
+        most = nf_max(most, own->reaches[1].taken);
     }
-    if (!fresh || !witnesses->count || self->relinks) return NF_OK;
-    NF_TRY(count_places(self));
-    nf_release(self->call->device, mark);
-    for (int64_t w = 0; w < witnesses->count; w++) {
-        taken += nf_min(witnesses->all[w].taken, NF_BASE_K);
-        most = nf_max(most, witnesses->all[w].taken);
+    if (index->hubs || exceeds_share(first_places, count, share) ||
+        exceeds_share(places, NF_BASE_K * count, share))
+        index->hubs = nf_max(index->hubs, nf_min(nf_min(ROOM_PER_PLACE * most, recent), NF_MAX_EFFORT));
+}
+
+/* With these nodes, the witnesses will have counted `recent` in all. */
+static nf_status ask_witnesses(nf_call *call, nf_contents *index, const stretches *nodes, int64_t recent) {
+    for (int ladder = 0; ladder < NF_WITNESSED_LADDERS; ladder++) {
+        nf_witnesses *witnesses = &index->tuning.witnesses[ladder];
+        if (!witnesses->count) continue;
+        NF_TRY(count_places(call, index, nodes, witnesses));
+        judge_places(index, witnesses, recent);
     }
-    double places = (double)(NF_BASE_K * witnesses->count);
-    double expected = places * (double)recent / (double)nodes_measured(index);
-    if (index->hubs || exceeds_chance((double)taken - SPARE_SHARE * places, expected))
-        index->hubs = nf_min(nf_min(ROOM_PER_PLACE * most, recent), NF_MAX_EFFORT);
     return NF_OK;
 }
 
-/* ---- The larger sample ---- */
-
-nf_status nf_confirm_hubs(nf_call *call, nf_contents *index) {
-    if (nf_is_product(index->metric)) return NF_OK; /* nf_find_nodes would go by another measure */
-    int64_t k = NF_BASE_K + 1, mark = nf_mark(call->device), host_mark = nf_mark(call->host);
-    double taken = 0, expected = 0;
-    NF_TRY(nf_place_index(call, index));
+nf_status nf_look_for_hubs(const nf_change *self) {
+    nf_contents *index = self->draft;
+    int64_t fresh = 0, recent = 0;
+    stretches nodes;
     for (int64_t s = 0; s < index->shard_count; s++) {
-        const nf_shard *shard = &index->shards[s];
-        int64_t count = nf_min(shard->reviewed, SAMPLED_NODES), recent = shard->nodes - shard->reviewed;
-        if (!recent) continue;
-        if (!count) return NF_OK;
-        nf_source old, sample;
-        nf_neighbor *found;
-        NF_NEW(call->host, found, count * k);
-        NF_TRY(nf_rows_of(call, index, shard, 0, shard->reviewed, &old));
-        NF_TRY(nf_sample(call, &old, count, nf_random(index->seed, (uint64_t)shard->nodes), &sample));
-        NF_TRY(nf_find_nodes(call, index, s, &sample, k, SAMPLE_EFFORT, found));
-        for (int64_t i = 0; i < count * k; i++)
-            taken += nf_neighbor_id(found[i]) >= shard->reviewed;
-        expected += (double)(count * NF_BASE_K * recent) / (double)shard->nodes;
-        nf_release(call->device, mark);
-        nf_release(call->host, host_mark);
+        nodes.first[s] = index->shards[s].nodes;
+        fresh += nodes.count[s] = self->fresh[s];
+        recent += index->shards[s].nodes + self->fresh[s] - index->shards[s].reviewed;
     }
-    if (!exceeds_chance(taken, expected)) index->hubs = 0;
+    return fresh && !self->relinks ? ask_witnesses(self->call, index, &nodes, recent) : NF_OK;
+}
+
+static void clear_counts(nf_contents *index) {
+    for (int ladder = 0; ladder < NF_WITNESSED_LADDERS; ladder++)
+        for (int64_t w = 0; w < NF_WITNESSES; w++)
+            for (int r = 0; r < 2; r++)
+                index->tuning.witnesses[ladder].all[w].reaches[r].taken = 0;
+}
+
+/* Hubs that are too few to show between two reviews add up. */
+static nf_status recount_since_tuning(nf_call *call, nf_contents *index) {
+    int64_t untuned = 0;
+    stretches nodes;
+    for (int64_t s = 0; s < index->shard_count; s++) {
+        nodes.first[s] = index->shards[s].tuned;
+        untuned += nodes.count[s] = index->shards[s].nodes - index->shards[s].tuned;
+    }
+    clear_counts(index);
+    return ask_witnesses(call, index, &nodes, untuned);
+}
+
+/* ---- Whether searches miss them ---- */
+
+static bool is_untuned(const nf_contents *index, int64_t id) {
+    const nf_id_slot *slot = &nf_slots_of(index)[nf_find_slot(index, id)];
+    return slot->node >= index->shards[slot->shard].tuned;
+}
+
+/* The rows added since the tuning that are in the true lists, and nearer than the last of those found, but
+ * not among them. */
+static int64_t count_misses(const nf_contents *index, const nf_subrequest *found,
+                            const nf_subrequest *truth) {
+    int64_t k = found->indices.columns, misses = 0;
+    for (int64_t i = 0; i < found->indices.rows; i++) {
+        const int64_t *ids = (const int64_t *)found->indices.data + i * k;
+        const int64_t *true_ids = (const int64_t *)truth->indices.data + i * truth->indices.columns;
+        const float *true_distances = (const float *)truth->distances.data + i * truth->indices.columns;
+        float last = ((const float *)found->distances.data)[(i + 1) * k - 1];
+        for (int64_t n = 0; n < k && true_distances[n] < last; n++) {
+            bool listed = false;
+            for (int64_t j = 0; j < k; j++)
+                listed |= ids[j] == true_ids[n];
+            misses += !listed && is_untuned(index, true_ids[n]);
+        }
+    }
+    return misses;
+}
+
+static nf_status search_sample(nf_call *call, const nf_request *sample, int64_t k, int64_t effort,
+                               nf_subrequest *answered) {
+    NF_TRY(nf_open_subrequest(call, sample, NULL, sample->queries.rows.count,
+                              (nf_setting){k, .effort = effort}, answered));
+    return nf_answer(call, &answered->request, 1);
+}
+
+static nf_status try_ladder(nf_call *call, const nf_contents *index, int ladder, bool *missed) {
+    static const nf_setting TRIED[] = {
+        {1, .recall = 0.95}, {NF_BASE_K, .recall = 0.95}, {NF_BASE_K, .recall = 0.99}};
+    nf_request sample = {.index = index};
+    nf_subrequest truth, found;
+    nf_source all;
+    NF_TRY(open_population(call, index, &index->tuning.witnesses[ladder], &all));
+    int64_t count = nf_min(all.rows.count, SAMPLED_QUERIES), itself = ladder == NF_ROW_LADDER;
+    NF_TRY(nf_sample(call, &all, count, nf_random(index->seed, (uint64_t)index->untuned), &sample.queries));
+    NF_TRY(search_sample(call, &sample, NF_BASE_K + itself, 0, &truth));
+    for (size_t i = 0; i < sizeof TRIED / sizeof *TRIED && !*missed; i++) {
+        int64_t k = TRIED[i].k,
+                effort = nf_setting_for_recall(&index->tuning, ladder, k, TRIED[i].recall).effort;
+        if (!effort) continue;
+        NF_TRY(search_sample(call, &sample, k + itself, nf_max(effort, k + itself), &found));
+        *missed = exceeds_share(count_misses(index, &found, &truth), count * k,
+                                NF_INSERTED_MISSES * nf_untuned_share(index) * (1 - TRIED[i].recall));
+    }
     return NF_OK;
+}
+
+static nf_status confirm_hubs(nf_call *call, nf_contents *index) {
+    int64_t mark = nf_mark(call->device), host_mark = nf_mark(call->host);
+    bool missed = false;
+    nf_contents *unaided; /* its searches enter at no new node */
+    NF_NEW(call->host, unaided, 1);
+    *unaided = *index;
+    for (int64_t s = 0; s < index->shard_count; s++)
+        unaided->shards[s].reviewed = index->shards[s].nodes;
+    for (int ladder = 0; ladder < NF_WITNESSED_LADDERS && !missed; ladder++)
+        if (index->tuning.witnesses[ladder].count) NF_TRY(try_ladder(call, unaided, ladder, &missed));
+    if (!missed) index->hubs = 0;
+    nf_release(call->device, mark);
+    nf_release(call->host, host_mark);
+    return NF_OK;
+}
+
+nf_status nf_review_hubs(nf_call *call, nf_contents *index) {
+    NF_TRY(nf_place_index(call, index));
+    if (!index->hubs) NF_TRY(recount_since_tuning(call, index));
+    clear_counts(index);
+    return index->hubs ? confirm_hubs(call, index) : NF_OK;
 }

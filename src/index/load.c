@@ -285,19 +285,24 @@ static nf_status read_tuning(const reader *self) {
 }
 
 static nf_status read_witnesses(const reader *self) {
-    const nf_contents *index = self->index;
-    nf_witnesses *witnesses = &self->index->tuning.witnesses;
+    nf_contents *index = self->index;
+    int64_t count = find(self, "witnesses").rows;
     const double *row;
-    witnesses->count = nf_min(find(self, "witnesses").rows, NF_WITNESSES);
-    NF_TRY(take(self, "witnesses", NF_FLOAT64, witnesses->count, NF_WITNESS_COLUMNS, (void *)&row));
-    for (int64_t w = 0; w < witnesses->count; w++, row += NF_WITNESS_COLUMNS) {
-        bool sound = within(row[0], 0, (double)index->shard_count - 1) &&
-                     (!w || row[0] == (double)witnesses->shard) &&
-                     within(row[1], 0, (double)index->shards[(int64_t)row[0]].nodes - 1) &&
-                     within(row[2], 0, NF_MAX_EFFORT) && !isnan(row[3]);
+    NF_TRY(take(self, "witnesses", NF_FLOAT64, count, NF_WITNESS_COLUMNS, (void *)&row));
+    for (int64_t w = 0; w < count; w++, row += NF_WITNESS_COLUMNS) {
+        NF_TRY(require_sound(self, within(row[0], NF_NO_SHARD, (double)index->shard_count - 1), "witnesses",
+                             OUT_OF_RANGE));
+        int64_t shard = (int64_t)row[0];
+        int64_t rows = shard == NF_NO_SHARD ? index->tune_rows.count : index->shards[shard].nodes;
+        nf_witnesses *own = &index->tuning.witnesses[shard == NF_NO_SHARD ? NF_USER_LADDER : NF_ROW_LADDER];
+        bool sound = own->count < NF_WITNESSES && (!own->count || shard == own->shard) &&
+                     within(row[1], 0, (double)rows - 1);
+        for (int column = 2; column < NF_WITNESS_COLUMNS; column += 2)
+            sound &= !isnan(row[column]) && within(row[column + 1], 0, NF_MAX_EFFORT);
         NF_TRY(require_sound(self, sound, "witnesses", OUT_OF_RANGE));
-        witnesses->shard = (int64_t)row[0];
-        witnesses->all[w] = (nf_witness){(int32_t)row[1], (int32_t)row[2], (float)row[3]};
+        own->shard = shard;
+        own->all[own->count++] = (nf_witness){
+            (int32_t)row[1], {{(float)row[2], (int32_t)row[3]}, {(float)row[4], (int32_t)row[5]}}};
     }
     return NF_OK;
 }

@@ -5,8 +5,11 @@
 #include "ops/steps/basic.h"
 
 /* A review comes after changes to one node in this many. Fewer than LEAST_CHANGES fit in any long beam, and
- * count only in a small index. An index with hubs waits for no more than those. */
+ * count only in a small index. */
 enum { NODES_PER_CHANGE = 50, LEAST_CHANGES = 200, NODES_PER_CHANGE_IF_SMALL = 5 };
+
+/* With hubs it comes sooner, since every search then scores every new node. */
+enum { NODES_PER_CHANGE_WITH_HUBS = 200, MOST_CHANGES_WITH_HUBS = 4096 };
 
 /* Whatever the new rows are like, the index is tuned again after changes to one node in this many. Under
  * dot, most answers are a few long rows, and those that were inserted are missed far more often. */
@@ -19,7 +22,8 @@ enum { SAMPLED_NODES = 256, LEAST_SAMPLED = 16, SAMPLE_EFFORT = 32 };
 static const double UNLIKE_SHARE = 0.25;
 
 bool nf_review_is_due(const nf_contents *index) {
-    int64_t nodes = nf_index_nodes(index), least = index->hubs ? 0 : nodes / NODES_PER_CHANGE;
+    int64_t nodes = nf_index_nodes(index), least = nodes / NODES_PER_CHANGE;
+    if (index->hubs) least = nf_min(nodes / NODES_PER_CHANGE_WITH_HUBS, MOST_CHANGES_WITH_HUBS);
     return index->unreviewed > 0 &&
            index->unreviewed >= nf_clamp(LEAST_CHANGES, least, nodes / NODES_PER_CHANGE_IF_SMALL);
 }
@@ -77,8 +81,6 @@ nf_status nf_review(nf_call *call, nf_contents *index) {
         NF_TRY(nf_copy_ghost_records(call, index, shard));
     }
     index->unreviewed = 0;
-    for (int64_t w = 0; w < index->tuning.witnesses.count; w++)
-        index->tuning.witnesses.all[w].taken = 0;
     bool due =
         index->untuned * (nf_is_product(index->metric) ? NODES_PER_UNTUNED_UNDER_DOT : NODES_PER_UNTUNED) >=
         nf_index_nodes(index);

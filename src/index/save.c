@@ -11,7 +11,7 @@ typedef struct listing {
     int64_t count, settings[NF_SAVED_SETTINGS], state[NF_SAVED_STATE],
         shards[NF_MAX_SHARDS][NF_SHARD_COLUMNS];
     double ladders[NF_LADDERS][NF_LADDER_COLUMNS], rungs[NF_LADDERS * NF_MAX_RUNGS][NF_RUNG_COLUMNS],
-        usual[NF_USUAL_COLUMNS], witnesses[NF_WITNESSES][NF_WITNESS_COLUMNS];
+        usual[NF_USUAL_COLUMNS], witnesses[NF_WITNESSED_LADDERS * NF_WITNESSES][NF_WITNESS_COLUMNS];
 } listing;
 
 static nf_matrix *list(listing *self, const char *name, const void *data, nf_type type, int64_t rows,
@@ -48,13 +48,18 @@ static void list_tuning(listing *self, const nf_tuning *tuning) {
     list(self, "beyond_cells", tuning->beyond_cells, NF_FLOAT64, 1, NF_MAX_CENTRES);
 }
 
-static void list_witnesses(listing *self, const nf_witnesses *witnesses) {
-    for (int64_t w = 0; w < witnesses->count; w++) {
-        const nf_witness *own = &witnesses->all[w];
-        const double row[NF_WITNESS_COLUMNS] = {(double)witnesses->shard, own->node, own->taken, own->reach};
-        memcpy(self->witnesses[w], row, sizeof row);
+static void list_witnesses(listing *self, const nf_tuning *tuning) {
+    int64_t count = 0;
+    for (int ladder = 0; ladder < NF_WITNESSED_LADDERS; ladder++) {
+        const nf_witnesses *own = &tuning->witnesses[ladder];
+        for (const nf_witness *w = own->all; w < own->all + own->count; w++) {
+            const double row[NF_WITNESS_COLUMNS] = {(double)own->shard,     w->row,
+                                                    w->reaches[0].distance, w->reaches[0].taken,
+                                                    w->reaches[1].distance, w->reaches[1].taken};
+            memcpy(self->witnesses[count++], row, sizeof row);
+        }
     }
-    list(self, "witnesses", self->witnesses, NF_FLOAT64, witnesses->count, NF_WITNESS_COLUMNS);
+    list(self, "witnesses", self->witnesses, NF_FLOAT64, count, NF_WITNESS_COLUMNS);
 }
 
 static void list_index(listing *self, nf_contents *index) {
@@ -76,7 +81,7 @@ static void list_index(listing *self, nf_contents *index) {
     for (int i = 0; i < NF_QUANTISER_FIELDS; i++)
         list_field(self, fields[i].name, &fields[i]);
     list_tuning(self, &index->tuning);
-    list_witnesses(self, &index->tuning.witnesses);
+    list_witnesses(self, &index->tuning);
     if (queries->count)
         list(self, "tune_queries", queries->data, queries->type, queries->count, index->width);
     for (int64_t s = 0; s < index->shard_count; s++) {

@@ -161,6 +161,14 @@ NF_CHECKED nf_status nf_measure_answers(nf_call *call, const nf_request *request
 /* The least effort that reaches `recall` for k neighbours on a ladder, which is 0 where it knows none. */
 nf_setting nf_setting_for_recall(const nf_tuning *tuning, int ladder, int64_t k, double recall);
 
+/* Searches miss a node that was inserted up to this many times as often as one that was built in. */
+enum { NF_INSERTED_MISSES = 5 };
+
+/* Of the nodes, the changes that the ladders have not measured. */
+static inline double nf_untuned_share(const nf_contents *index) {
+    return fmin((double)index->untuned / (double)nf_max(nf_index_nodes(index), 1), 1);
+}
+
 /* The ladder of the queries that are expected: the user's if there are any, or else the rows. */
 int nf_typical_ladder(const nf_tuning *tuning);
 

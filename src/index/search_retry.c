@@ -39,15 +39,11 @@ static int64_t effort_of(const nf_setting *setting) {
     return setting->effort ? setting->effort : INT64_MAX;
 }
 
-/* Searches miss a node that was inserted up to this many times as often as one that was built in. */
-static const double INSERTED_MISSES = 5;
-
 /* What the ladders of typical queries must show, given the changes that they have not measured. */
 static double recall_on(const plan *self, const nf_request *request, int ladder) {
     const nf_contents *index = request->index;
     if (ladder >= NF_DENSE_BAND || !index->untuned) return self->recall;
-    double share = fmin((double)index->untuned / (double)nf_max(nf_index_nodes(index), 1), 1);
-    double raised = 1 - (1 - self->recall) / (1 + (INSERTED_MISSES - 1) * share);
+    double raised = 1 - (1 - self->recall) / (1 + (NF_INSERTED_MISSES - 1) * nf_untuned_share(index));
     return nf_setting_for_recall(&index->tuning, ladder, request->setting.k, raised).effort ? raised
                                                                                             : self->recall;
 }

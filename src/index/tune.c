@@ -96,6 +96,16 @@ static nf_status measure_ladder(const nf_tuner *self, const nf_ground_truth *tru
     return NF_OK;
 }
 
+/* `rows` names the queries of `truth`. */
+static void choose_witnesses(const nf_ground_truth *truth, int64_t shard, const int32_t *rows,
+                             nf_witnesses *chosen) {
+    *chosen = (nf_witnesses){shard, .count = nf_min(truth->queries.rows.count, NF_WITNESSES)};
+    for (int64_t i = 0; i < chosen->count; i++) {
+        const float *list = truth->distances + i * NF_BASE_K;
+        chosen->all[i] = (nf_witness){rows[i], {{list[0], 0}, {list[NF_BASE_K - 1], 0}}};
+    }
+}
+
 static nf_status measure_given(const nf_tuner *self) {
     nf_ladder *ladder = &self->index->tuning.ladders[NF_USER_LADDER];
     int64_t count = self->given.rows.count;
@@ -106,6 +116,7 @@ static nf_status measure_given(const nf_tuner *self) {
     NF_TRY(probe(self, &truth, count, &pays));
     NF_TRY(nf_order_by_difficulty(self, &truth, 0, &count, &order));
     if (!count || !pays) return NF_OK;
+    choose_witnesses(&truth, NF_NO_SHARD, self->given_rows, &self->index->tuning.witnesses[NF_USER_LADDER]);
     ladder->from = (uint32_t)(order[count / 200] >> 32);
     ladder->to = (uint32_t)(order[count - 1 - count / 500] >> 32);
     return measure_ladder(self, &truth, NF_USER_LADDER);
@@ -160,14 +171,6 @@ static nf_status find_truths(const nf_tuner *self, nf_ground_truth *all) {
     return NF_OK;
 }
 
-static void choose_witnesses(const nf_tuner *self, const nf_ground_truth *rows) {
-    nf_witnesses *chosen = &self->index->tuning.witnesses;
-    chosen->shard = self->shard - self->index->shards;
-    chosen->count = nf_min(self->held_out_count, NF_WITNESSES);
-    for (int64_t i = 0; i < chosen->count; i++)
-        chosen->all[i] = (nf_witness){self->held_out[i], 0, rows->distances[(i + 1) * NF_BASE_K - 1]};
-}
-
 /* The bands come first, since the other ladders' risks are read from them. */
 static nf_status measure(const nf_tuner *self) {
     nf_ground_truth all, rows;
@@ -176,7 +179,8 @@ static nf_status measure(const nf_tuner *self) {
     NF_TRY(find_truths(self, &all));
     rows = all;
     rows.queries.rows.count = self->held_out_count;
-    choose_witnesses(self, &rows);
+    choose_witnesses(&rows, self->shard - self->index->shards, self->held_out,
+                     &self->index->tuning.witnesses[NF_ROW_LADDER]);
     if (!self->index->bits) NF_TRY(nf_choose_bits(self, &rows));
     float squares = self->index->tuning.usual.squares; /* by which the difficulties were found */
     NF_TRY(nf_measure_records(self));

@@ -24,8 +24,9 @@ typedef struct nf_tuner {
 
     int64_t kept_bits; /* that the last tuning chose, if the index has only been patched since; else 0 */
 
-    nf_source queries; /* the held-out rows, and then the hard queries */
-    nf_source given;   /* a sample of tune_queries; there may be none */
+    nf_source queries;   /* the held-out rows, and then the hard queries */
+    nf_source given;     /* a sample of tune_queries; there may be none */
+    int32_t *given_rows; /* which, on the host */
 } nf_tuner;
 
 /* A large index holds out more, up to the second, since that adds little to its building. */

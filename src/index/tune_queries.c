@@ -68,11 +68,17 @@ static nf_status make_queries(nf_tuner *self) {
     rows.picks = held_out;
     rows.count = self->held_out_count;
     NF_EACH(home, convert, rows.count * rows.width, .to = queries, .type = type, .from = rows);
+    return NF_OK;
+}
 
+static nf_status sample_given(nf_tuner *self) {
+    nf_call *call = self->call;
     nf_source given = {"tune_queries", self->index->tune_rows, call->host};
-    if (!given.rows.count) return NF_OK;
-    return nf_sample(call, &given, nf_min(given.rows.count, NF_TUNING_QUERIES), self->index->seed,
-                     &self->given);
+    int64_t count = nf_min(given.rows.count, NF_TUNING_QUERIES);
+    if (!count) return NF_OK;
+    NF_NEW(call->host, self->given_rows, count);
+    NF_EACH(call->host, draw_distinct, count, self->given_rows, count, given.rows.count, self->index->seed);
+    return nf_pick_held(call, &given, call->host, self->given_rows, count, &self->given);
 }
 
 /* Replaces an array of `count` lists by a masked one. */
@@ -114,6 +120,7 @@ nf_status nf_begin_hold_out(nf_tuner *self) {
     self->whole_before = *self->shard_before;
     NF_TRY(choose_nodes(self));
     NF_TRY(make_queries(self));
+    NF_TRY(sample_given(self));
     return mask_shard(self);
 }
 

@@ -40,17 +40,22 @@ enum {
     NF_LADDERS = NF_HARD_BAND + 6
 };
 
-/* A held-out node, whose nearest places show whether new nodes are hubs. */
+typedef struct nf_reach {
+    float distance; /* to a witness's k-th neighbour when the index was tuned */
+    int32_t taken;  /* how many of the nodes added since the last review are within it */
+} nf_reach;
+
+/* A query of one of the first two ladders, whose nearest places show whether new nodes are hubs. */
 typedef struct nf_witness {
-    int32_t node;
-    int32_t taken; /* how many of the nodes added since the last review are within its reach */
-    float reach;   /* the distance to its NF_BASE_K-th neighbour when the index was tuned */
+    int32_t row;         /* a held-out node, or one of the tune_queries */
+    nf_reach reaches[2]; /* at k = 1, and at NF_BASE_K */
 } nf_witness;
 
-enum { NF_WITNESSES = 128 };
+enum { NF_WITNESSES = 128, NF_WITNESSED_LADDERS = NF_USER_LADDER + 1, NF_NO_SHARD = -1 };
 
 typedef struct nf_witnesses {
-    int64_t shard, count;
+    int64_t shard; /* NF_NO_SHARD for tune_queries */
+    int64_t count;
     nf_witness all[NF_WITNESSES];
 } nf_witnesses;
 
@@ -58,7 +63,7 @@ typedef struct nf_tuning {
     nf_ladder ladders[NF_LADDERS];
     uint32_t hardest; /* the greatest difficulty that the bands were measured at */
     nf_usual usual;
-    nf_witnesses witnesses;
+    nf_witnesses witnesses[NF_WITNESSED_LADDERS];
     /* The share of the rows' neighbours that lie beyond their nearest cell, their nearest two, and so on. */
     double beyond_cells[NF_MAX_CENTRES];
 } nf_tuning;

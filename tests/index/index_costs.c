@@ -47,10 +47,10 @@ static void watch(const nf_contents *index, bool watching) {
 /* Every addition reads the same few rows too, which are left out of the count. */
 static void open_witnesses(const nf_contents *index) {
     const volatile float *rows = nf_host_items(index->shards->rows);
-    const nf_witnesses *witnesses = &index->tuning.witnesses;
+    const nf_witnesses *witnesses = &index->tuning.witnesses[NF_ROW_LADDER];
     for (int64_t w = 0; w < witnesses->count; w++)
         for (int64_t j = 0; j < WIDTH; j++)
-            (void)rows[witnesses->all[w].node * (int64_t)WIDTH + j];
+            (void)rows[witnesses->all[w].row * (int64_t)WIDTH + j];
     touched_pages = 0;
 }
 

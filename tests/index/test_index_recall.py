@@ -259,6 +259,44 @@ def test_hubs_are_linked_in_together(metric, factor, plain_device, capsys):
     assert_holds(index, np.vstack([old, new * factor]), queries, metric=metric, alone=False)
 
 
+@pytest.mark.parametrize("metric", ["cosine", "dot"])
+def test_an_added_row_that_is_near_to_most_tune_queries(metric, plain_device):
+    """Like texts and images, the two kinds share their topics and lie apart."""
+    rows, shifts = unit_rows(21_008 + QUERIES), 0.8 * unit(normal(2, 96, seed=1))
+    images = unit(rows[:20_007] + shifts[0]).astype(np.float32)
+    text, tuning, queries = np.split(unit(rows[20_007:] + shifts[1]).astype(np.float32), [1, 1_001])
+    x = np.insert(images, 20_004, text, axis=0)
+    index = nf.Index(x[:20_000], metric=metric, degree=16, tune_queries=tuning, device=plain_device)
+    index = pickle.loads(pickle.dumps(index))
+    index.add(x[20_000:])
+    for k in (1, 10):
+        assert_holds(index, x, queries, k, metric=metric, alone=False)
+    index.remove(np.arange(200))
+    assert_holds(index, np.vstack([-x[:200], x[200:]]), queries, 1, metric=metric, alone=False)
+
+
+def test_hubs_that_come_a_few_at_a_time(plain_device):
+    rows = unit(blobs(32_700, 48, 100, apart=0.8)[0]).astype(np.float32)
+    x, queries = np.split(rows, [31_200])
+    x[30_000::50] *= 1.6
+    index = nf.Index(x[:30_000], metric="dot", device=plain_device)
+    for new in np.split(x[30_000:], 12):
+        index.add(new)
+    assert_holds(index, x, queries, 1, metric="dot", alone=False)
+
+
+@pytest.mark.parametrize(("metric", "factor"), [("euclidean", 0.9), ("dot", 1.1)])
+def test_weak_hubs_are_only_inserted(metric, factor, plain_device, capsys):
+    """They take more than their share of places, but searches find them."""
+    x, queries = np.split(unit_rows(10_420 + QUERIES), [10_420])
+    x[10_000:] *= factor
+    index = nf.Index(x[:10_000], metric=metric, device=plain_device)
+    for new in np.split(x[10_000:], 21):
+        index.add(new, verbose=True)
+    assert "tuning" not in capsys.readouterr().err
+    assert_holds(index, x, queries, metric=metric, alone=False)
+
+
 def test_the_newest_rows_of_a_random_walk(plain_device):
     x = np.cumsum(normal(9_000, 64, seed=2), 0) / 20 + normal(9_000, 64) / 10
     x[-150:] += np.linspace(0, 1, 150, dtype=np.float32)[:, None] * (x[2_000] + 0.5 - x[-1])

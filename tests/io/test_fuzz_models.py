@@ -198,7 +198,7 @@ def index_arrays(variant):
             "cosine": (X.astype(np.float16), {"metric": "cosine", "shards": 3, "tune_queries": QUERIES}, {}),
             "tiny": (X[:2], {"shards": 3}, {}),
             "empty": (X[:1], {}, {}),
-            "tuned": (normal(1100, 5), {}, {}),
+            "tuned": (normal(1100, 5), {"tune_queries": QUERIES}, {}),
         }[variant]
         with internal.options(**forced):
             index = nf.Index(rows, degree=6, device="cpu", **how)
@@ -267,6 +267,7 @@ def changed(name, place, value):
         ("plain", changed("shard0.edges", slice(None), -1), "edges leaves nodes"),
         ("ghosts", changed("shard0.ghost_edges", slice(32), -1), "ghost_edges leaves nodes"),
         ("cosine", changed("tune_queries", 0, np.nan), "tune_queries holds NaN"),
+        ("tuned", changed("witnesses", (-1, 1), len(QUERIES)), "witnesses holds a value"),
         ("cosine", changed("shard1.inverse_norms", 5, 7.0), "does not agree with the rows"),
         ("plain", changed("shard0.rows", 1, np.inf), "row 1 of data holds NaN or infinity"),
         ("index.nf", changed("shard0.ids", 50, lambda arrays: arrays["shard0.ids"][51]), "two of its rows"),
