@@ -22,8 +22,8 @@ typedef struct nf_gpu {
 const nf_gpu *nf_gpu_of(const nf_device *device);
 bool nf_hopper_loads(void);
 
-/* The stream that every operation is launched on. Asking is how the next wait knows that there is work, so
- * ask again after a wait or a copy. */
+/* The stream that every operation is launched on. This marks it as busy, so do not keep the result across a
+ * wait or a copy. */
 cudaStream_t nf_stream_of(const nf_device *device);
 
 /* A function of the driver, which the plug-in does not link. */

@@ -53,8 +53,9 @@ NF_CHECKED nf_status nf_plan_edges(nf_change *self, int64_t shard, const nf_neig
  * `hubs`. */
 NF_CHECKED nf_status nf_look_for_hubs(const nf_change *self);
 
-/* Before a review. It leaves `hubs` set only if a sample of queries misses more of the inserted nodes than
- * searches allow for: chance sometimes misleads the witnesses, and a weak hub may have edges enough. */
+/* Before a review. It leaves `hubs` set only if a sample of queries misses inserted nodes clearly more often
+ * than NF_INSERTED_MISSES allows: chance sometimes misleads the witnesses, and a weak hub may have edges
+ * enough. */
 NF_CHECKED nf_status nf_review_hubs(nf_call *call, nf_contents *index);
 
 /* ---- change.c ---- */

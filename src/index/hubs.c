@@ -153,56 +153,59 @@ static nf_status recount_since_tuning(nf_call *call, nf_contents *index) {
 
 /* ---- Whether searches miss them ---- */
 
-static bool is_untuned(const nf_contents *index, int64_t id) {
-    const nf_id_slot *slot = &nf_slots_of(index)[nf_find_slot(index, id)];
-    return slot->node >= index->shards[slot->shard].tuned;
-}
+/* Some queries of a ladder. A row of the index finds itself, which takes a further place. */
+typedef struct sample {
+    int ladder;
+    nf_source queries;
+    int64_t itself;
+} sample;
 
-/* The rows added since the tuning that are in the true lists, and nearer than the last of those found, but
- * not among them. */
-static int64_t count_misses(const nf_contents *index, const nf_subrequest *found,
-                            const nf_subrequest *truth) {
-    int64_t k = found->indices.columns, misses = 0;
-    for (int64_t i = 0; i < found->indices.rows; i++) {
-        const int64_t *ids = (const int64_t *)found->indices.data + i * k;
-        const int64_t *true_ids = (const int64_t *)truth->indices.data + i * truth->indices.columns;
-        const float *true_distances = (const float *)truth->distances.data + i * truth->indices.columns;
-        float last = ((const float *)found->distances.data)[(i + 1) * k - 1];
-        for (int64_t n = 0; n < k && true_distances[n] < last; n++) {
-            bool listed = false;
-            for (int64_t j = 0; j < k; j++)
-                listed |= ids[j] == true_ids[n];
-            misses += !listed && is_untuned(index, true_ids[n]);
-        }
+/* The nodes added since the tuning that are among the first k of a true list, but not in the one found. */
+static int64_t count_misses(const nf_shard *shard, const nf_neighbor *found, const nf_neighbor *truth,
+                            int64_t k) {
+    int64_t misses = 0;
+    for (int64_t n = 0; n < k && nf_neighbor_distance(truth[n]) < nf_neighbor_distance(found[k - 1]); n++) {
+        bool listed = false;
+        for (int64_t j = 0; j < k; j++)
+            listed |= nf_neighbor_id(found[j]) == nf_neighbor_id(truth[n]);
+        misses += !listed && nf_neighbor_id(truth[n]) >= shard->tuned;
     }
     return misses;
 }
 
-static nf_status search_sample(nf_call *call, const nf_request *sample, int64_t k, int64_t effort,
-                               nf_subrequest *answered) {
-    NF_TRY(nf_open_subrequest(call, sample, NULL, sample->queries.rows.count,
-                              (nf_setting){k, .effort = effort}, answered));
-    return nf_answer(call, &answered->request, 1);
+/* It goes by nodes, since copies of a query would fill a list of ids. */
+static nf_status try_shard(nf_call *call, const nf_contents *index, const sample *own, int64_t shard,
+                           bool *missed) {
+    static const nf_setting TRIED[] = {
+        {1, .recall = 0.95}, {1, .recall = 0.99}, {NF_BASE_K, .recall = 0.95}, {NF_BASE_K, .recall = 0.99}};
+    int64_t count = own->queries.rows.count, longest = NF_BASE_K + own->itself;
+    nf_request request = {index, own->queries, .setting.k = longest};
+    nf_neighbor *truth, *found;
+    NF_NEW(call->host, truth, count * longest);
+    NF_NEW(call->host, found, count * longest);
+    NF_TRY(nf_list_nodes(call, request, shard, truth));
+    for (const nf_setting *way = TRIED; way < TRIED + sizeof TRIED / sizeof *TRIED && !*missed; way++) {
+        int64_t effort = nf_setting_for_recall(&index->tuning, own->ladder, way->k, way->recall).effort;
+        int64_t k = way->k + own->itself, misses = 0;
+        if (!effort) continue;
+        request.setting = (nf_setting){k, .effort = nf_max(effort, k)};
+        NF_TRY(nf_list_nodes(call, request, shard, found));
+        for (int64_t i = 0; i < count; i++)
+            misses += count_misses(&index->shards[shard], found + i * k, truth + i * longest, k);
+        *missed = exceeds_share(misses, count * way->k,
+                                NF_INSERTED_MISSES * nf_untuned_share(index) * (1 - way->recall));
+    }
+    return NF_OK;
 }
 
 static nf_status try_ladder(nf_call *call, const nf_contents *index, int ladder, bool *missed) {
-    static const nf_setting TRIED[] = {
-        {1, .recall = 0.95}, {NF_BASE_K, .recall = 0.95}, {NF_BASE_K, .recall = 0.99}};
-    nf_request sample = {.index = index};
-    nf_subrequest truth, found;
+    sample own = {ladder, .itself = ladder == NF_ROW_LADDER};
     nf_source all;
     NF_TRY(open_population(call, index, &index->tuning.witnesses[ladder], &all));
-    int64_t count = nf_min(all.rows.count, SAMPLED_QUERIES), itself = ladder == NF_ROW_LADDER;
-    NF_TRY(nf_sample(call, &all, count, nf_random(index->seed, (uint64_t)index->untuned), &sample.queries));
-    NF_TRY(search_sample(call, &sample, NF_BASE_K + itself, 0, &truth));
-    for (size_t i = 0; i < sizeof TRIED / sizeof *TRIED && !*missed; i++) {
-        int64_t k = TRIED[i].k,
-                effort = nf_setting_for_recall(&index->tuning, ladder, k, TRIED[i].recall).effort;
-        if (!effort) continue;
-        NF_TRY(search_sample(call, &sample, k + itself, nf_max(effort, k + itself), &found));
-        *missed = exceeds_share(count_misses(index, &found, &truth), count * k,
-                                NF_INSERTED_MISSES * nf_untuned_share(index) * (1 - TRIED[i].recall));
-    }
+    NF_TRY(nf_sample(call, &all, nf_min(all.rows.count, SAMPLED_QUERIES),
+                     nf_random(index->seed, (uint64_t)index->untuned), &own.queries));
+    for (int64_t s = 0; s < index->shard_count && !*missed; s++)
+        if (index->shards[s].nodes > index->shards[s].tuned) NF_TRY(try_shard(call, index, &own, s, missed));
     return NF_OK;
 }
 

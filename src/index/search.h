@@ -84,6 +84,14 @@ NF_CHECKED nf_status nf_search_batch(const nf_shard_view *view, const nf_batch *
 /* Answers a batch from the index's only shard, into the request's matrices. */
 NF_CHECKED nf_status nf_search_only_shard(const nf_shard_view *view, const nf_batch *batch);
 
+/* Searches one shard at the request's setting, and puts each query's k nodes in `lists` on the host. */
+NF_CHECKED nf_status nf_list_nodes(nf_call *call, nf_request request, int64_t shard, nf_neighbor *lists);
+
+/* The k nodes of a shard that are nearest to each row, tombstones included, in `lists` on the host. Under dot
+ * they are those of NF_BY_INVERSION, at their scores. */
+NF_CHECKED nf_status nf_find_nodes(nf_call *call, const nf_contents *index, int64_t shard,
+                                   const nf_source *rows, int64_t k, int64_t effort, nf_neighbor *lists);
+
 /* ---- search_beam.c ---- */
 
 /* Fills batch->lists and batch->crowded. `entries` are as above. */
@@ -95,11 +103,6 @@ NF_CHECKED nf_status nf_code_scan_batch(const nf_shard_view *view, const nf_batc
 
 /* Runs a job whose nodes' rows are `rows`, which it gathers if they are not on the device. */
 NF_CHECKED nf_status nf_rerank(nf_call *call, const nf_source *rows, nf_rerank_job job);
-
-/* The k nodes of a shard that are nearest to each row, tombstones included, in `lists` on the host. Under dot
- * they are those of NF_BY_INVERSION, at their scores. */
-NF_CHECKED nf_status nf_find_nodes(nf_call *call, const nf_contents *index, int64_t shard,
-                                   const nf_source *rows, int64_t k, int64_t effort, nf_neighbor *lists);
 
 /* ---- search_scan.c ---- */
 

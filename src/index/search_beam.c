@@ -201,27 +201,3 @@ nf_status nf_beam_search_batch(const nf_shard_view *view, const nf_batch *batch,
     nf_release(device, mark);
     return NF_OK;
 }
-
-nf_status nf_find_nodes(nf_call *call, const nf_contents *index, int64_t shard, const nf_source *rows,
-                        int64_t k, int64_t effort, nf_neighbor *lists) {
-    int64_t count = rows->rows.count, mark = nf_mark(call->device);
-    nf_request request = {index,
-                          *rows,
-                          .setting = {.k = k, .effort = effort},
-                          .listed = k,
-                          .small_batch = count <= NF_FEW_QUERIES,
-                          .linking = true};
-    nf_shard_view view;
-    NF_TRY(nf_place_index(call, index));
-    NF_TRY(nf_open_shard_view(call, &request, shard, &view));
-    int64_t step = nf_queries_at_a_time(call, &request, nf_batch_bytes(&request));
-    for (int64_t first = 0; first < count; first += step) {
-        nf_batch batch;
-        NF_TRY(nf_open_batch(&view, first, nf_min(step, count - first), &batch));
-        NF_TRY(nf_beam_search_batch(&view, &batch, NULL));
-        NF_COPY(call->device, lists + first * k, batch.lists, batch.count * k);
-        nf_release(call->device, mark);
-        NF_TRY(nf_poll(call));
-    }
-    return NF_OK;
-}

@@ -236,3 +236,30 @@ nf_status nf_search_only_shard(const nf_shard_view *view, const nf_batch *batch)
     NF_TRY(nf_deliver(call, distances, batch->first, batch->count, distance_room));
     return nf_deliver(call, indices, batch->first, batch->count, id_room);
 }
+
+/* ---- Nodes ---- */
+
+nf_status nf_list_nodes(nf_call *call, nf_request request, int64_t shard, nf_neighbor *lists) {
+    int64_t count = request.queries.rows.count, k = request.setting.k, mark = nf_mark(call->device);
+    nf_shard_view view;
+    request.listed = k;
+    request.small_batch = count <= NF_FEW_QUERIES;
+    NF_TRY(nf_place_index(call, request.index));
+    NF_TRY(nf_open_shard_view(call, &request, shard, &view));
+    int64_t step = nf_queries_at_a_time(call, &request, nf_batch_bytes(&request));
+    for (int64_t first = 0; first < count; first += step) {
+        nf_batch batch;
+        NF_TRY(nf_open_batch(&view, first, nf_min(step, count - first), &batch));
+        NF_TRY(view.effort ? nf_beam_search_batch(&view, &batch, NULL) : nf_scan_batch(&view, &batch));
+        NF_COPY(call->device, lists + first * k, batch.lists, batch.count * k);
+        nf_release(call->device, mark);
+        NF_TRY(nf_poll(call));
+    }
+    return NF_OK;
+}
+
+nf_status nf_find_nodes(nf_call *call, const nf_contents *index, int64_t shard, const nf_source *rows,
+                        int64_t k, int64_t effort, nf_neighbor *lists) {
+    return nf_list_nodes(call, (nf_request){index, *rows, .setting = {k, .effort = effort}, .linking = true},
+                         shard, lists);
+}

@@ -1,6 +1,7 @@
 """Arrays from torch, CuPy and JAX, where installed: results of the same kind, no copies, and streams."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
@@ -98,6 +99,21 @@ def test_a_sparse_product_of_cupys_on_a_side_stream():
         product = planned @ rows.T
         cupy.full_like(rows, np.nan)  # in the memory of that copy
         assert_same_values([product], [planned @ x.T], rows)
+
+
+@gpu
+def test_many_threads_wait_for_small_results_at_once():
+    """Behind a stalled stream, they outnumber the trays that such results come back in."""
+    x = normal(2000, 16)
+    index = nf.Index(x, device="cuda")
+    expected = [index.search(query, 5) for query in x[:48]]
+    with ThreadPoolExecutor(48) as pool:
+        for _ in range(3):
+            stall(0)
+            for found, alone in zip(
+                pool.map(lambda query: index.search(query, 5), x[:48]), expected, strict=True
+            ):
+                assert_same_bits(found, alone)
 
 
 @every_framework

@@ -275,6 +275,15 @@ def test_an_added_row_that_is_near_to_most_tune_queries(metric, plain_device):
     assert_holds(index, np.vstack([-x[:200], x[200:]]), queries, 1, metric=metric, alone=False)
 
 
+def test_hubs_among_rows_that_all_have_a_copy(plain_device):
+    x, queries = np.split(unit(blobs(21_720, 48, 100, apart=0.8)[0]).astype(np.float32), [20_220])
+    x[20_005:20_008] *= 2.2
+    index = nf.Index(np.vstack([x[:20_000]] * 2), metric="dot", device=plain_device)
+    for new in np.split(x[20_000:], 11):
+        index.add(new)
+    assert_holds(index, np.vstack([x[:20_000], x]), queries, 1, metric="dot", alone=False)
+
+
 def test_hubs_that_come_a_few_at_a_time(plain_device):
     rows = unit(blobs(32_700, 48, 100, apart=0.8)[0]).astype(np.float32)
     x, queries = np.split(rows, [31_200])

@@ -164,7 +164,8 @@ void conform_memory(void) {
         {5000, 0, 64}, {70000, 63, 64}, {70000, 7, 40}, {5000, 32, 32}, {300, 32, 64}};
     for (int64_t i = 0; i < COUNT(sorts); i++)
         run_sizes("sort", check_sort, sorts[i]);
-    static const sizes copies[] = {{1, 1, 0}, {300, 17, 0}, {300, 17, 3}, {2, 1200001, 5}, {700, 3136, 8}};
+    static const sizes copies[] = {{1, 1, 0},    {300, 17, 0}, {300, 17, 3}, {2, 1200001, 5}, {700, 3136, 8},
+                                   {1, 4096, 0}, {1, 4100, 0}, {65, 20, 0},  {65, 20, 4}};
     for (int64_t i = 0; i < COUNT(copies); i++) {
         run_sizes("copy", check_copy, copies[i]);
         run_sizes("upload", check_upload, copies[i]);

@@ -57,6 +57,8 @@ nf_status nf_read_back(nf_device *device, void *to, const uint32_t *from, int64_
         return nf_cuda_wait(device);
     }
     NF_LAUNCH(device, fill_tray, nf_div_up(count, THREADS), THREADS, 0, own->words, from, count);
+    (void)cudaStreamQuery(nf_stream_of(device)); /* some drivers hold a launch back until they are asked */
+    (void)cudaGetLastError();
     NF_TRY(empty_tray(device, own, (char *)to, count));
     __atomic_store_n(&own->taken, 0, __ATOMIC_RELEASE);
     nf_state_of(device)->idle = true;
