@@ -71,7 +71,7 @@ GRAPH = Table(
     f"Neighbour graph at recall 0.98, k = {K}, float32 input: ms",
     f"Recall is against float64, on {judges.QUERIES:,} rows.",
     [OURS, "Quality", "Mark", "Goal"],
-    [_approximate("fashion"), _approximate("sift", 0.3, 0.1), _approximate("wide", 0.5, 0.15)],
+    [_approximate("fashion"), _approximate("sift", 0.3, 0.1), _approximate("wide", 0.124, 0.07)],
     race_in_ms,
 )
 
