@@ -123,7 +123,7 @@ static nf_status ask_witnesses(nf_call *call, nf_contents *index, const stretche
 nf_status nf_look_for_hubs(const nf_change *self) {
     nf_contents *index = self->draft;
     int64_t fresh = 0, recent = 0;
-    stretches nodes;
+    stretches nodes = {.first = {0}};
     for (int64_t s = 0; s < index->shard_count; s++) {
         nodes.first[s] = index->shards[s].nodes;
         fresh += nodes.count[s] = self->fresh[s];
@@ -142,7 +142,7 @@ static void clear_counts(nf_contents *index) {
 /* Hubs that are too few to show between two reviews add up. */
 static nf_status recount_since_tuning(nf_call *call, nf_contents *index) {
     int64_t untuned = 0;
-    stretches nodes;
+    stretches nodes = {.first = {0}};
     for (int64_t s = 0; s < index->shard_count; s++) {
         nodes.first[s] = index->shards[s].tuned;
         untuned += nodes.count[s] = index->shards[s].nodes - index->shards[s].tuned;
